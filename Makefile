@@ -1,0 +1,42 @@
+# Every target sets up what it needs. Requires Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo sandbox test test-fast lint format bench lock
+
+demo: $(READY)  ## Watch Moorage place pods on a real, local control plane
+	@$(BIN)/python -m moorage.testing.demo
+
+sandbox: $(READY)  ## Keep a local control plane and Moorage running, for kubectl
+	@$(BIN)/python -m moorage.testing.sandbox $(ARGS)
+
+test: $(READY)  ## All tests, the end-to-end ones included
+	$(BIN)/pytest $(ARGS)
+
+test-fast: $(READY)  ## The tests that need no cluster
+	$(BIN)/pytest --ignore tests/e2e $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: $(READY)  ## Pin the dependencies anew after editing pyproject.toml
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate pyproject.toml -o requirements.lock
+
+$(READY): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit("Moorage needs Python 3.11 or later: set PYTHON." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	@touch $@
