@@ -1,0 +1,108 @@
+"""One run: one scheduler and one workload on a fresh control plane."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.timeline import INTERVAL, Sample, Timeline, moment_of
+from benchmarks.usage import peak_memory_mib
+from benchmarks.workloads import Workload
+from moorage.testing.control_plane import ControlPlane, Process
+from moorage.testing.manifests import Manifest
+
+_PATIENCE = 60  # Seconds of silence after which pods that have no answer fail the run.
+_LONGEST_RUN = 1800
+
+
+class RunError(Exception):
+    """The run gave nothing that could be measured."""
+
+
+class Result(NamedTuple):
+    pods_per_second: float
+    cpu_ms_per_pod: float
+    cpu_ms_per_pod_with_start: float
+    server_cpu_ms_per_pod: float
+    peak_memory_mib: float
+    placed: float
+    events_written: float
+    events_dropped: float
+    first_binding_seconds: float
+    last_write_seconds: float
+
+
+def measure(workload: Workload, start: Callable[[ControlPlane], Process]) -> Result:
+    with ControlPlane(workload.controllers) as plane:
+        plane.client.create_all(workload.nodes)
+        plane.client.create_all(workload.existing)
+        uids = {pod["metadata"]["uid"] for pod in plane.client.create_all(workload.pods)}
+        timeline = Timeline(plane)
+        scheduler = start(plane)
+        _follow(plane, scheduler, timeline, uids)
+        memory = peak_memory_mib(scheduler.pid)
+        scheduler.kill()
+        pods = [pod for pod in plane.client.list("Pod") if pod["metadata"]["uid"] in uids]
+        events = [event for event in plane.client.list("Event") if event["involvedObject"].get("uid") in uids]
+    return summarize(pods, events, timeline.samples, memory)
+
+
+def _follow(plane: ControlPlane, scheduler: Process, timeline: Timeline, uids: set[str]) -> None:
+    """Samples until every pod has its answer and the deferred writes have ended."""
+    checked_at = progress_at = 0.0
+    while timeline.samples[-1].seconds < _LONGEST_RUN:
+        time.sleep(INTERVAL)
+        if not scheduler.running:
+            raise _failure("the scheduler exited", scheduler)
+        timeline.sample(scheduler.pid)
+        now = timeline.samples[-1].seconds
+        if not timeline.quiet:
+            progress_at = now
+        elif now - checked_at > 2:  # Listing is costly, so it is rare and only done while nothing else is.
+            unbound = plane.client.list("Pod", fieldSelector="spec.nodeName=")
+            waiting = sum(pod["metadata"]["uid"] in uids and not _is_refused(pod) for pod in unbound)
+            checked_at = now
+            if not waiting:
+                return
+            if now - progress_at > _PATIENCE:
+                raise _failure(f"{waiting} pods were neither bound nor refused", scheduler)
+    raise _failure(f"the scheduler was still busy after {_LONGEST_RUN} s", scheduler)
+
+
+def _is_refused(pod: Manifest) -> bool:
+    reasons = [condition.get("reason") for condition in pod["status"].get("conditions", ())]
+    return "Unschedulable" in reasons and not pod["status"].get("nominatedNodeName")
+
+
+def _failure(what: str, scheduler: Process) -> RunError:
+    return RunError("\n".join([f"{what}. The scheduler's log ends:", *scheduler.log().splitlines()[-20:]]))
+
+
+def summarize(pods: list[Manifest], events: list[Manifest], samples: list[Sample], memory: float) -> Result:
+    # With no kubelet, a bound pod's last write is its binding.
+    bindings = sorted(_revision(pod) for pod in pods if _is_bound(pod))
+    if len(bindings) < 2:
+        raise RunError(f"{len(bindings)} of {len(pods)} pods were placed, too few to give a rate")
+    first, last, end = moment_of(bindings[0], samples), moment_of(bindings[-1], samples), samples[-1]
+    last_write = min(max(map(_revision, [*pods, *events])), end.revision)
+    told = {(event["involvedObject"]["uid"], event["reason"]) for event in events}
+    due = {(pod["metadata"]["uid"], "Scheduled" if _is_bound(pod) else "FailedScheduling") for pod in pods}
+    return Result(
+        pods_per_second=(len(bindings) - 1) / (last.seconds - first.seconds),
+        cpu_ms_per_pod=1000 * (end.scheduler_cpu - first.scheduler_cpu) / len(pods),
+        cpu_ms_per_pod_with_start=1000 * end.scheduler_cpu / len(pods),
+        server_cpu_ms_per_pod=1000 * (end.server_cpu - first.server_cpu) / len(pods),
+        peak_memory_mib=memory,
+        placed=len(bindings),
+        events_written=len(events),
+        events_dropped=len(due - told),
+        first_binding_seconds=first.seconds,
+        last_write_seconds=moment_of(last_write, samples).seconds,
+    )
+
+
+def _is_bound(pod: Manifest) -> bool:
+    return bool(pod["spec"].get("nodeName"))
+
+
+def _revision(manifest: Manifest) -> int:
+    return int(manifest["metadata"]["resourceVersion"])

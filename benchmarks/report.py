@@ -1,0 +1,40 @@
+"""Lays the results of one workload out as a Markdown table."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+
+from benchmarks.measure import Result
+from benchmarks.schedulers import BASELINE
+
+# A field of Result, its label, and its decimal places.
+_ROWS = [
+    ("pods_per_second", "pods bound a second", 0),
+    ("cpu_ms_per_pod", "CPU a pod, ms", 2),
+    ("cpu_ms_per_pod_with_start", "CPU a pod with start-up, ms", 2),
+    ("server_cpu_ms_per_pod", "API server's CPU a pod, ms", 2),
+    ("peak_memory_mib", "peak memory, MiB", 0),
+    ("placed", "pods placed", 0),
+    ("events_written", "events written", 0),
+    ("events_dropped", "events dropped", 0),
+    ("first_binding_seconds", "start to first binding, s", 1),
+    ("last_write_seconds", "start to last write, s", 1),
+]
+
+
+def table(runs: Mapping[str, Sequence[Result]]) -> str:
+    """The median of each figure for each scheduler, and its ratio to kube-scheduler's if that ran."""
+    compared = [name for name in runs if name != BASELINE] if BASELINE in runs else []
+    rows = [["", *runs, *(f"{name} / {BASELINE}" for name in compared)]]
+    for field, label, places in _ROWS:
+        median = {name: statistics.median(getattr(run, field) for run in runs[name]) for name in runs}
+        figures = [f"{value:,.{places}f}" for value in median.values()]
+        ratios = [f"{median[name] / median[BASELINE]:.2f}" if median[BASELINE] else "-" for name in compared]
+        rows.append([label, *figures, *ratios])
+    return _markdown(rows)
+
+
+def _markdown(rows: list[list[str]]) -> str:
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = [[row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in rows]
+    lines.insert(1, ["-" * first, *(":".rjust(width, "-") for width in others)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
