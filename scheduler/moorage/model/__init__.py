@@ -1,0 +1,1 @@
+"""Typed API objects, holding only the fields that scheduling reads."""

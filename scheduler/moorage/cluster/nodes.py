@@ -1,0 +1,159 @@
+"""Many nodes at once, as arrays: what the array forms of the hooks are given."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.column import Column, Mask
+from moorage.cluster.table import InternedArray, NodeArray, NodeTable, read_only
+from moorage.cluster.tally import Tally, as_array
+from moorage.cluster.usage import Usage
+from moorage.model.node import Node
+from moorage.model.requests import NOMINAL
+from moorage.model.selectors import NodeSelector, NodeSelectorTerm, Requirement, Selector
+
+__all__ = ["Mask", "Nodes", "Rows", "rows_of"]
+
+Rows = NDArray[np.intp]
+Amounts = NDArray[np.int64]
+
+
+class Nodes:
+    """All nodes or some of them. Every array has one entry for each, in order, and must not be written to.
+
+    Use it within the hook that was given it: it does not follow later changes of the cluster.
+    """
+
+    __slots__ = ("_rows", "_table", "_usage")
+
+    def __init__(self, table: NodeTable, usage: Usage, rows: Rows | None = None) -> None:
+        self._table = table
+        self._usage = usage
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._table.nodes if self._rows is None else self._rows)
+
+    def __getitem__(self, index: int) -> Node:
+        return self._table.nodes[index if self._rows is None else self._rows[index]]
+
+    def __iter__(self) -> Iterator[Node]:
+        nodes = self._table.nodes
+        return iter(nodes) if self._rows is None else map(nodes.__getitem__, self._rows.tolist())
+
+    def select(self, which: Mask | NDArray[np.intp] | list[int]) -> "Nodes":
+        """Those of these nodes that a mask or a list of positions picks."""
+        return Nodes(self._table, self._usage, rows_of(self)[which])
+
+    def take(self, of_all: NDArray[Any]) -> NDArray[Any]:
+        """These nodes' entries of an array over all of `Cluster.nodes`."""
+        return of_all if self._rows is None else of_all[self._rows]
+
+    # Resources: CPU in millicores, the rest in whole units, saturating at the top of int64.
+
+    def allocatable(self, resource: str) -> Amounts:
+        array = self._table.columns.get(
+            ("allocatable", resource),
+            lambda: NodeArray(self._table, lambda node: node.allocatable.get(resource, 0), np.int64),
+        )
+        return self.take(array.read())
+
+    def requested(self, resource: str) -> Amounts:
+        """The sum of `Pod.requests` on each node. For `pods`, how many there are."""
+        return self.counts(self._usage.requested[resource])
+
+    def nominal_requested(self, resource: str) -> Amounts:
+        """The sum of `Pod.nominal_requests` on each node."""
+        return self.counts((self._usage.nominal if resource in NOMINAL else self._usage.requested)[resource])
+
+    def free(self, resource: str) -> Amounts:
+        """Below zero on an overcommitted node."""
+        free: Amounts = self.allocatable(resource) - self.requested(resource)
+        return free
+
+    # Counts.
+
+    def counts(self, tally: Tally) -> Amounts:
+        return self.take(as_array(tally, self._table))
+
+    def domain_counts(self, tally: Tally, *keys: str) -> NDArray[np.float64]:
+        """For each node, the tally's sum over all of the cluster's nodes that share its `label(*keys)`."""
+        everywhere = Nodes(self._table, self._usage)
+        domains = everywhere.label(*keys)
+        return np.take(domains.totals(everywhere.counts(tally)), self.take(domains.codes))
+
+    # What depends on the nodes alone, and is worked out again only when they change.
+
+    def label(self, key: str, *more: str) -> Column:
+        """The value of a label, None where it is absent. For several keys, the tuple of their values."""
+        if more:
+            return self._interned((key, *more), lambda node: tuple(map(node.labels.get, (key, *more))))
+        return self._interned(key, lambda node: node.labels.get(key))
+
+    def column(self, value_of: Callable[[Node], Hashable]) -> Column:
+        """Anything about a node. The function is the key of the cache, so pass the same one every time."""
+        return self._interned(value_of, value_of)
+
+    def cached(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
+        """These nodes' part of `build(all nodes)`, which is kept under `key` until a node changes."""
+        table = self._table
+        return self.take(table.results.get(key, lambda: read_only(build(Nodes(table, self._usage)))))
+
+    def named(self, names: Iterable[str]) -> Mask:
+        row_of = self._table.row_of
+        mask = np.zeros(len(row_of), np.bool_)
+        mask[[row_of[name] for name in names if name in row_of]] = True
+        return self.take(mask)
+
+    def matching(self, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:
+        return self.cached((_match, selector), lambda nodes: _match(nodes, selector))
+
+    def _interned(self, key: Hashable, value_of: Callable[[Node], Hashable]) -> Column:
+        array = self._table.columns.get(("interned", key), lambda: InternedArray(self._table, value_of))
+        return Column(array, self.take(array.read()))
+
+
+def rows_of(nodes: Nodes) -> Rows:
+    """Their positions in `Cluster.nodes`."""
+    return np.arange(len(nodes)) if nodes._rows is None else nodes._rows
+
+
+def _match(nodes: Nodes, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:
+    if isinstance(selector, NodeSelector):
+        mask = np.zeros(len(nodes), np.bool_)
+        for term in selector.terms:
+            mask |= _match(nodes, term)
+        return mask
+    if isinstance(selector, Selector):
+        return _narrow(nodes, np.ones(len(nodes), np.bool_), selector.requirements, ())
+    mask = np.full(len(nodes), bool(selector.match_expressions or selector.match_fields))
+    return _narrow(nodes, mask, selector.match_expressions, selector.match_fields)
+
+
+def _narrow(
+    nodes: Nodes, mask: Mask, on_labels: Iterable[Requirement], on_name: Iterable[Requirement]
+) -> Mask:
+    for requirement in on_labels:
+        mask &= _meets(nodes.label(requirement.key), requirement)
+    for requirement in on_name:
+        mask &= _meets(nodes.column(_name), requirement)
+    return mask
+
+
+def _name(node: Node) -> str:
+    return node.name
+
+
+def _meets(column: Column, requirement: Requirement) -> Mask:
+    match requirement.operator:
+        case "In":
+            return column.isin(requirement.values)
+        case "NotIn":
+            return ~column.isin(requirement.values)
+        case "Exists":
+            return ~column.missing
+        case "DoesNotExist":
+            return column.missing
+    return column.map(requirement.accepts)

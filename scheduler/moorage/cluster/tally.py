@@ -1,0 +1,79 @@
+"""Something counted per node: exact and sparse in itself, and an array when a plugin asks."""
+
+from collections.abc import Hashable, ItemsView
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.table import NodeArray, NodeTable
+from moorage.model.quantity import MAX_REQUEST
+
+# Up to this many nodes an array is quicker made anew than it is worth keeping.
+_FEW = 16
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Tally:
+    """A whole number for each node name, zero unless added to. `Nodes.counts` gives it as an array."""
+
+    __slots__ = ("_array", "_counts")
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self._array: NodeArray | None = None
+
+    def add(self, node_name: str, amount: int = 1) -> None:
+        count = self._counts[node_name] = self._counts.get(node_name, 0) + amount
+        if not count:
+            del self._counts[node_name]
+        if (array := self._array) is not None:
+            row = array.table.row_of.get(node_name)
+            if row is not None and row < len(array.values):
+                array.values[row] = count if count < MAX_REQUEST else MAX_REQUEST
+
+    def __getitem__(self, node_name: str) -> int:
+        return self._counts.get(node_name, 0)
+
+    def __len__(self) -> int:
+        """How many nodes have a count. Nodes that have left the cluster are among them."""
+        return len(self._counts)
+
+    def items(self) -> ItemsView[str, int]:
+        return self._counts.items()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tally):
+            return NotImplemented
+        return self._counts == other._counts
+
+    def __repr__(self) -> str:
+        return f"Tally({self._counts})"
+
+
+class Tallies(dict[K, Tally]):
+    """A tally for each key. Only those that count something are kept; any other key reads as an empty one."""
+
+    def __missing__(self, key: K) -> Tally:
+        return Tally()
+
+    def add(self, key: K, node_name: str, amount: int = 1) -> None:
+        tally = self[key] = self[key]
+        tally.add(node_name, amount)
+        if not tally._counts:
+            del self[key]
+
+
+def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
+    """By row, saturated."""
+    counts = tally._counts
+    if tally._array is None:
+        if len(counts) <= _FEW:
+            array = np.zeros(len(table.nodes), np.int64)
+            for name, count in counts.items():
+                if name in table.row_of:
+                    array[table.row_of[name]] = min(count, MAX_REQUEST)
+            return array
+        tally._array = NodeArray(table, lambda node: min(counts.get(node.name, 0), MAX_REQUEST), np.int64)
+    return tally._array.read()

@@ -1,0 +1,60 @@
+"""The node tree: one order of all nodes in which zones take turns, walked from a start that moves on.
+
+The rotation breaks ties and decides which nodes a sampled search sees, so every node and zone gets its turn.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from moorage.cluster.nodes import Rows
+from moorage.cluster.table import NodeTable
+from moorage.model.node import Node
+
+
+def zone_of(node: Node) -> tuple[str, str]:
+    labels = node.labels
+    region = labels.get("topology.kubernetes.io/region") or labels.get(
+        "failure-domain.beta.kubernetes.io/region"
+    )
+    zone = labels.get("topology.kubernetes.io/zone") or labels.get("failure-domain.beta.kubernetes.io/zone")
+    return region or "", zone or ""
+
+
+class NodeTree:
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+        self._position: Rows | None = None  # By row.
+        self._start = 0
+
+    def outdate(self) -> None:
+        """A node came, went or changed zone."""
+        self._position = None
+
+    def turns(self, rows: Rows) -> Rows:
+        """For each row, a number that grows with how long the walk takes to reach it."""
+        position = self._positions()[rows]
+        size = len(self._table.nodes)
+        return position + size * (position < self._start % max(size, 1))
+
+    def move_past(self, row: int) -> None:
+        self._start = int(self._positions()[row]) + 1
+
+    def validate(self) -> None:
+        np.testing.assert_array_equal(self._positions(), self._interleave())
+
+    def _positions(self) -> Rows:
+        if self._position is None:
+            self._position = self._interleave()
+        return self._position
+
+    def _interleave(self) -> Rows:
+        # By name, not by arrival: the same cluster gives the same order, however it was loaded.
+        rows = [row for _, row in sorted(self._table.row_of.items())]
+        taken: Counter[tuple[str, str]] = Counter()
+        places = []
+        for row in rows:
+            zone = zone_of(self._table.nodes[row])
+            taken[zone] += 1
+            places.append((taken[zone], zone, row))
+        return np.argsort([row for _, _, row in sorted(places)])

@@ -1,0 +1,39 @@
+"""Nodes and their taints."""
+
+from functools import cached_property
+from typing import ClassVar
+
+from moorage.model.meta import Fields, Kind, Object
+from moorage.model.quantity import MAX_ALLOCATABLE, Quantity, amounts, parse_all
+
+
+class Taint(Fields):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class NodeSpec(Fields):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class Image(Fields, gc=False):
+    names: tuple[str, ...] | None = None
+    size_bytes: int = 0
+
+
+class NodeStatus(Fields):
+    allocatable: dict[str, Quantity] = {}
+    images: tuple[Image, ...] = ()
+
+
+class Node(Object):
+    kind: ClassVar[Kind] = Kind("v1", "Node", "nodes", namespaced=False)
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @cached_property
+    def allocatable(self) -> dict[str, int]:
+        """What pods may use in all: CPU in millicores, the rest in whole units."""
+        return amounts(parse_all(self.status.allocatable), MAX_ALLOCATABLE)

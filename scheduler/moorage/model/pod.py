@@ -1,0 +1,55 @@
+"""Pods."""
+
+from functools import cached_property
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from moorage.model.meta import Kind, Object
+from moorage.model.node import Taint
+from moorage.model.pod_spec import PodSpec, PodStatus
+from moorage.model.requests import NOMINAL, effective_requests
+
+DECISION_ANNOTATION = "moorage.dev/decision"
+
+
+class Pod(Object):
+    kind: ClassVar[Kind] = Kind("v1", "Pod", "pods")
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def node_name(self) -> str:
+        """The node that the pod is bound or assumed to, or ""."""
+        return self.spec.node_name
+
+    @property
+    def priority(self) -> int:
+        return self.spec.priority
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @cached_property
+    def requests(self) -> dict[str, int]:
+        """What the pod takes from its node, zeros left out: CPU in millicores, the rest in whole units."""
+        return effective_requests(self.spec, self.status, {})
+
+    @cached_property
+    def nominal_requests(self) -> dict[str, int]:
+        """`requests`, with 100m of CPU and 200Mi of memory for each container that names none."""
+        return effective_requests(self.spec, self.status, NOMINAL)
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
+
+
+def placed_on(pod: Pod, node_name: str, decision: str = "") -> Pod:
+    """The pod as it will be once it is bound."""
+    metadata = pod.metadata
+    if decision:
+        metadata = replace(metadata, annotations={**metadata.annotations, DECISION_ANNOTATION: decision})
+    placed = replace(pod, metadata=metadata, spec=replace(pod.spec, node_name=node_name))
+    vars(placed).update(vars(pod))  # What was worked out from the pod does not depend on its node.
+    return placed

@@ -1,0 +1,160 @@
+"""The parts of a pod's spec and status that scheduling reads."""
+
+from datetime import datetime
+
+from moorage.model.meta import Fields
+from moorage.model.node import Taint
+from moorage.model.quantity import Quantity
+from moorage.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
+
+
+class Resources(Fields):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Port(Fields, rename={"host_port": "hostPort", "host_ip": "hostIP"}):
+    host_port: int = 0
+    host_ip: str = ""
+    protocol: str = "TCP"
+
+
+class Container(Fields):
+    name: str = ""
+    image: str = ""
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Whether this init container keeps running beside the app."""
+        return self.restart_policy == "Always"
+
+
+class Toleration(Fields):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+_AFFINITY_KEYS = {
+    "required": "requiredDuringSchedulingIgnoredDuringExecution",
+    "preferred": "preferredDuringSchedulingIgnoredDuringExecution",
+}
+
+
+class PreferredNodeTerm(Fields):
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinityTerms(Fields, rename=_AFFINITY_KEYS):
+    required: NodeSelector | None = None
+    preferred: tuple[PreferredNodeTerm, ...] = ()
+
+
+class PodAffinityTerm(Fields):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PreferredPodTerm(Fields):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
+class PodAffinityTerms(Fields, rename=_AFFINITY_KEYS):
+    required: tuple[PodAffinityTerm, ...] = ()
+    preferred: tuple[PreferredPodTerm, ...] = ()
+
+
+class Affinity(Fields):
+    node_affinity: NodeAffinityTerms = NodeAffinityTerms()
+    pod_affinity: PodAffinityTerms = PodAffinityTerms()
+    pod_anti_affinity: PodAffinityTerms = PodAffinityTerms()
+
+
+class SpreadConstraint(Fields):
+    topology_key: str = ""
+    max_skew: int = 1
+    when_unsatisfiable: str = ""
+    label_selector: LabelSelector | None = None
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class Named(Fields):
+    name: str = ""
+
+
+class ClaimSource(Fields):
+    claim_name: str = ""
+
+
+class ImageSource(Fields):
+    reference: str = ""
+
+
+class Volume(Fields):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Fields | None = None
+    image: ImageSource | None = None
+
+
+class PodSpec(Fields):
+    node_name: str = ""
+    scheduler_name: str = "default-scheduler"
+    priority: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+
+
+class Condition(Fields):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class ContainerStatus(Fields):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Fields):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def condition(self, type: str) -> Condition | None:
+        for condition in self.conditions:
+            if condition.type == type:
+                return condition
+        return None

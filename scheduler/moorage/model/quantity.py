@@ -1,0 +1,40 @@
+"""Kubernetes quantities, read exactly."""
+
+import re
+from collections.abc import Mapping
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context
+from functools import lru_cache
+
+Quantity = str | int | float
+
+# Amounts live in int64 columns. A request saturates one above what a node can offer, so it fits nowhere.
+MAX_REQUEST = 2**63 - 1
+MAX_ALLOCATABLE = MAX_REQUEST - 1
+
+_FORM = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:([KMGTPE]i)|([numkMGTPE])|[eE]([+-]?\d{1,10}))?", re.ASCII)
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_EXACT = Context(prec=60, rounding=ROUND_CEILING, Emin=MIN_EMIN, Emax=MAX_EMAX)
+
+
+@lru_cache(maxsize=4096)
+def thousandths(quantity: Quantity) -> int:
+    """The quantity times 1,000, rounded up, which is the precision that the API server stores."""
+    form = _FORM.fullmatch(str(quantity).strip())
+    if form is None or form[1].startswith("-"):
+        raise ValueError(f"{quantity!r} is not a quantity such as 500m, 1.5 or 2Gi")
+    digits, binary, decimal, exponent = form.groups()
+    value = _EXACT.create_decimal(f"{digits}e{3 + int(exponent or _DECIMAL.get(decimal, 0))}")
+    value = min(_EXACT.multiply(value, _BINARY.get(binary, 1)), _EXACT.create_decimal(MAX_REQUEST * 1000))
+    return int(_EXACT.to_integral_value(value))
+
+
+def amounts(milli: Mapping[str, int], ceiling: int) -> dict[str, int]:
+    """From thousandths to the scheduler's units: millicores for CPU, whole units for the rest."""
+    return {
+        name: min(value if name == "cpu" else -(-value // 1000), ceiling) for name, value in milli.items()
+    }
+
+
+def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    return {name: thousandths(quantity) for name, quantity in quantities.items()}

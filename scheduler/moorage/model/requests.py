@@ -1,0 +1,76 @@
+"""A pod's effective requests: what it takes from a node at its hungriest moment.
+
+Sums are made in thousandths and rounded once at the end, as Kubernetes does.
+"""
+
+from moorage.model.pod_spec import Container, PodSpec, PodStatus
+from moorage.model.quantity import MAX_REQUEST, amounts, parse_all
+
+Milli = dict[str, int]
+
+# For scoring, a container that asks for nothing is taken to use this much, so that such pods spread too.
+NOMINAL: Milli = {"cpu": 100, "memory": 200 * 1024 * 1024 * 1000}
+
+
+def effective_requests(spec: PodSpec, status: PodStatus, missing: Milli) -> dict[str, int]:
+    """`missing` stands in for each resource that a container does not ask for."""
+    total: Milli = {}
+    for container in spec.containers:
+        _add(total, missing | _running_requests(container, status))
+    if spec.init_containers:
+        _cover_start_up(total, spec, status, missing)
+    if spec.resources is not None:
+        total.update(_pod_level(parse_all(spec.resources.requests)))
+    if spec.overhead:
+        _add(total, parse_all(spec.overhead))
+    return {name: amount for name, amount in amounts(total, MAX_REQUEST).items() if amount}
+
+
+def _cover_start_up(total: Milli, spec: PodSpec, status: PodStatus, missing: Milli) -> None:
+    """Init containers run one at a time, each beside the sidecars that started before it."""
+    sidecars: Milli = {}
+    peak: Milli = {}
+    for container in spec.init_containers:
+        if container.is_sidecar:
+            _add(sidecars, missing | _running_requests(container, status))
+        else:
+            step = missing | parse_all(container.resources.requests)
+            _add(step, sidecars)
+            _raise_to(peak, step)
+    _add(total, sidecars)
+    _raise_to(total, peak)
+
+
+def _running_requests(container: Container, status: PodStatus) -> Milli:
+    """During a resize the larger of old and new counts, unless the kubelet will never grant the new."""
+    requests = parse_all(container.resources.requests)
+    for reported in status.container_statuses + status.init_container_statuses:
+        if reported.name == container.name and reported.resources is not None:
+            if _resize_is_infeasible(status):
+                requests = {}
+            _raise_to(requests, parse_all(reported.resources.requests))
+            _raise_to(requests, parse_all(reported.allocated_resources))
+    return requests
+
+
+def _resize_is_infeasible(status: PodStatus) -> bool:
+    pending = status.condition("PodResizePending")
+    return pending is not None and pending.reason == "Infeasible"
+
+
+def _pod_level(requests: Milli) -> Milli:
+    return {
+        name: amount
+        for name, amount in requests.items()
+        if name in ("cpu", "memory") or name.startswith("hugepages-")
+    }
+
+
+def _add(total: Milli, more: Milli) -> None:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
+
+
+def _raise_to(total: Milli, floor: Milli) -> None:
+    for name, amount in floor.items():
+        total[name] = max(total.get(name, 0), amount)
