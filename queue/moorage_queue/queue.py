@@ -1,0 +1,211 @@
+"""The queue's state machine. Every entry is in exactly one place, and only `_move` changes which.
+
+add ─► gated ─► active ─► in flight ─► (removed)
+                ▲   ▲       │     │
+                │  backoff ◄┘     ▼
+                │   ▲    error   unschedulable
+                └───┴─────────────┘ an event that a refuser's hint accepts
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import count
+from typing import Any, Generic
+
+from moorage_queue.entry import Entry, Place, Signal, T
+from moorage_queue.flight import FlightLog
+from moorage_queue.heap import Heap
+from moorage_queue.pool import Pool
+
+_PARKED = (Place.UNSCHEDULABLE, Place.GATED)
+
+
+class SchedulingQueue(Generic[T]):
+    """`order` gives an item's sort key. `gate` names who holds an item out, if anyone does.
+
+    The queue has no clock: `tick` tells it the time. `sweep_after` is a safety net against a wrong hint.
+    """
+
+    def __init__(
+        self,
+        order: Callable[[T], Any],
+        gate: Callable[[T], Hashable | None],
+        initial_backoff: float = 1,
+        max_backoff: float = 10,
+        sweep_after: float | None = 300,
+    ) -> None:
+        self.incoming: Counter[tuple[str, str]] = Counter()  # Moves so far, by place and cause.
+        self._order, self._gate = order, gate
+        self._initial_backoff, self._max_backoff, self._sweep_after = (
+            initial_backoff,
+            max_backoff,
+            sweep_after,
+        )
+        self._now = 0.0
+        self._arrivals = count()
+        self._entries: dict[str, Entry[T]] = {}
+        self._sizes: Counter[Place] = Counter()
+        self._active: Heap[Entry[T]] = Heap()
+        self._backoff: Heap[Entry[T]] = Heap()
+        self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
+        self._pool: Pool[T] = Pool()
+        self._flights: FlightLog[T] = FlightLog()
+
+    # Looking.
+
+    def get(self, key: str) -> Entry[T] | None:
+        return self._entries.get(key)
+
+    def __iter__(self) -> Iterator[Entry[T]]:
+        return iter(self._entries.values())
+
+    def counts(self) -> dict[str, int]:
+        return {place.value: self._sizes[place] for place in Place if place is not Place.IN_FLIGHT}
+
+    @property
+    def events_kept(self) -> int:
+        return len(self._flights)
+
+    @property
+    def deadline(self) -> float | None:
+        """When `tick` next has something to do."""
+        times = []
+        if first := self._backoff.first():
+            times.append(first[1])
+        if self._sweep_after is not None and (oldest := self._pool.oldest()):
+            times.append(oldest[1] + self._sweep_after)
+        return min(times, default=None)
+
+    # Items come, change and go.
+
+    def add(self, key: str, item: T) -> None:
+        entry = self._entries[key] = Entry(key, item, self._now, next(self._arrivals))
+        entry.order = (self._order(item), entry.arrival)
+        self._enter(entry, *self._admit(entry, Place.ACTIVE), "PodAdd")
+
+    def update(self, key: str, item: T, *, wake: bool) -> None:
+        """With `wake`, the item changed in a way that may lift any refusal."""
+        entry = self._entries[key]
+        entry.item = item
+        if not wake:
+            return
+        entry.order = (self._order(item), entry.arrival)
+        if entry.place is Place.IN_FLIGHT:
+            entry.recalled_to = entry.recalled_to or Place.BACKOFF
+        else:
+            self._wake(entry, Place.ACTIVE if entry.place is Place.ACTIVE else Place.BACKOFF, "PodUpdate")
+
+    def remove(self, key: str) -> None:
+        if entry := self._entries.pop(key, None):
+            self._leave(entry)
+
+    # Attempts.
+
+    def pop(self) -> Entry[T] | None:
+        first = self._active.first() or self._early.first()
+        if first is None:
+            return None
+        entry = first[0]
+        entry.attempts += 1
+        entry.recalled_to = None
+        self._move(entry, Place.IN_FLIGHT, {}, "")
+        return entry
+
+    def refuse(self, key: str, refusers: Mapping[Hashable, bool]) -> None:
+        """The attempt was refused. Each refuser is given with whether its refusal was Pending."""
+        entry = self._entries[key]
+        entry.errors, entry.refusers = 0, refusers
+        if not all(refusers.values()):
+            entry.refusals += 1
+            entry.ready_at = self._now + self._backoff_after(entry.refusals)
+        verdicts = (entry.recalled_to, self._flights.replay(entry))
+        if any(verdicts):
+            self._wake(
+                entry, Place.ACTIVE if Place.ACTIVE in verdicts else Place.BACKOFF, "ScheduleAttemptFailure"
+            )
+        else:
+            self._move(entry, Place.UNSCHEDULABLE, refusers, "ScheduleAttemptFailure")
+
+    def fail(self, key: str) -> None:
+        """The attempt ended in an error, so no event is needed for the next."""
+        entry = self._entries[key]
+        entry.errors += 1
+        entry.ready_at = self._now + self._backoff_after(entry.errors)
+        self._move(entry, Place.BACKOFF, {}, "ScheduleAttemptFailure")
+
+    # Waking.
+
+    def notify(self, signal: Signal[T]) -> None:
+        self._flights.record(signal)
+        verdicts = ((entry, signal.verdict(entry)) for entry in self._pool.refused_by(signal.hints))
+        self._wake_together([(entry, place) for entry, place in verdicts if place], signal.name)
+
+    def activate(self, key: str) -> None:
+        entry = self._entries.get(key)
+        if entry is None or entry.place is Place.ACTIVE:
+            return
+        if entry.place is Place.IN_FLIGHT:
+            entry.recalled_to = Place.ACTIVE
+        else:
+            self._wake(entry, Place.ACTIVE, "ForceActivate")
+
+    def tick(self, now: float) -> None:
+        self._now = now
+        while entry := self._backoff.pop_up_to(now):
+            self._move(entry, Place.ACTIVE, {}, "BackoffComplete")
+        while self._sweep_after and (oldest := self._pool.oldest()) and oldest[1] + self._sweep_after <= now:
+            self._wake(oldest[0], Place.BACKOFF, "UnschedulableTimeout")
+
+    def _wake_together(self, woken: Iterable[tuple[Entry[T], Place]], cause: str) -> None:
+        """They want the same thing, so none may pass one before it merely by having served its backoff."""
+        not_before = 0.0
+        for entry, place in sorted(woken, key=lambda each: each[0].order):
+            if place is Place.BACKOFF and entry.place is Place.UNSCHEDULABLE:
+                not_before = entry.ready_at = max(entry.ready_at, not_before)
+            self._wake(entry, place, cause)
+
+    def _wake(self, entry: Entry[T], place: Place, cause: str) -> None:
+        if entry.ready_at <= self._now:
+            place = Place.ACTIVE
+        self._move(entry, *self._admit(entry, place), cause)
+
+    def _admit(self, entry: Entry[T], place: Place) -> tuple[Place, Mapping[Hashable, bool]]:
+        holder = self._gate(entry.item)
+        return (place, {}) if holder is None else (Place.GATED, {holder: False})
+
+    def _backoff_after(self, failures: int) -> float:
+        return min(self._initial_backoff * 2.0 ** min(failures - 1, 62), self._max_backoff)
+
+    # Places.
+
+    def _move(self, entry: Entry[T], place: Place, refusers: Mapping[Hashable, bool], cause: str) -> None:
+        self._leave(entry)
+        self._enter(entry, place, refusers, cause)
+
+    def _leave(self, entry: Entry[T]) -> None:
+        self._sizes[entry.place] -= 1
+        if entry.place is Place.ACTIVE:
+            self._active.discard(entry)
+        elif entry.place is Place.BACKOFF:
+            self._backoff.discard(entry)
+            self._early.discard(entry)
+        elif entry.place in _PARKED:
+            self._pool.remove(entry)
+        else:
+            self._flights.land(entry)
+
+    def _enter(self, entry: Entry[T], place: Place, refusers: Mapping[Hashable, bool], cause: str) -> None:
+        entry.place, entry.refusers = place, refusers
+        self._sizes[place] += 1
+        if place is Place.IN_FLIGHT:
+            self._flights.take_off(entry)
+            return
+        self.incoming[place.value, cause] += 1
+        if place is Place.ACTIVE:
+            self._active.push(entry, entry.order)
+        elif place is Place.BACKOFF:
+            self._backoff.push(entry, entry.ready_at)
+            if not entry.errors:
+                self._early.push(entry, entry.order)
+        else:
+            self._pool.add(entry, self._now)
