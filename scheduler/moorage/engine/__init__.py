@@ -1,0 +1,1 @@
+"""The synchronous heart: events and the time go in, commands come out."""

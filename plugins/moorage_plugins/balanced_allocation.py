@@ -1,0 +1,44 @@
+"""Using up a node's resources evenly, so that none is stranded by the lack of another."""
+
+import numpy as np
+
+from moorage import Nodes, Plugin, Pod, Scores
+from moorage_plugins.resource_scoring import CPU_AND_MEMORY, ResourceWeight, loads
+
+
+class NodeResourcesBalancedAllocation(Plugin):
+    """Prefers the node on which the shares in use of each resource would differ least."""
+
+    resources: tuple[ResourceWeight, ...] = ()
+
+    def __init__(self) -> None:
+        self._resources = self.resources or CPU_AND_MEMORY
+        if len({each.name for each in self.resources}) < len(self.resources):
+            raise ValueError("resources: a resource is named twice")
+        if any(each.weight > 1 for each in self.resources):
+            raise ValueError("resources: every weight must be 1")
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+        # A pod that asks for nothing changes no balance, and all such pods would flock to one node.
+        if not any(each.name in pod.requests for each in self._resources):
+            return None
+        each = list(loads(self._resources, pod.requests, nodes, nominal=False))
+        shares = [np.minimum(load.used / load.capacity, 1) for load in each]
+        if len(each) == 2 and each[0].present is True and each[1].present is True:
+            deviation = np.abs(shares[0] - shares[1]) / 2
+        else:
+            present = np.array([np.broadcast_to(load.present, len(nodes)) for load in each])
+            deviation = _deviation(np.array(shares), present)
+        scores: Scores = np.floor((1 - deviation) * 100)
+        return scores
+
+
+def _deviation(shares: Scores, present: Scores) -> Scores:
+    """The standard deviation down each column, of the resources that its node has."""
+    count = present.sum(axis=0)
+    mean = (shares * present).sum(axis=0) / np.maximum(count, 1)
+    of_many = np.sqrt((np.square(shares - mean) * present).sum(axis=0) / np.maximum(count, 1))
+    # For two it is half their distance. Taking a root instead can differ in the last bit, and so by a point.
+    of_two = (np.where(present, shares, 0).max(axis=0) - np.where(present, shares, 1).min(axis=0)) / 2
+    deviation: Scores = np.where(count == 2, of_two, of_many)
+    return deviation

@@ -1,0 +1,22 @@
+"""What several of the built-in rules do in the same way."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from moorage import Node, Pod, Scores
+
+
+def share_of_best(scores: Scores) -> Scores:
+    """From 0 to 100 in whole numbers, the highest becoming 100. All zeros stay so."""
+    shares: Scores = np.floor(scores * 100 / (scores.max() or 1))
+    return shares
+
+
+def newly(accepts: Callable[[Pod, Node], bool]) -> Callable[[Pod, Node | None, Node | None], bool]:
+    """A hint that queues the pod when a node joins or changes so that the rule now accepts it."""
+
+    def hint(pod: Pod, old: Node | None, new: Node | None) -> bool:
+        return new is not None and accepts(pod, new) and not (old is not None and accepts(pod, old))
+
+    return hint

@@ -1,0 +1,82 @@
+"""Resource requests."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
+from moorage_plugins.resource_scoring import (
+    CPU_AND_MEMORY,
+    ScoringStrategy,
+    curve,
+    loads,
+    percent_free,
+    percent_used,
+    weighted_mean,
+)
+
+TOO_MANY_PODS = Status.unschedulable("Too many pods")
+
+
+class NodeResourcesFit(Plugin):
+    """Keeps pods to nodes that have room, and prefers the emptiest, the fullest, or a curve between."""
+
+    ignored_resources: tuple[str, ...] = ()
+    ignored_resource_groups: tuple[str, ...] = ()  # What stands before the slash, as in example.com/widget.
+    scoring_strategy: ScoringStrategy = ScoringStrategy(type="LeastAllocated")
+
+    def __init__(self) -> None:
+        if any("/" in group for group in self.ignored_resource_groups):
+            raise ValueError(
+                "ignoredResourceGroups: a group is what stands before the '/' of a resource's name"
+            )
+        ratio = self.scoring_strategy.requested_to_capacity_ratio
+        if self.scoring_strategy.type == "RequestedToCapacityRatio" and ratio is None:
+            raise ValueError("scoringStrategy.requestedToCapacityRatio.shape is required for this type")
+        self._curve = None if ratio is None else curve(ratio.shape)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        yield nodes.requested("pods") >= nodes.allocatable("pods"), TOO_MANY_PODS
+        for resource, amount in self._enforced(pod).items():
+            short = nodes.free(resource) < amount
+            if short.any():
+                too_small = nodes.allocatable(resource) < amount
+                yield short & ~too_small, Status.unschedulable(f"Insufficient {resource}")
+                yield too_small, Status.unresolvable(f"Insufficient {resource}")
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
+        strategy = self.scoring_strategy
+        each = loads(strategy.resources or CPU_AND_MEMORY, pod.nominal_requests, nodes, nominal=True)
+        if strategy.type == "RequestedToCapacityRatio" and self._curve is not None:
+            points = [(self._curve[percent_used(load).astype(int)], load) for load in each]
+            # Here a resource that scores 0 has no say, and the mean is rounded.
+            mean = weighted_mean((score, (score > 0) * load.present * load.weight) for score, load in points)
+            return np.floor(mean + 0.5)
+        percent = percent_free if strategy.type == "LeastAllocated" else percent_used
+        return np.floor(weighted_mean((percent(load), load.present * load.weight) for load in each))
+
+    def events(self) -> Iterable[On[Any]]:
+        yield On(Node, Change.ADD | Change.RESOURCES, lambda pod, old, new: self._fits(pod, new))
+        yield On(Pod, Change.DELETE | Change.RESOURCES, self._fits_in_its_place)
+
+    def _fits_in_its_place(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+        return old is not None and self._fits(pod, self.cluster.get(Node, old.node_name))
+
+    def _fits(self, pod: Pod, node: Node | None) -> bool:
+        return node is not None and all(
+            amount <= node.allocatable.get(resource, 0) - self.cluster.requested_on(node.name, resource)
+            for resource, amount in (*self._enforced(pod).items(), ("pods", 1))
+        )
+
+    def _enforced(self, pod: Pod) -> Mapping[str, int]:
+        if not (self.ignored_resources or self.ignored_resource_groups):
+            return pod.requests
+        return {name: amount for name, amount in pod.requests.items() if not self._ignores(name)}
+
+    def _ignores(self, resource: str) -> bool:
+        """Only an extended resource can be ignored."""
+        extended = "/" in resource and "kubernetes.io/" not in resource
+        return extended and (
+            resource in self.ignored_resources or resource.split("/")[0] in self.ignored_resource_groups
+        )

@@ -1,0 +1,151 @@
+"""Pods between the choice of a node and the watch's word that they are bound: assume, reserve, permit.
+
+An assumed pod takes up room. That ends only by a known failure or by the watch, never by time, because a
+binding whose outcome is unknown may still land.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from moorage.cluster.state import ClusterState
+from moorage.engine.calls import REFUSING, Stop, call, checked
+from moorage.engine.clock import Clock
+from moorage.engine.commands import Bind, Cancel, Confirm, Notify
+from moorage.engine.decision import Decision
+from moorage.engine.outbox import Outbox
+from moorage.engine.waiting import Waiting
+from moorage.framework.events import event_of
+from moorage.framework.profile import Profile
+from moorage.framework.status import Code, Status
+from moorage.model.node import Node
+from moorage.model.pod import Pod, placed_on
+from moorage_queue import Entry
+
+MAX_PERMIT_SECONDS = 900
+
+
+@dataclass(slots=True, eq=False)
+class Assumption:
+    command: Bind
+    awaited: dict[str, float] = field(default_factory=dict)  # Plugins in `permit`, and their time-outs.
+    bound: bool = False  # The API server has said so, but the watch has not.
+
+
+class Assumptions:
+    def __init__(self, cluster: ClusterState, waiting: Waiting, clock: Clock, outbox: Outbox) -> None:
+        self._cluster, self._waiting, self._clock, self._outbox = cluster, waiting, clock, outbox
+        self._assumed: dict[str, Assumption] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._assumed
+
+    def assume(self, entry: Entry[Pod], profile: Profile, decision: Decision) -> None:
+        """Take the chosen node. If a plugin objects, the decision says so and nothing is left."""
+        assert decision.node is not None
+        pod = placed_on(entry.item, decision.node, decision.summary)
+        node = self._cluster.all(Node)[decision.node]
+        assumption = Assumption(Bind(pod, node, profile, entry.attempts, entry.queued_at))
+        self._cluster.place(pod.key, pod)
+        try:
+            self._reserve_and_permit(assumption)
+        except Stop as stop:
+            # No event was sent, so this failure wakes nobody.
+            self._unreserve(assumption)
+            self._cluster.place(pod.key, None)
+            decision.node, decision.verdict = None, (stop.plugin, stop.status)
+            return
+        self._assumed[pod.key] = assumption
+        self._waiting.stop_reporting(pod.key)
+        self._waiting.announce(event_of(None, pod), pod.key)
+        self._proceed(assumption)
+
+    def allow(self, pod: Pod, plugin: str) -> None:
+        assumption = self._in_permit(pod)
+        if assumption and assumption.awaited.pop(plugin, None) is not None:
+            self._proceed(assumption)
+
+    def reject(self, pod: Pod, plugin: str, reason: str) -> None:
+        if assumption := self._in_permit(pod):
+            self.failed(assumption.command, plugin, Status.unschedulable(reason))
+
+    def bound(self, command: Bind) -> None:
+        pod = command.pod
+        if assumption := self._current(command):
+            assumption.bound = True
+            self._waiting.remove(pod.key)
+        note = f"Successfully assigned {pod.key} to {pod.node_name}"
+        self._outbox.send(Notify(pod, "Normal", "Scheduled", "Binding", note, command.profile.name))
+
+    def failed(self, command: Bind, plugin: str, status: Status) -> None:
+        """Forget the pod, and put it back in the queue."""
+        assumption = self._current(command)
+        if assumption is None or assumption.bound:
+            return
+        key = command.pod.key
+        self._drop(key)
+        self._unreserve(assumption)
+        self._cluster.place(key, None)
+        if status.code not in REFUSING:
+            status = Status.error(status.reason or f"{plugin} answered {status.code.value} while binding")
+        names = self._cluster.node_names
+        self._waiting.turn_away(Decision(command.pod, command.profile.name, names, verdict=(plugin, status)))
+        self._waiting.announce(event_of(command.pod, None), key)
+
+    def settle(self, key: str, node_name: str) -> None:
+        """The watch shows the assumed pod on this node, or with "" that it is gone."""
+        assumption = self._drop(key)
+        pod = assumption.command.pod
+        if assumption.bound:
+            return
+        if node_name == pod.node_name and not assumption.awaited:
+            self._outbox.send(Confirm(pod))
+        else:
+            self._outbox.send(Cancel(pod))
+            self._unreserve(assumption)
+
+    def _reserve_and_permit(self, assumption: Assumption) -> None:
+        pod, node, profile = assumption.command.pod, assumption.command.node, assumption.command.profile
+        for plugin in profile.reserve:
+            if (answer := call(plugin, plugin.reserve, pod, node)) is not None:
+                raise Stop(plugin.name, checked(plugin, "reserve", answer, *REFUSING))
+        for plugin in profile.permit:
+            if (answer := call(plugin, plugin.permit, pod, node)) is not None:
+                if checked(plugin, "permit", answer, Code.WAIT, *REFUSING).code is not Code.WAIT:
+                    raise Stop(plugin.name, answer)
+                assumption.awaited[plugin.name] = self._clock.now + min(answer.seconds, MAX_PERMIT_SECONDS)
+
+    def _proceed(self, assumption: Assumption) -> None:
+        """Bind, or wait for the plugin whose time runs out first."""
+        if not assumption.awaited:
+            self._clock.cancel(assumption)
+            self._outbox.send(assumption.command)
+            return
+        plugin = min(assumption.awaited, key=assumption.awaited.__getitem__)
+        timed_out = Status.unschedulable(f"rejected due to timeout after waiting at plugin {plugin}")
+        self._clock.at(
+            assumption.awaited[plugin],
+            assumption,
+            partial(self.failed, assumption.command, plugin, timed_out),
+        )
+
+    def _unreserve(self, assumption: Assumption) -> None:
+        command = assumption.command
+        for plugin in reversed(command.profile.reserve):
+            self._outbox.guarded(plugin.unreserve, command.pod, command.node)
+
+    def _drop(self, key: str) -> Assumption:
+        assumption = self._assumed.pop(key)
+        self._clock.cancel(assumption)
+        return assumption
+
+    def _current(self, command: Bind) -> Assumption | None:
+        assumption = self._assumed.get(command.pod.key)
+        return assumption if assumption and assumption.command is command else None
+
+    def _in_permit(self, pod: Pod) -> Assumption | None:
+        assumption = self._assumed.get(pod.key)
+        return (
+            assumption
+            if assumption and assumption.awaited and assumption.command.pod.uid == pod.uid
+            else None
+        )

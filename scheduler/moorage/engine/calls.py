@@ -1,0 +1,45 @@
+"""Calling plugins, which may raise or answer nonsense. Neither may ever count as agreement."""
+
+from collections.abc import Callable
+from typing import Any
+
+from moorage.framework.plugin import Plugin
+from moorage.framework.status import Code, Status
+
+REFUSING = (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
+
+
+class Stop(Exception):
+    """A plugin's answer ends the attempt."""
+
+    def __init__(self, plugin: str, status: Status) -> None:
+        self.plugin = plugin
+        self.status = status
+
+
+def describe(culprit: str, error: Exception) -> str:
+    return f"{culprit} raised {type(error).__name__}: {error}"
+
+
+def failure(plugin: Plugin, hook: str, error: Exception) -> Stop:
+    return Stop(plugin.name, Status.error(describe(f"{plugin.name}.{hook}", error)))
+
+
+def call(plugin: Plugin, hook: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return hook(*arguments)
+    except Exception as error:
+        raise failure(plugin, hook.__name__, error) from error
+
+
+def checked(plugin: Plugin, hook: str, answer: object, *allowed: Code) -> Status:
+    """The answer, if it is a Status that the hook may give. An Error ends the attempt."""
+    if not isinstance(answer, Status):
+        problem = f"{plugin.name}.{hook} must return None or a Status, not {type(answer).__name__}"
+    elif answer.code in allowed:
+        return answer
+    elif answer.code is Code.ERROR:
+        problem = f"{plugin.name}.{hook} failed: {answer.reason}"
+    else:
+        problem = f"{plugin.name}.{hook} may not answer {answer.code.value}"
+    raise Stop(plugin.name, Status.error(problem))

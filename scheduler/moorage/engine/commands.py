@@ -1,0 +1,74 @@
+"""What the engine asks its driver to do. The engine itself performs no I/O."""
+
+from dataclasses import dataclass
+
+from moorage.engine.decision import Decision
+from moorage.framework.profile import Profile
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Bind:
+    """Run the profile's binding hooks, then answer with `Engine.bound` or `Engine.bind_failed`.
+
+    `pod` is the assumed pod: it carries its node's name and the decision annotation.
+    """
+
+    pod: Pod
+    node: Node
+    profile: Profile
+    attempts: int
+    queued_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Set the pod's `PodScheduled` condition to False, and its nominated node.
+
+    It replaces any report for this pod that is not yet sent. Write it on condition that the pod is still at
+    `pod`'s resource version, so that it cannot land after a binding. On a conflict drop it: the engine asks
+    again when it sees the newer version, if that still lacks it.
+    """
+
+    pod: Pod
+    reason: str
+    message: str
+    nominated_node: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Notify:
+    """Record a Kubernetes event about the pod."""
+
+    pod: Pod
+    type: str
+    reason: str
+    action: str
+    note: str
+    profile: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """The pod is gone, or bound elsewhere: stop its binding and drop its unsent report."""
+
+    pod: Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Confirm:
+    """The watch shows the pod on its assumed node: a binding that is still being retried has succeeded."""
+
+    pod: Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something for the log that belongs to no attempt, such as a hint that raised."""
+
+    message: str
+
+
+# A Decision asks for nothing. It is there for the log and the metrics.
+Command = Bind | Report | Notify | Cancel | Confirm | Problem | Decision

@@ -1,0 +1,98 @@
+"""A profile's filters, applied to one pod."""
+
+from collections.abc import Set
+
+import numpy as np
+
+from moorage.cluster.nodes import Mask, Nodes, rows_of
+from moorage.engine.calls import REFUSING, Stop, call, checked, describe, failure
+from moorage.engine.decision import Refused
+from moorage.framework.plugin import Plugin
+from moorage.framework.profile import Profile
+from moorage.framework.status import Code, Status
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+
+class Filters:
+    """Making one runs `pre_filter`, which raises Stop if it refuses. Refusals are added to `refusals`."""
+
+    def __init__(self, profile: Profile, pod: Pod, everywhere: Nodes, refusals: list[Refused]) -> None:
+        self.skipped: set[str] = set()
+        self._pod, self._everywhere, self._refusals = pod, everywhere, refusals
+        self._only: dict[str, Set[str]] = {}
+        self._by_node: dict[tuple[str, Status], list[int]] = {}
+        for plugin in profile.pre_filter:
+            self._pre_filter(plugin)
+        self._arrays = [plugin for plugin in profile.filter_nodes if plugin.name not in self.skipped]
+        self.per_node = [plugin for plugin in profile.filter if plugin.name not in self.skipped]
+
+    def sift(self, nodes: Nodes) -> Mask:
+        """Which of the nodes pass all array filters."""
+        refused = np.zeros(len(nodes), np.bool_)
+        for name, only in self._only.items():
+            status = Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{name}]")
+            refused |= self._note(name, status, nodes, ~nodes.named(only))
+        for plugin in self._arrays:
+            try:
+                for mask, answer in plugin.filter_nodes(self._pod, nodes):
+                    if mask.shape != refused.shape or mask.dtype != np.bool_:
+                        raise TypeError(f"a mask must be a bool array of {len(nodes)}, one for each node")
+                    refused |= self._note(
+                        plugin.name, checked(plugin, "filter_nodes", answer, *REFUSING), nodes, mask
+                    )
+            except Stop:
+                raise
+            except Exception as error:
+                raise failure(plugin, "filter_nodes", error) from error
+        return ~refused
+
+    def accepts(self, row: int, node: Node) -> bool:
+        """Whether the node passes all per-node filters."""
+        for plugin in self.per_node:
+            try:
+                answer = plugin.filter(self._pod, node)
+            except Exception as error:
+                self.blame(plugin, "filter", error, row)
+                return False
+            if answer is not None:
+                self._refuse_one(plugin.name, checked(plugin, "filter", answer, *REFUSING), row)
+                return False
+        return True
+
+    def passing(self, nodes: Nodes) -> Mask:
+        """Which of the nodes pass the filters of both forms."""
+        passed = self.sift(nodes)
+        if self.per_node:
+            survivors = nodes.select(passed)
+            passed[passed] = list(map(self.accepts, rows_of(survivors).tolist(), survivors))
+        return passed
+
+    def blame(self, plugin: Plugin, hook: str, error: Exception, row: int) -> None:
+        """A per-node hook that raises refuses that node."""
+        status = Status.unresolvable(describe(f"{plugin.name}.{hook}", error))
+        self._refuse_one(plugin.name, status, row, raised=True)
+
+    def _pre_filter(self, plugin: Plugin) -> None:
+        answer = call(plugin, plugin.pre_filter, self._pod)
+        if answer is None:
+            return
+        if isinstance(answer, (set, frozenset)):
+            self._only[plugin.name] = answer
+        elif checked(plugin, "pre_filter", answer, Code.SKIP, *REFUSING).code is Code.SKIP:
+            self.skipped.add(plugin.name)
+        else:
+            raise Stop(plugin.name, answer)
+
+    def _note(self, plugin: str, status: Status, nodes: Nodes, mask: Mask) -> Mask:
+        self._refusals.append(
+            Refused(plugin, status, mask if nodes is self._everywhere else rows_of(nodes)[mask])
+        )
+        return mask
+
+    def _refuse_one(self, plugin: str, status: Status, row: int, raised: bool = False) -> None:
+        rows = self._by_node.get((plugin, status))
+        if rows is None:
+            rows = self._by_node[plugin, status] = []
+            self._refusals.append(Refused(plugin, status, rows, raised))
+        rows.append(row)

@@ -1,0 +1,62 @@
+"""Turns cluster events into the queue's signals, from what each plugin registered."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any
+
+from moorage.engine.outbox import Outbox
+from moorage.framework.events import Change, Event, On
+from moorage.framework.hooks import overrides
+from moorage.framework.plugin import Plugin
+from moorage.model.meta import Object
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+from moorage_queue import Signal
+
+# Refusers that are no plugin of a profile.
+ANYTHING = "any event"  # Stands for a plugin that declares no events, or that raised.
+NO_NODES = "no nodes"
+
+
+class Hints:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._registered: dict[Hashable, list[On[Any]]] = {NO_NODES: [On(Node, Change.ADD)]}
+        self._by_event: dict[tuple[type[Object], Change], dict[Hashable, list[On[Any]]]] = {}
+
+    def register(self, profile: str, plugin: Plugin) -> list[On[Any]]:
+        if not overrides(type(plugin), "events"):
+            return []
+        events = self._registered[profile, plugin.name] = list(plugin.events())
+        return events
+
+    def refuser(self, profile: str, plugin: str) -> Hashable:
+        """Under what to park a pod that this plugin refused."""
+        return (profile, plugin) if (profile, plugin) in self._registered else ANYTHING
+
+    def signal(self, event: Event, cause: str) -> Signal[Pod]:
+        hints: dict[Hashable, Any] = {ANYTHING: _always}
+        for refuser, registrations in self._listening(event.kind, event.change).items():
+            hints[refuser] = partial(self._ask, registrations, event)
+        verb = "Add" if event.old is None else "Delete" if event.new is None else "Update"
+        return Signal(f"{'AssignedPod' if event.kind is Pod else event.kind.kind.name}{verb}", hints, cause)
+
+    def _listening(self, kind: type[Object], change: Change) -> dict[Hashable, list[On[Any]]]:
+        if (kind, change) not in self._by_event:
+            self._by_event[kind, change] = {
+                refuser: matching
+                for refuser, registrations in self._registered.items()
+                if (matching := [on for on in registrations if on.kind is kind and on.change & change])
+            }
+        return self._by_event[kind, change]
+
+    def _ask(self, registrations: list[On[Any]], event: Event, pod: Pod) -> bool:
+        for on in registrations:
+            answer = on.hint and self._outbox.guarded(on.hint, pod, event.old, event.new)
+            if answer is None or answer:  # Only a plain no may keep a pod waiting.
+                return True
+        return False
+
+
+def _always(pod: Pod) -> bool:
+    return True

@@ -1,0 +1,89 @@
+"""The `prefer` step: ranks sort the nodes into tiers, which are tried best first."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.nodes import Nodes, rows_of
+from moorage.engine.calls import failure
+from moorage.engine.filters import Filters
+from moorage.framework.hooks import overrides
+from moorage.framework.plugin import Plugin
+from moorage.framework.profile import Profile
+from moorage.model.pod import Pod
+
+Rank = tuple[str, NDArray[Any]]  # Whose it is, and a value for each node.
+
+
+class Tier(NamedTuple):
+    nodes: Nodes
+    ranked_by: str = ""  # The plugin whose rank last set these nodes apart from others.
+    runner_up: str = ""  # The best of those others.
+
+
+def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[Nodes, list[Rank]]:
+    """All ranks in order of precedence, and the nodes less those on which a per-node hook raised."""
+    ranks: list[Rank] = []
+    broken: list[int] = []
+    for plugin in profile.prefer:
+        if plugin.name in filters.skipped:
+            continue
+        if overrides(type(plugin), "prefer_nodes"):
+            arrays = _array_ranks(plugin, pod, nodes)
+        else:
+            arrays = _node_ranks(plugin, pod, nodes, filters, broken)
+        ranks += [(plugin.name, array) for array in arrays]
+    if not broken:
+        return nodes, ranks
+    sound = np.delete(np.arange(len(nodes)), broken)
+    return nodes.select(sound), [(name, array[sound]) for name, array in ranks]
+
+
+def _array_ranks(plugin: Plugin, pod: Pod, nodes: Nodes) -> list[NDArray[Any]]:
+    try:
+        arrays = list(plugin.prefer_nodes(pod, nodes))
+        if any(array.shape != (len(nodes),) for array in arrays):
+            raise TypeError(f"a rank must be an array of {len(nodes)}, one for each node")
+    except Exception as error:
+        raise failure(plugin, "prefer_nodes", error) from error
+    return arrays
+
+
+def _node_ranks(
+    plugin: Plugin, pod: Pod, nodes: Nodes, filters: Filters, broken: list[int]
+) -> list[NDArray[Any]]:
+    answers: list[list[float]] = []
+    for row, node in zip(rows_of(nodes).tolist(), nodes, strict=True):
+        try:
+            answer = plugin.prefer(pod, node)
+            answers.append(list(map(float, answer)) if isinstance(answer, (tuple, list)) else [float(answer)])  # type: ignore[arg-type]
+        except Exception as error:
+            filters.blame(plugin, "prefer", error, row)
+            broken.append(len(answers))
+            answers.append([])
+    return [np.array(values) for values in zip_longest(*answers, fillvalue=0.0)]
+
+
+def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
+    if not ranks or not len(nodes):
+        yield Tier(nodes)
+        return
+    # The best tier nearly always has a node, and narrowing down to it is much cheaper than sorting.
+    best, ranked_by, runner_up = np.arange(len(nodes)), "", ""
+    for name, array in ranks:
+        values = array[best]
+        first = values == values.min()
+        if not first.all():
+            ranked_by, runner_up = name, nodes[best[~first][values[~first].argmin()]].name
+            best = best[first]
+    yield Tier(nodes.select(best), ranked_by, runner_up)
+
+    rest = np.delete(np.arange(len(nodes)), best)
+    keys = np.array([array[rest] for _, array in ranks])
+    order = np.lexsort(keys[::-1])
+    steps = np.flatnonzero((keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0)) + 1
+    for tier in np.split(rest[order], steps):
+        yield Tier(nodes.select(tier), ranked_by)

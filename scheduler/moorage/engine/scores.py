@@ -1,0 +1,84 @@
+"""The `score` step, applied to one pod."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.nodes import Nodes
+from moorage.engine.calls import Stop, call, checked, failure
+from moorage.engine.filters import Filters
+from moorage.framework.plugin import Plugin
+from moorage.framework.profile import Profile
+from moorage.framework.status import Code, Status
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+Weighted = dict[str, NDArray[Any] | float]
+
+
+class Scorers:
+    """Making one runs `pre_score`."""
+
+    def __init__(self, profile: Profile, pod: Pod) -> None:
+        self._profile, self._pod = profile, pod
+        skipped = set()
+        for plugin in profile.pre_score:
+            if (answer := call(plugin, plugin.pre_score, pod)) is not None:
+                checked(plugin, "pre_score", answer, Code.SKIP)
+                skipped.add(plugin.name)
+        self._arrays = [plugin for plugin in profile.score_nodes if plugin.name not in skipped]
+        self.per_node = [plugin for plugin in profile.score if plugin.name not in skipped]
+        self._taken: list[float] = []  # The per-node plugins' scores, node after node.
+
+    def take(self, row: int, node: Node, filters: Filters) -> bool:
+        """Ask the per-node plugins. False if one raised, which refuses the node."""
+        taken = self._taken
+        before = len(taken)
+        for plugin in self.per_node:
+            try:
+                taken.append(float(plugin.score(self._pod, node)))
+            except Exception as error:
+                filters.blame(plugin, "score", error, row)
+                del taken[before:]
+                return False
+        return True
+
+    def weigh(self, nodes: Nodes) -> Weighted:
+        """Each plugin's weighted scores. With per-node plugins, `nodes` are those taken, in that order."""
+        raw = [(plugin, call(plugin, plugin.score_nodes, self._pod, nodes)) for plugin in self._arrays]
+        if self.per_node:
+            raw += zip(self.per_node, np.reshape(self._taken, (len(nodes), -1)).T, strict=True)
+        return {
+            plugin.name: self._finish(plugin, scores, len(nodes))
+            for plugin, scores in raw
+            if scores is not None
+        }
+
+    def _finish(self, plugin: Plugin, scores: Any, size: int) -> NDArray[Any] | float:
+        if plugin.name in self._profile.normalizing:
+            scores = call(plugin, plugin.normalize_score, self._pod, np.full(size, scores, np.float64))
+        try:
+            if isinstance(scores, (int, float)):
+                low = high = scores
+            else:
+                scores = np.asarray(scores, np.float64).reshape(size)
+                low, high = scores.min(), scores.max()
+        except (TypeError, ValueError) as error:
+            raise failure(plugin, "score", error) from error
+        if not (low >= 0 and high <= 100):
+            problem = f"{plugin.name} gave a score of {high if low >= 0 else low:g}; scores run from 0 to 100"
+            raise Stop(plugin.name, Status.error(problem))
+        weight = self._profile.weights[plugin.name]
+        weighted: NDArray[Any] | float = scores if weight == 1 else scores * weight
+        return weighted
+
+
+def total(scores: Weighted, size: int) -> NDArray[np.float64]:
+    totals = np.full(
+        size, sum(each for each in scores.values() if not isinstance(each, np.ndarray)), np.float64
+    )
+    for each in scores.values():
+        if isinstance(each, np.ndarray):
+            totals += each
+    return totals

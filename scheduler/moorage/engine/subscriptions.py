@@ -1,0 +1,36 @@
+"""What all plugins together need watched: one watch for each kind, however many ask."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from moorage.framework.events import On, Watch
+from moorage.model.meta import Kind, Object
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+
+class Subscriptions:
+    def __init__(self) -> None:
+        self.watches: dict[type[Object], Watch[Any]] = {Node: Watch(Node), Pod: Watch(Pod)}
+        self.listeners: dict[type[Object], list[Callable[[Any, Any], None]]] = {}
+
+    def add(self, watches: Iterable[Watch[Any]], events: Iterable[On[Any]]) -> None:
+        """One plugin's wishes. The kind of an event is watched whole, unless the plugin narrows it."""
+        asked = list(watches)
+        named = {watch.kind for watch in asked}
+        for watch in asked + [Watch(on.kind) for on in events if on.kind not in named]:
+            if not isinstance(getattr(watch.kind, "kind", None), Kind):
+                raise TypeError(f"{watch.kind!r} must be a subclass of Object that sets `kind = Kind(...)`")
+            self._widen(watch)
+            listeners = self.listeners.setdefault(watch.kind, [])
+            # Profiles share an index, and its method must hear of each change once.
+            if watch.changed is not None and watch.changed not in listeners:
+                listeners.append(watch.changed)
+
+    def _widen(self, watch: Watch[Any]) -> None:
+        other = self.watches.get(watch.kind, watch)
+        self.watches[watch.kind] = Watch(
+            watch.kind,
+            namespace=watch.namespace if watch.namespace == other.namespace else "",
+            label_selector=watch.label_selector if watch.label_selector == other.label_selector else "",
+        )

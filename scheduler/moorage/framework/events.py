@@ -1,0 +1,84 @@
+"""How a plugin follows the cluster: kinds to watch, and events that may lift its refusals."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from enum import Flag, auto
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from moorage.model.meta import Object
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+T = TypeVar("T", bound=Object)
+
+
+class Change(Flag):
+    """What happened to an object. For a pod, ADD is that it took room on a node and DELETE that it left."""
+
+    ADD = auto()
+    DELETE = auto()
+    LABELS = auto()
+    ANNOTATIONS = auto()
+    TAINTS = auto()  # A node's taints, or its cordon.
+    RESOURCES = auto()  # A node's allocatable, or a pod's effective requests.
+    TERMINATING = auto()
+    CONTENT = auto()  # Any decoded field outside the metadata.
+    UPDATE = LABELS | ANNOTATIONS | TAINTS | RESOURCES | TERMINATING | CONTENT
+    ANY = ADD | DELETE | UPDATE
+
+
+@dataclass(frozen=True)
+class On(Generic[T]):
+    """An event that may lift a plugin's refusal. Its kind is watched without further asking.
+
+    `hint(pod, old, new)` answers True to queue the refused pod and False to skip it. `old` is None on ADD
+    and `new` on DELETE. With no hint, or one that raises, the pod is queued.
+    """
+
+    kind: type[T]
+    change: Change = Change.ANY
+    hint: Callable[[Pod, T | None, T | None], bool] | None = None
+
+
+@dataclass(frozen=True)
+class Watch(Generic[T]):
+    """A kind to keep in the cluster state. `changed(old, new)` hears of every change, before any hint."""
+
+    kind: type[T]
+    changed: Callable[[T | None, T | None], None] | None = None
+    _: KW_ONLY
+    namespace: str = ""
+    label_selector: str = ""
+
+
+class Event(NamedTuple):
+    kind: type[Object]
+    change: Change
+    old: Any
+    new: Any
+
+
+def event_of(old: T | None, new: T | None) -> Event:
+    if old is None or new is None:
+        return Event(type(old or new), Change.ADD if old is None else Change.DELETE, old, new)  # type: ignore[arg-type]
+    return Event(type(new), _update(old, new), old, new)
+
+
+def _update(old: Object, new: Object) -> Change:
+    change = Change(0)
+    if old.labels != new.labels:
+        change |= Change.LABELS
+    if old.annotations != new.annotations:
+        change |= Change.ANNOTATIONS
+    if old.terminating != new.terminating:
+        change |= Change.TERMINATING
+    if any(getattr(old, name) != getattr(new, name) for name in new.__struct_fields__ if name != "metadata"):
+        change |= Change.CONTENT
+    if isinstance(old, Node) and isinstance(new, Node):
+        if old.spec != new.spec:
+            change |= Change.TAINTS
+        if old.allocatable != new.allocatable:
+            change |= Change.RESOURCES
+    elif isinstance(old, Pod) and isinstance(new, Pod) and old.requests != new.requests:
+        change |= Change.RESOURCES
+    return change

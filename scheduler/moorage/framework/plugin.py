@@ -1,0 +1,122 @@
+"""The base class of every placement rule. Hooks stand in the order in which a pod meets them."""
+
+from collections.abc import Iterable, Sequence, Set
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.nodes import Mask, Nodes
+from moorage.cluster.state import Cluster
+from moorage.framework.api import Api
+from moorage.framework.events import On, Watch
+from moorage.framework.scheduler import Scheduler
+from moorage.framework.status import Status
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+Refusal = tuple[Mask, Status]
+Scores = NDArray[np.number[Any]]
+
+
+class Plugin:
+    """Override the hooks that you need; the others are never called.
+
+    Annotated class attributes are the plugin's arguments, set from `pluginConfig` in camel case. They,
+    `cluster` and `scheduler` are in place when `__init__` runs, which takes no parameters and may raise
+    ValueError to refuse an argument. Each profile has its own instance.
+    """
+
+    name: ClassVar[str]  # As profiles name it. By default, the name of the class.
+    weight: ClassVar[int] = 1  # Multiplies its scores, unless the profile sets another.
+
+    cluster: Cluster
+    scheduler: Scheduler
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    # Following the cluster. Both are asked once, at start-up.
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        """Kinds that this plugin reads besides pods and nodes, or whose changes it wants to hear of."""
+        return ()
+
+    def events(self) -> Iterable[On[Any]]:
+        """What may lift this plugin's refusals. Without this hook, any event does."""
+        return ()
+
+    async def run(self, api: Api) -> None:
+        """A background task. Only the daemon runs it, and starts it again if it raises."""
+
+    # The queue.
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        """Refuse, to hold the pod out of the queue. Nothing is written to a pod that is held out."""
+
+    def queue_sort(self, pod: Pod) -> tuple[Any, ...]:
+        """A sort key: the pod with the lowest goes first. One plugin sorts for all profiles."""
+        return ()
+
+    # Choosing a node. These hooks must not block or change anything: they also run on what-if states.
+
+    def pre_filter(self, pod: Pod) -> Status | Set[str] | None:
+        """Refuse all nodes at once, name the only ones to try, or skip this plugin's filter and prefer."""
+
+    def filter(self, pod: Pod, node: Node) -> Status | None:
+        """Refuse one node. It sees only nodes that all array filters passed."""
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        """The array form of `filter`: yield a mask of the nodes refused, with the reason, for each reason."""
+        return ()
+
+    def post_filter(self, pod: Pod, candidates: Nodes) -> Status | None:
+        """No node fits. Make room on one of the `candidates`, where evictions might help, or say why not.
+
+        The first plugin to answer None ends this step.
+        """
+
+    def prefer(self, pod: Pod, node: Node) -> float | Sequence[float]:
+        """One or more ranks, lower being better. Ranks compare in order, and come before all scores."""
+        return 0
+
+    def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
+        """The array form of `prefer`: yield an array for each rank."""
+        return ()
+
+    def pre_score(self, pod: Pod) -> Status | None:
+        """Skip this plugin's `score` for the pod."""
+
+    def score(self, pod: Pod, node: Node) -> float:
+        """From 0 to 100 once normalised; higher wins."""
+        return 0
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float | None:
+        """The array form of `score`. One number stands for all the nodes, and None for no opinion."""
+
+    def normalize_score(self, pod: Pod, scores: Scores) -> Scores:
+        """Bring this plugin's scores of all the scored nodes into the range from 0 to 100."""
+        return scores
+
+    # The node is chosen. From here on the pod is assumed: it takes up room, and `pod.node_name` is set.
+
+    def reserve(self, pod: Pod, node: Node) -> Status | None:
+        """Set aside what the pod needs besides the node's own room."""
+
+    def unreserve(self, pod: Pod, node: Node) -> None:
+        """Undo `reserve`, after it or any later step failed, or the pod went away. Runs in reverse order."""
+
+    def permit(self, pod: Pod, node: Node) -> Status | None:
+        """Let the binding begin, refuse it, or make it wait."""
+
+    # Binding. Only the daemon runs these, for many pods at a time.
+
+    async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
+        """Do what must be done before the pod is bound. It may take long, and holds up no other pod."""
+
+    async def bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
+        """Bind the pod, or skip and leave it to the next plugin."""
+
+    async def post_bind(self, pod: Pod, node: Node, api: Api) -> None:
+        """The pod is bound. Nothing here can undo that."""

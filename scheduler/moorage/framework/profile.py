@@ -1,0 +1,61 @@
+"""A profile at run time: its plugin instances, listed by the hook that each overrides."""
+
+from collections.abc import Callable
+
+from moorage.cluster.state import Cluster
+from moorage.framework.config import ConfigError, PluginSettings, ProfileSettings
+from moorage.framework.hooks import overrides
+from moorage.framework.plugin import Plugin
+from moorage.framework.scheduler import Scheduler
+
+
+class Profile:
+    def __init__(
+        self, settings: ProfileSettings, source: str, cluster: Cluster, handle: Callable[[str], Scheduler]
+    ) -> None:
+        self.name = settings.name
+        self.percentage_of_nodes_to_score = settings.percentage_of_nodes_to_score
+        self.weights = {name: each.weight for name, each in settings.plugins.items()}
+        instances = {
+            name: _instantiate(each, cluster, handle(name), f"{source}: profile {self.name}: plugin {name}")
+            for name, each in settings.plugins.items()
+        }
+        self.plugins = list(instances.values())
+
+        def at(point: str, hook: str = "", unless: str = "") -> list[Plugin]:
+            return [
+                plugin
+                for plugin in map(instances.__getitem__, settings.points[point])
+                if (not hook or overrides(type(plugin), hook))
+                and not (unless and overrides(type(plugin), unless))
+            ]
+
+        self.pre_enqueue = at("preEnqueue")
+        self.queue_sort = at("queueSort")[0]
+        self.pre_filter = at("preFilter")
+        self.filter_nodes = at("filter", "filter_nodes")
+        self.filter = at("filter", "filter", unless="filter_nodes")
+        self.post_filter = at("postFilter")
+        self.prefer = at("prefer")
+        self.pre_score = at("preScore")
+        self.score_nodes = at("score", "score_nodes")
+        self.score = at("score", "score", unless="score_nodes")
+        self.normalizing = {plugin.name for plugin in at("score", "normalize_score")}
+        self.reserve = at("reserve")
+        self.permit = at("permit")
+        self.pre_bind = at("preBind")
+        self.bind = at("bind")
+        self.post_bind = at("postBind")
+
+
+def _instantiate(settings: PluginSettings, cluster: Cluster, scheduler: Scheduler, where: str) -> Plugin:
+    # In two steps, so that a plugin's __init__ finds everything in place without passing it to super().
+    plugin = settings.cls.__new__(settings.cls)
+    vars(plugin).update(settings.arguments, cluster=cluster, scheduler=scheduler)
+    try:
+        settings.cls.__init__(plugin)
+    except ValueError as error:
+        raise ConfigError(f"{where}: {error}") from error
+    except Exception as error:
+        raise ConfigError(f"{where}: __init__ raised {type(error).__name__}: {error}") from error
+    return plugin
