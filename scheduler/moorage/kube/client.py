@@ -1,0 +1,119 @@
+"""The API server as plugins and the daemon use it: which request goes through which lane."""
+
+import asyncio
+from typing import Self
+
+import anyio
+import msgspec
+from msgspec.json import encode
+
+from moorage.framework.api import ApiError, Json, T
+from moorage.kube.errors import RequestError
+from moorage.kube.lane import Lane
+from moorage.kube.paths import collection_path, object_path
+from moorage.kube.pool import Pool, Server
+from moorage.kube.timing import Backoff, RateLimit
+from moorage.model.pod import DECISION_ANNOTATION, Pod
+
+# Spares the server a second, strict reading of bodies whose fields are fixed.
+UNCHECKED = "?fieldValidation=Ignore"
+
+
+class Client:
+    """Implements `Api`."""
+
+    def __init__(self, server: Server, qps: float = 0, burst: int = 0) -> None:
+        self.server = server
+        rate = RateLimit(qps, burst) if qps > 0 else None
+        self.watches = Pool(server, server.timeouts.page)
+        self.bindings = Lane(server, 32, rate)
+        self.statuses = Lane(server, 16, rate)
+        self.plugins = Lane(server, 32, rate)
+        # As in kube-scheduler, events have an allowance of their own and use up none of the bindings'.
+        self.events = Lane(server, 16, RateLimit(qps, burst) if qps > 0 else None)
+        self._confirmed: dict[str, asyncio.Event] = {}
+
+    @property
+    def lanes(self) -> dict[str, Lane]:
+        return {
+            "binding": self.bindings,
+            "status": self.statuses,
+            "event": self.events,
+            "plugin": self.plugins,
+        }
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.watches.close()
+        for lane in self.lanes.values():
+            await lane.close()
+
+    async def get(self, kind: type[T], key: str) -> T:
+        return _decode(kind, await self.plugins.request("GET", object_path(kind.kind, key)))
+
+    async def create(self, kind: type[T], manifest: Json) -> T:
+        path = collection_path(kind.kind, manifest.get("metadata", {}).get("namespace") or "default")
+        body = encode({"apiVersion": kind.kind.api_version, "kind": kind.kind.name, **manifest})
+        return _decode(kind, await self.plugins.request("POST", path, body))
+
+    async def patch(self, kind: type[T], key: str, patch: Json, *, subresource: str = "") -> T:
+        path = object_path(kind.kind, key, subresource)
+        reply = await self.plugins.request("PATCH", path, encode(dict(patch)), "application/merge-patch+json")
+        return _decode(kind, reply)
+
+    async def delete(self, kind: type[T], key: str, *, uid: str = "") -> None:
+        lane = self.bindings if issubclass(kind, Pod) else self.plugins  # Evictions rank with bindings.
+        options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid or None}}
+        await lane.request("DELETE", object_path(kind.kind, key), encode(options))
+
+    async def bind(self, pod: Pod) -> None:
+        """Raises only if no try can have landed: the pod's room is given away on failure."""
+        path, body = object_path(Pod.kind, pod.key, "binding") + UNCHECKED, _binding(pod)
+        confirmed = self._confirmed[pod.uid] = asyncio.Event()
+        backoff, in_doubt = Backoff(), False
+        try:
+            while not confirmed.is_set():
+                try:
+                    await self.bindings.request("POST", path, body)
+                    return
+                except RequestError as error:
+                    if error.status == 409 and f'is already assigned to node "{pod.node_name}"' in str(error):
+                        return
+                    in_doubt = in_doubt or error.in_doubt
+                    if not (in_doubt or error.transient):
+                        raise
+                    self.server.complaints.warn(
+                        "a binding is not settled; trying again", pod=pod.key, error=str(error)
+                    )
+                    pause = backoff.pause(error.retry_after)
+                with anyio.move_on_after(pause):
+                    await confirmed.wait()
+        finally:
+            if self._confirmed.get(pod.uid) is confirmed:
+                del self._confirmed[pod.uid]
+
+    def confirm(self, pod: Pod) -> None:
+        """The watch shows the pod bound, so its `bind` need not try again."""
+        if confirmed := self._confirmed.get(pod.uid):
+            confirmed.set()
+
+
+def _binding(pod: Pod) -> bytes:
+    decision = pod.annotations.get(DECISION_ANNOTATION)
+    metadata = {
+        "name": pod.name,
+        "namespace": pod.namespace,
+        "uid": pod.uid,
+        "annotations": {DECISION_ANNOTATION: decision} if decision else None,
+    }
+    target = {"kind": "Node", "name": pod.node_name}
+    return encode({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target})
+
+
+def _decode(kind: type[T], reply: bytes) -> T:
+    try:
+        return msgspec.json.decode(reply, type=kind)
+    except msgspec.DecodeError as error:
+        raise ApiError(200, f"the reply cannot be decoded as {kind.__name__}: {error}") from None

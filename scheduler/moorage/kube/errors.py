@@ -1,0 +1,51 @@
+"""What a failed request means for the one who made it."""
+
+import re
+
+import msgspec
+
+from moorage.framework.api import ApiError
+
+LONGEST_RETRY_AFTER = 60
+_DENIED = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"')
+
+
+class RequestError(ApiError):
+    def __init__(self, status: int, message: str, *, retry_after: float = 0, sent: bool = True) -> None:
+        super().__init__(status, message)
+        self.retry_after = retry_after
+        self.sent = sent
+
+    @property
+    def in_doubt(self) -> bool:
+        """The write may have been stored, or may yet be."""
+        return self.sent and (self.status in (0, 408) or self.status >= 500)
+
+    @property
+    def transient(self) -> bool:
+        """The server did not judge the request itself, so the same one may pass later."""
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+    @property
+    def missing_permission(self) -> tuple[str, str] | None:
+        """The verb and resource, if it was authorization that refused and not admission."""
+        if self.status != 403 or not (denied := _DENIED.search(str(self))):
+            return None
+        verb, resource, group = denied.groups()
+        return verb, f"{resource}.{group}" if group else resource
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+def refusal(body: bytes, status: int = 0, retry_after: str = "") -> RequestError:
+    """From an error reply, or from the object of a watch's ERROR event."""
+    try:
+        told = msgspec.json.decode(body, type=_Status)
+    except (msgspec.DecodeError, ValueError):  # A proxy's page, or the server's plain text.
+        told = _Status(message=body[:200].decode(errors="replace").strip())
+    status = status or told.code
+    seconds = min(int(retry_after), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0
+    return RequestError(status, told.message or f"HTTP {status}", retry_after=seconds)

@@ -1,0 +1,84 @@
+"""Reading kubeconfig files."""
+
+import os
+
+import pytest
+
+from moorage.kube.credentials import Credentials
+from moorage.kube.kubeconfig import CredentialsError
+
+FILE = """\
+current-context: a
+contexts:
+- {name: a, context: {cluster: a, user: a}}
+- {name: b, context: {cluster: b, user: a}}
+clusters:
+- {name: a, cluster: {server: "https://a.invalid"}}
+- {name: b, cluster: {server: "https://b.invalid"}}
+users:
+- {name: a, user: {token: SECRET}}
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "config"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_file_saved_on_windows_reads_the_same(path, encoding):
+    path.write_text(FILE, encoding=encoding, newline="\r\n")
+    identity = (await Credentials.load(path)).current
+    assert (identity.server, identity.authorization) == ("https://a.invalid", "Bearer SECRET")
+    assert "SECRET" not in repr(identity)
+
+
+async def test_of_the_files_in_the_variable_the_first_wins_and_a_missing_one_is_passed_over(
+    path, monkeypatch
+):
+    first = path.with_name("first")
+    first.write_text("current-context: b\nusers: [{name: a, user: {token: FIRST}}]")
+    path.write_text(FILE)
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, [path.with_name("missing"), first, path])))
+    identity = (await Credentials.load(None)).current
+    assert (identity.server, identity.authorization) == ("https://b.invalid", "Bearer FIRST")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "token"),
+    [("current-context: a", "current-context: b", "NEW"), ("a.invalid", "c.invalid", "SECRET")],
+)
+async def test_an_edit_of_the_file_never_moves_a_running_scheduler_to_another_cluster(path, old, new, token):
+    path.write_text(FILE)
+    credentials = await Credentials.load(path)
+    tls = credentials.current.tls
+    path.write_text(FILE.replace(old, new).replace("SECRET", "NEW"))
+    await credentials.refresh()
+    assert (credentials.current.server, credentials.current.authorization) == (
+        "https://a.invalid",
+        f"Bearer {token}",
+    )
+    assert credentials.current.tls is tls
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (FILE, "", "current-context is not set"),
+        (FILE, "SECRET", "expected a mapping"),
+        ("SECRET}}", "SECRET}", "not valid YAML"),
+        ("current-context: a", "current-context: c", "name c"),
+        ("user: {token", "usr: {token", r"key user in users\[a\]"),
+        ("- {name: a, user", "- {user", "users: expected a list of entries that have a name"),
+        ('"https://a.invalid"', "a.invalid", "must be a URL"),
+        ('"https://a.invalid"', '"https://a.invalid", certificate-authority: ca.crt', r"ca\.crt"),
+        ('"https://a.invalid"', '"https://a.invalid", certificate-authority-data: AAAA', "not a PEM"),
+        ("token: SECRET", "token: SECRET, exec: {apiVersion: v1, command: no-such-tool}", "no-such-tool"),
+    ],
+)
+async def test_a_wrong_file_is_named_with_the_cause_and_without_its_secrets(path, old, new, cause):
+    path.write_text(FILE.replace(old, new))
+    with pytest.raises(CredentialsError, match=cause) as error:
+        await Credentials.load(path)
+    assert str(path) in str(error.value)
+    assert "SECRET" not in str(error.value)
