@@ -1,0 +1,18 @@
+"""The `moorage` command. Each subcommand has a module, which imports what is heavy only when it runs."""
+
+import typer
+
+from moorage.cli.run import run
+
+# Typer's own tracebacks can show local variables, and with them credentials.
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(run)
+
+
+@app.callback()
+def _moorage() -> None:
+    """A Kubernetes scheduler whose placement rules are short Python classes."""
+
+
+def main() -> None:
+    app(prog_name="moorage")

@@ -1,0 +1,62 @@
+"""`moorage run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import Config, Kubeconfig, Plugins, refuse
+
+
+def run(
+    config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    scheduler_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The schedulerName to serve. By default, moorage.")
+    ] = None,
+    plugin: Plugins = None,
+    leader_elect: Annotated[
+        bool | None,
+        typer.Option("--leader-elect/--no-leader-elect", help="Not enforced: run only one replica."),
+    ] = None,
+    feature_gates: Annotated[
+        str, typer.Option(metavar="A=true,B=false", help="Turn features on or off.")
+    ] = "",
+    listen: Annotated[
+        str,
+        typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health. Port 0 picks a free one."),
+    ] = "127.0.0.1:10251",
+) -> None:
+    """Schedule a cluster's pods until stopped."""
+    from moorage.framework.config import ConfigError, load_settings
+
+    host, port = _address(listen)
+    try:
+        settings = load_settings(
+            config,
+            plugin_files=plugin or (),
+            scheduler_name=scheduler_name,
+            feature_gates=feature_gates,
+            leader_elect=leader_elect,
+        )
+    except ConfigError as error:
+        refuse(error)
+    if kubeconfig is None and settings.client_connection.kubeconfig:
+        kubeconfig = Path(settings.client_connection.kubeconfig)
+
+    from moorage.daemon import lifecycle
+    from moorage.daemon.routes import ListenError
+    from moorage.kube.kubeconfig import CredentialsError
+    from moorage.kube.timing import Timeouts
+
+    try:
+        lifecycle.run(settings, kubeconfig, host, port, Timeouts())
+    except (ConfigError, CredentialsError, ListenError) as error:
+        refuse(error)
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 65536):
+        refuse(ValueError(f"--listen: expected HOST:PORT, such as 127.0.0.1:10251, not {text!r}"))
+    return host.strip("[]"), int(port)

@@ -1,0 +1,125 @@
+"""The scheduling loop: make attempts for a few milliseconds, hand out the commands, let the rest run."""
+
+import asyncio
+from time import monotonic
+
+import structlog
+
+from moorage.daemon.binder import Binder
+from moorage.daemon.metrics import Metrics
+from moorage.daemon.recorder import Recorder
+from moorage.daemon.reporter import Reporter
+from moorage.daemon.store import EngineStore
+from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Problem, Report
+from moorage.engine.decision import Decision
+from moorage.kube.client import Client
+
+log = structlog.get_logger()
+
+SLICE_SECONDS = 0.005
+BURST_GAP_SECONDS = 0.25
+
+
+class Loop:
+    def __init__(self, store: EngineStore, client: Client, metrics: Metrics) -> None:
+        self.binder = Binder(store, client, metrics)
+        self.reporter = Reporter(client, self._in_burst)
+        self.recorder = Recorder(client, lambda: self._in_burst() or bool(self.reporter.backlog.waiting))
+        self._store = store
+        self._engine = store.engine
+        self._client = client
+        self._metrics = metrics
+        self._popping = True
+        self._behind = False  # The last slice ended with pods still to try.
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at: float | None = None
+        client.bindings.on_room = store.changed.set
+
+    async def run(self) -> None:
+        changed = self._store.changed
+        self._engine.tick(self._store.now())
+        self._engine.start()
+        while True:
+            changed.clear()
+            if self._store.failure:
+                raise self._store.failure
+            self._slice()
+            self._set_alarm()
+            await asyncio.sleep(0)  # The new bindings reach their lane, which then counts them.
+            if not (self._behind and self._room()):
+                await changed.wait()
+
+    def stop_popping(self) -> None:
+        self._popping = self._behind = False
+
+    def _in_burst(self) -> bool:
+        """Pods are queued and bindings are going through. Hung ones make no burst."""
+        return self._behind and monotonic() - self.binder.bound_at < BURST_GAP_SECONDS
+
+    def _room(self) -> int:
+        """Once no binding waits for a slot, as many again may. Attempts made in a row cost less CPU."""
+        lane = self._client.bindings
+        return 2 * lane.slots - lane.load if self._popping and lane.load <= lane.slots else 0
+
+    def _slice(self) -> None:
+        engine, began = self._engine, monotonic()
+        end, room = began + SLICE_SECONDS, self._room()
+        engine.tick(self._store.now())
+        room -= self._carry_out(began)
+        while room > 0 and (began := monotonic()) < end:
+            engine.tick(self._store.now())
+            self._behind = engine.step()
+            room -= self._carry_out(began)
+            if not self._behind:
+                return
+        self._behind = self._popping
+
+    def _carry_out(self, began: float) -> int:
+        """Returns how many bindings it started."""
+        started = 0
+        for command in self._engine.commands():
+            match command:
+                case Decision():
+                    self._decided(command, monotonic() - began)
+                case Bind() if self._popping:
+                    self.reporter.drop(command.pod)
+                    self.binder.start(command, began)
+                    started += 1
+                case Notify():
+                    self.recorder.record(command)
+                case Confirm():
+                    self._client.confirm(command.pod)
+                case Report():
+                    self.reporter.report(command)
+                case Cancel():
+                    self.reporter.drop(command.pod)
+                    self.binder.cancel(command.pod)
+                case Problem():
+                    log.error("a plugin failed", error=command.message)
+        return started
+
+    def _decided(self, decision: Decision, seconds: float) -> None:
+        self._metrics.algorithm.observe(seconds)
+        if decision.result == "scheduled":  # It is counted and logged when its binding ends.
+            return
+        self._metrics.attempted(decision.profile, decision.result, seconds)
+        if decision.result == "error":
+            log.warning("attempt failed", pod=decision.pod.key, message=decision.message)
+        else:
+            log.info("pod waits", pod=decision.pod.key, message=decision.message)
+
+    def _set_alarm(self) -> None:
+        deadline = self._engine.deadline
+        if deadline == self._alarm_at:
+            return
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm_at = deadline
+        if deadline is not None:
+            # Timers count whole milliseconds, and one that rings early is of no use.
+            delay = max(deadline - self._store.now(), 0) + 0.001
+            self._alarm = asyncio.get_running_loop().call_later(delay, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm_at = None
+        self._store.changed.set()

@@ -1,0 +1,73 @@
+"""Measures of each attempt, under kube-scheduler's names, labels and buckets so that its dashboards work."""
+
+from collections.abc import Iterable
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    GCCollector,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+RESULTS = ("scheduled", "unschedulable", "error")
+MOST_ATTEMPTS = 15
+
+
+def _doubling(first: float, count: int) -> list[float]:
+    return [first * 2**step for step in range(count)]
+
+
+class Metrics:
+    def __init__(self, profiles: Iterable[str]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        GCCollector(registry=registry)
+        attempts = Counter(
+            "scheduler_schedule_attempts_total",
+            "Attempts, by result.",
+            ["profile", "result"],
+            registry=registry,
+        )
+        durations = Histogram(
+            "scheduler_scheduling_attempt_duration_seconds",
+            "Time that an attempt took, its binding included.",
+            ["profile", "result"],
+            buckets=_doubling(0.001, 15),
+            registry=registry,
+        )
+        self._by_result = {
+            (profile, result): (attempts.labels(profile, result), durations.labels(profile, result))
+            for profile in profiles
+            for result in RESULTS
+        }
+        self.algorithm = Histogram(
+            "scheduler_scheduling_algorithm_duration_seconds",
+            "Time taken to choose a node or to find none.",
+            buckets=_doubling(0.001, 15),
+            registry=registry,
+        )
+        self._waits = Histogram(
+            "scheduler_pod_scheduling_sli_duration_seconds",
+            "Time from a pod's entering the queue to its binding.",
+            ["attempts"],
+            buckets=_doubling(0.01, 20),
+            registry=registry,
+        )
+        self._attempts_per_pod = Histogram(
+            "scheduler_pod_scheduling_attempts",
+            "Attempts that it took to bind a pod.",
+            buckets=_doubling(1, 5),
+            registry=registry,
+        )
+
+    def attempted(self, profile: str, result: str, seconds: float) -> None:
+        count, duration = self._by_result[profile, result]
+        count.inc()
+        duration.observe(seconds)
+
+    def bound(self, attempts: int, seconds: float) -> None:
+        self._attempts_per_pod.observe(attempts)
+        self._waits.labels(attempts if attempts < MOST_ATTEMPTS else f"{MOST_ATTEMPTS}+").observe(seconds)

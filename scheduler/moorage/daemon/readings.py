@@ -1,0 +1,70 @@
+"""Metrics that are read off the daemon's parts at each scrape, and so cost nothing per pod."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from yarl import URL
+
+from moorage.daemon.loop import Loop
+from moorage.engine.engine import Engine
+from moorage.kube.client import Client
+from moorage.kube.mirror import Mirror
+
+
+@dataclass(eq=False)
+class Readings(Collector):
+    engine: Engine
+    client: Client
+    loop: Loop
+    mirrors: Sequence[Mirror]
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._engine()
+        yield from self._writes()
+        yield from self._watches()
+
+    def _engine(self) -> Iterator[Metric]:
+        queue, cluster = self.engine.queue, self.engine.cluster
+        yield _family("scheduler_pending_pods", "Pods in each part of the queue.", "queue", queue.counts())
+        yield _family(
+            "scheduler_queue_incoming_pods_total", "Pods put in the queue.", "queue event", queue.incoming
+        )
+        sizes = {
+            "nodes": len(cluster.nodes),
+            "pods": len(cluster.pods),
+            "assumed_pods": len(self.loop.binder),
+        }
+        yield _family("scheduler_cache_size", "Objects in the cluster state.", "type", sizes)
+
+    def _writes(self) -> Iterator[Metric]:
+        server, loop = self.client.server, self.loop
+        host = URL(server.credentials.current.server).raw_authority
+        requests = {(code or "<error>", host, method): n for (method, code), n in server.requests.items()}
+        yield _family(
+            "rest_client_requests_total", "Requests to the API server.", "code host method", requests
+        )
+        pending = {name: lane.load for name, lane in self.client.lanes.items()}
+        pending |= {"status": len(loop.reporter.backlog), "event": len(loop.recorder.backlog)}
+        yield _family("moorage_pending_writes", "Requests waiting or in flight.", "lane", pending)
+        yield _family("moorage_events_total", "What became of events.", "outcome", loop.recorder.outcomes)
+
+    def _watches(self) -> Iterator[Metric]:
+        for name, count, text in (
+            ("moorage_lists_total", "lists", "Whole lists read."),
+            ("moorage_undecodable_objects_total", "undecodable", "Objects that could not be decoded."),
+        ):
+            by_kind = dict.fromkeys((mirror.type.kind.name for mirror in self.mirrors), 0)
+            for mirror in self.mirrors:
+                by_kind[mirror.type.kind.name] += mirror.counts[count]
+            yield _family(name, text, "kind", by_kind)
+
+
+def _family(name: str, text: str, labels: str, values: Mapping[Any, int]) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(name, text, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric([str(part) for part in (key if isinstance(key, tuple) else (key,))], value)
+    return family

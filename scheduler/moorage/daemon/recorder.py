@@ -1,0 +1,115 @@
+"""Writes Kubernetes events, the only writes that may be dropped."""
+
+import socket
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from datetime import UTC, datetime
+from time import monotonic, time_ns
+from typing import NamedTuple
+
+from msgspec.json import encode
+
+from moorage.daemon.backlog import Backlog
+from moorage.engine.commands import Notify
+from moorage.kube.client import UNCHECKED, Client
+from moorage.kube.errors import RequestError
+from moorage.kube.paths import collection_path
+from moorage.model.meta import Kind
+
+EVENT = Kind("events.k8s.io/v1", "Event", "events")
+CAPACITY = 300_000  # A refusal and a binding for each pod of the largest supported cluster.
+PATIENCE_SECONDS = 30
+REPEAT_SECONDS = 300
+GIVE_UP_SECONDS = 600
+NOTE_BYTES = 1024
+
+
+class _Unsent(NamedTuple):
+    """Small, and without the pod, since a burst leaves very many waiting."""
+
+    namespace: str
+    name: str
+    uid: str
+    type: str
+    reason: str
+    action: str
+    note: str
+    profile: str
+    nanoseconds: int
+
+
+class Recorder:
+    def __init__(self, client: Client, must_give_way: Callable[[], bool]) -> None:
+        self.backlog = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
+        self.outcomes = Counter(written=0, folded=0, dropped=0)
+        self._client = client
+        self._host = socket.gethostname()
+        self._warned: OrderedDict[int, float] = OrderedDict()  # When, by a hash of the warning.
+
+    async def run(self) -> None:
+        await self.backlog.run(self._client.events.slots)
+
+    def record(self, event: Notify) -> None:
+        pod = event.pod
+        key = (pod.uid, event.reason)
+        if event.type == "Warning" and self._is_repeat(hash((key, event.note))):
+            self.outcomes["folded"] += 1
+            return
+        if key in self.backlog.waiting:
+            self.outcomes["folded"] += 1
+        elif len(self.backlog) >= CAPACITY:
+            self._drop("too many are waiting")
+            return
+        what = (event.type, event.reason, event.action, event.note, event.profile)
+        self.backlog.put(key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
+
+    def _is_repeat(self, warning: int) -> bool:
+        now, warned = monotonic(), self._warned
+        while warned and (len(warned) >= CAPACITY or now - next(iter(warned.values())) > REPEAT_SECONDS):
+            warned.popitem(last=False)
+        if warning in warned:
+            return True
+        warned[warning] = now
+        return False
+
+    async def _write(self, event: _Unsent) -> None:
+        path = collection_path(EVENT, event.namespace) + UNCHECKED
+        try:
+            await self._client.events.request("POST", path, self._manifest(event))
+        except RequestError as error:
+            if error.transient and time_ns() - event.nanoseconds < GIVE_UP_SECONDS * 10**9:
+                raise
+            if error.status != 409:  # The name is taken by an earlier try, whose reply was lost.
+                self._drop(str(error))
+                return
+        self.outcomes["written"] += 1
+
+    def _drop(self, why: str) -> None:
+        self.outcomes["dropped"] += 1
+        self._client.server.complaints.warn("dropping events", error=why)
+
+    def _manifest(self, event: _Unsent) -> bytes:
+        when = datetime.fromtimestamp(event.nanoseconds / 1e9, UTC)
+        pod = {"namespace": event.namespace, "name": event.name, "uid": event.uid}
+        return encode(
+            {
+                "apiVersion": EVENT.api_version,
+                "kind": EVENT.name,
+                "metadata": {"name": f"{event.name[:230].rstrip('.-')}.{event.nanoseconds:x}"},
+                "eventTime": when.isoformat(timespec="microseconds"),
+                "regarding": {"apiVersion": "v1", "kind": "Pod", **pod},
+                "type": event.type,
+                "reason": event.reason,
+                "action": event.action,
+                "note": _shorten(event.note),
+                "reportingController": event.profile,
+                "reportingInstance": f"{event.profile}-{self._host}"[:128],
+            }
+        )
+
+
+def _shorten(note: str) -> str:
+    encoded = note.encode(errors="replace")
+    if len(encoded) > NOTE_BYTES:
+        encoded = encoded[: NOTE_BYTES - 4] + b" ..."
+    return encoded.decode(errors="ignore")

@@ -1,0 +1,62 @@
+"""Writes the `PodScheduled` condition, which tells people and autoscalers why a pod waits."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from msgspec.json import encode
+
+from moorage.daemon.backlog import Backlog
+from moorage.engine.commands import Report
+from moorage.kube.client import UNCHECKED, Client
+from moorage.kube.errors import RequestError
+from moorage.kube.paths import object_path
+from moorage.model.pod import Pod
+
+PATIENCE_SECONDS = 5
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"  # Leaves the other conditions alone.
+
+
+class Reporter:
+    """Holds at most one report a waiting pod, so it needs no other bound and drops none."""
+
+    def __init__(self, client: Client, must_give_way: Callable[[], bool]) -> None:
+        self.backlog = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
+        self._client = client
+
+    async def run(self) -> None:
+        await self.backlog.run(self._client.statuses.slots)
+
+    def report(self, report: Report) -> None:
+        self.backlog.put(report.pod.uid, report)
+
+    def drop(self, pod: Pod) -> None:
+        self.backlog.waiting.pop(pod.uid, None)
+
+    async def _write(self, report: Report) -> None:
+        path = object_path(Pod.kind, report.pod.key, "status") + UNCHECKED
+        try:
+            await self._client.statuses.request("PATCH", path, _patch(report), STRATEGIC_MERGE)
+        except RequestError as error:
+            if error.status in (404, 409):  # The pod has moved on, and the engine will hear of it.
+                return
+            if not error.missing_permission:
+                self._client.server.complaints.warn(
+                    "cannot write a pod's condition", pod=report.pod.key, error=str(error)
+                )
+            if error.transient or error.status == 403:
+                raise
+
+
+def _patch(report: Report) -> bytes:
+    pod = report.pod
+    condition = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": report.reason,
+        "message": report.message,
+    }
+    former = pod.status.condition("PodScheduled")
+    if former is None or former.status != "False" or former.last_transition_time is None:
+        condition["lastTransitionTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    status = {"conditions": [condition], "nominatedNodeName": report.nominated_node or None}
+    return encode({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status})

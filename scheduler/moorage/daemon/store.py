@@ -1,0 +1,48 @@
+"""The way into the engine for everything that happens outside: it is told the time, and the loop is woken."""
+
+import asyncio
+from time import monotonic, time
+
+from moorage.engine.commands import Bind
+from moorage.engine.engine import Engine
+from moorage.framework.config import Settings
+from moorage.framework.status import Status
+from moorage.model.meta import Object
+
+
+class EngineStore:
+    def __init__(self, settings: Settings) -> None:
+        self._epoch = time() - monotonic()
+        self.engine = Engine(settings, self.now())
+        self.changed = asyncio.Event()
+        self.engine.on_work = self.changed.set
+        self.failure: BaseException | None = None
+
+    def now(self) -> float:
+        """Seconds since 1970 that never jump, whatever is done to the system's clock."""
+        return self._epoch + monotonic()
+
+    def upsert(self, obj: Object) -> None:
+        self._enter().upsert(obj)
+
+    def delete(self, kind: type[Object], key: str) -> None:
+        self._enter().delete(kind, key)
+
+    def retain(self, kind: type[Object], keys: set[str]) -> None:
+        self._enter().retain(kind, keys)
+
+    def bound(self, command: Bind) -> None:
+        self._enter().bound(command)
+
+    def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
+        self._enter().bind_failed(command, plugin, status)
+
+    def fail(self, error: BaseException) -> None:
+        """Have the loop raise it: after a fault of our own, only a restart mends the state."""
+        self.failure = error
+        self.changed.set()
+
+    def _enter(self) -> Engine:
+        self.engine.tick(self.now())
+        self.changed.set()
+        return self.engine

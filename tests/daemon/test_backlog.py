@@ -1,0 +1,90 @@
+"""Writes that can wait."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from moorage.daemon import recorder as recorder_module
+from moorage.daemon.backlog import Backlog
+from moorage.daemon.recorder import Recorder
+from moorage.engine.commands import Notify
+from moorage.kube.complaints import Complaints
+from moorage.kube.errors import RequestError
+from moorage.model.meta import Metadata
+from moorage.model.pod import Pod
+
+
+async def written_by(backlog, written, count):
+    running = asyncio.create_task(backlog.run(writers=1))
+    try:
+        return [await asyncio.wait_for(written.get(), 10) for _ in range(count)]
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
+async def test_nothing_is_written_while_it_must_give_way_and_a_newer_item_replaces_the_older():
+    written, asked = asyncio.Queue(), []
+
+    def must_give_way():
+        asked.append(len(backlog.waiting))
+        return len(asked) <= 3
+
+    backlog = Backlog(written.put, must_give_way, patience=60)
+    for key, item in [("a", "old"), ("b", "other"), ("a", "new")]:
+        backlog.put(key, item)
+    assert await written_by(backlog, written, 2) == ["new", "other"]
+    assert asked[:4] == [2, 2, 2, 2]
+
+
+async def test_an_endless_burst_starves_nothing():
+    written = asyncio.Queue()
+    backlog = Backlog(written.put, lambda: True, patience=0.05)
+    backlog.put("a", "item")
+    assert await written_by(backlog, written, 1) == ["item"]
+
+
+async def test_an_item_that_keeps_failing_holds_up_no_other():
+    written = asyncio.Queue()
+
+    async def write(item):
+        await written.put(item)
+        if item == "bad":
+            raise RequestError(500, "no")
+
+    backlog = Backlog(write, lambda: False, patience=60)
+    backlog.put(1, "bad")
+    backlog.put(2, "good")
+    assert await written_by(backlog, written, 3) == ["bad", "good", "bad"]
+
+
+@pytest.fixture
+def recorder():
+    return Recorder(SimpleNamespace(server=SimpleNamespace(complaints=Complaints())), lambda: True)
+
+
+def warning(uid, note):
+    return Notify(
+        Pod(metadata=Metadata(uid=uid)), "Warning", "FailedScheduling", "Scheduling", note, "moorage"
+    )
+
+
+def test_a_repeated_warning_is_folded_until_some_minutes_have_passed(recorder, monkeypatch):
+    waiting = []
+    for now, note in [(0, "no cpu"), (10, "no cpu"), (20, "no memory"), (400, "no cpu")]:
+        monkeypatch.setattr(recorder_module, "monotonic", lambda now=now: now)
+        recorder.record(warning("a", note))
+        waiting.append(len(recorder.backlog))
+        recorder.backlog.waiting.clear()
+    assert (waiting, recorder.outcomes["folded"]) == ([1, 0, 1, 1], 1)
+
+
+def test_the_largest_burst_drops_no_event_and_what_is_past_the_bound_is_counted(recorder):
+    for number in range(150_000):
+        refused = warning(str(number), "no cpu")
+        recorder.record(refused)
+        recorder.record(Notify(refused.pod, "Normal", "Scheduled", "Binding", "bound", "moorage"))
+    assert recorder.outcomes["dropped"] == 0
+    recorder.record(warning("one more", "no cpu"))
+    assert (len(recorder.backlog), recorder.outcomes["dropped"]) == (300_000, 1)

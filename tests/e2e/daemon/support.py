@@ -1,0 +1,89 @@
+"""What the daemon's tests ask of a cluster, a log and a metrics page."""
+
+import json
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from moorage.testing.control_plane import wait_for
+
+
+def write_kubeconfig(path, plane, server=None, **user):
+    cluster = {"server": server or plane.url, "certificate-authority": str(plane.ca_file)}
+    document = {
+        "clusters": [{"name": "local", "cluster": cluster}],
+        "users": [{"name": "user", "user": user or {"token": plane.token}}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": "user"}}],
+        "current-context": "local",
+    }
+    path.write_text(yaml.safe_dump(document))
+    return path
+
+
+def write_config(path, **fields):
+    head = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    path.write_text(yaml.safe_dump({**head, **fields}))
+    return path
+
+
+def node_of(plane, name):
+    return plane.client.get("Pod", name)["spec"].get("nodeName")
+
+
+def wait_bound(plane, name):
+    return wait_for(lambda: node_of(plane, name), f"{name} to be bound")
+
+
+def bound_count(plane):
+    return sum("nodeName" in pod["spec"] for pod in plane.client.list("Pod"))
+
+
+def wait_refused(plane, name, saying=""):
+    def refusal():
+        for condition in plane.client.get("Pod", name)["status"].get("conditions", ()):
+            is_refusal = (condition["type"], condition["status"]) == ("PodScheduled", "False")
+            if is_refusal and saying in condition["message"]:
+                return condition
+        return None
+
+    return wait_for(refusal, f"{name} to be refused with {saying!r}")
+
+
+def events(plane, reason):
+    return plane.client.list("Event", fieldSelector=f"reason={reason}")
+
+
+def logged(process, event):
+    """Every line must be JSON."""
+    lines = map(json.loads, process.log().split("\n")[:-1])
+    return [line for line in lines if line["event"] == event]
+
+
+def wait_logged(process, event):
+    return wait_for(lambda: logged(process, event), f"{event!r} in the log")[0]
+
+
+def metric(process, name, **labels):
+    families = text_string_to_metric_families(process.get("/metrics"))
+    samples = [s for family in families for s in family.samples if s.name == name]
+    assert samples, f"no metric {name}"
+    return sum(s.value for s in samples if labels.items() <= s.labels.items())
+
+
+def service_account_token(plane, name, rules):
+    """The token of a new account that may do only this."""
+    rbac = "rbac.authorization.k8s.io"
+    named = {"metadata": {"name": name}}
+    plane.client.create({"apiVersion": "v1", "kind": "ServiceAccount", **named})
+    plane.client.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRole", **named, "rules": rules})
+    plane.client.create(
+        {
+            "apiVersion": f"{rbac}/v1",
+            "kind": "ClusterRoleBinding",
+            **named,
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
+        }
+    )
+    path = f"/api/v1/namespaces/default/serviceaccounts/{name}/token"
+    return plane.client.request("POST", path, {"spec": {}})["status"]["token"]

@@ -1,0 +1,161 @@
+"""List and watch, against the real server."""
+
+import asyncio
+import json
+import threading
+from typing import ClassVar
+
+import pytest
+from aiohttp import web
+from structlog.testing import capture_logs
+
+from moorage.framework.events import Watch
+from moorage.kube import mirror as mirror_module
+from moorage.kube.mirror import Mirror
+from moorage.model.meta import Kind, Object
+from moorage.model.pod import Pod
+from moorage.testing.control_plane import wait_for
+from moorage.testing.manifests import container, pod
+from tests.e2e.daemon.proxy import POD_WATCH, go_silent
+from tests.e2e.daemon.support import service_account_token, write_kubeconfig
+
+
+class Rack(Object):
+    kind: ClassVar[Kind] = Kind("example.com/v1", "Rack", "racks", namespaced=False)
+    celsius: int = 0
+
+
+RACKS = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "racks.example.com"},
+    "spec": {
+        "group": "example.com",
+        "scope": "Cluster",
+        "names": {"kind": "Rack", "plural": "racks"},
+        "versions": [
+            {
+                "name": "v1",
+                "served": True,
+                "storage": True,
+                "schema": {
+                    "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+                },
+            }
+        ],
+    },
+}
+
+
+def rack(name, celsius):
+    return {"apiVersion": "example.com/v1", "kind": "Rack", "metadata": {"name": name}, "celsius": celsius}
+
+
+class Store(dict):
+    def upsert(self, obj):
+        self[obj.key] = obj
+
+    def delete(self, kind, key):
+        self.pop(key, None)
+
+    def retain(self, kind, keys):
+        for key in self.keys() - keys:
+            del self[key]
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_for, condition, "the mirror")
+
+
+@pytest.fixture
+async def follow(connect):
+    tasks = []
+
+    async def follow(kubeconfig, kind, **narrowing):
+        store = Store()
+        mirror = Mirror((await connect(kubeconfig)).watches, Watch(kind, **narrowing), store)
+        tasks.append(asyncio.create_task(mirror.run()))
+        return mirror, store
+
+    yield follow
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+async def test_a_list_is_read_in_pages_and_a_selector_holds(plane, proxy, proxied, follow, monkeypatch):
+    monkeypatch.setattr(mirror_module, "PAGE_SIZE", 2)
+    plane.client.create_all([pod("other"), *(pod(f"p{n}", labels={"app": "a"}) for n in range(5))])
+    mirror, store = await follow(proxied, Pod, namespace="default", label_selector="app in (a, b)")
+    await until(mirror.listed.is_set)
+    assert sorted(store) == [f"default/p{n}" for n in range(5)]
+    assert proxy.count("GET .*continue=") == 2
+
+
+async def test_a_watch_line_over_a_mebibyte_is_read(plane, proxy, proxied, follow):
+    mirror, store = await follow(proxied, Pod)
+    await until(lambda: proxy.count(POD_WATCH))
+    plane.client.create(pod("big", containers=[container(env=[{"name": "A", "value": "x" * 1_200_000}])]))
+    await until(lambda: "default/big" in store)
+    assert mirror.counts["lists"] == 1
+
+
+async def test_a_silent_watch_is_given_up_and_resumed_without_a_list(plane, proxy, proxied, follow):
+    silence = proxy.on(POD_WATCH, go_silent, times=1)
+    mirror, store = await follow(proxied, Pod)
+    await until(lambda: silence.fired)
+    plane.client.create(pod("web"))
+    await until(lambda: "default/web" in store)
+    assert mirror.counts["lists"] == 1
+
+
+async def test_after_a_410_inside_a_200_what_the_new_list_lacks_is_deleted(plane, proxy, proxied, follow):
+    changed = threading.Event()
+
+    async def expire(request, proxy):
+        await asyncio.to_thread(changed.wait, 30)
+        return web.Response(text=json.dumps({"type": "ERROR", "object": {"code": 410}}) + "\n")
+
+    plane.client.create_all([pod("gone"), pod("replaced")])
+    proxy.on(POD_WATCH, expire)
+    mirror, store = await follow(proxied, Pod)
+    await until(mirror.listed.is_set)
+    plane.client.delete("Pod", "gone")
+    plane.client.delete("Pod", "replaced")
+    uid = plane.client.create(pod("replaced"))["metadata"]["uid"]
+    changed.set()
+    await until(lambda: "default/gone" not in store)
+    assert {key: obj.uid for key, obj in store.items()} == {"default/replaced": uid}
+
+
+async def test_a_kind_that_comes_late_is_followed_and_a_bad_object_stops_no_other(plane, follow):
+    mirror, store = await follow(plane.kubeconfig, Rack)
+    await until(mirror.listed.is_set)
+    plane.client.create(RACKS)
+    plane.client.create(rack("a", 20))
+    await until(lambda: "a" in store)
+
+    plane.client.patch("Rack", "a", {"celsius": "hot"})
+    plane.client.create(rack("b", 21))
+    await until(lambda: "b" in store)
+    assert (store["a"].celsius, mirror.counts["undecodable"]) == (20, 1)
+
+    plane.client.delete("Rack", "a")
+    await until(lambda: "a" not in store)
+
+
+async def test_a_missing_permission_is_named_once_and_is_not_taken_for_an_empty_list(
+    plane, proxy, follow, tmp_path
+):
+    token = service_account_token(plane, "nobody", [])
+    kubeconfig = write_kubeconfig(tmp_path / "config", plane, proxy.url, token=token)
+    with capture_logs() as lines:
+        pods, _ = await follow(kubeconfig, Pod)
+        await until(lambda: proxy.count(r"GET /api/v1/pods") >= 3)
+    assert [(line["event"], line["verb"], line["resource"]) for line in lines] == [
+        ("missing permission", "list", "pods")
+    ]
+    assert not pods.listed.is_set()
+
+    absent, _ = await follow(kubeconfig, Rack)
+    await until(absent.listed.is_set)
