@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
 from moorage_plugins.resource_scoring import (
@@ -47,7 +48,7 @@ class NodeResourcesFit(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
         strategy = self.scoring_strategy
-        each = loads(strategy.resources or CPU_AND_MEMORY, pod.nominal_requests, nodes, nominal=True)
+        each = loads(strategy.resources or CPU_AND_MEMORY, _scored_requests(pod), nodes, nominal=True)
         if strategy.type == "RequestedToCapacityRatio" and self._curve is not None:
             points = [(self._curve[percent_used(load).astype(int)], load) for load in each]
             # Here a resource that scores 0 has no say, and the mean is rounded.
@@ -80,3 +81,10 @@ class NodeResourcesFit(Plugin):
         return extended and (
             resource in self.ignored_resources or resource.split("/")[0] in self.ignored_resource_groups
         )
+
+
+def _scored_requests(pod: Pod) -> Mapping[str, int]:
+    """As in kube-scheduler 1.34, pod-level requests count towards this score only once the pod is placed."""
+    if pod.spec.resources is None:
+        return pod.nominal_requests
+    return replace(pod, spec=replace(pod.spec, resources=None)).nominal_requests

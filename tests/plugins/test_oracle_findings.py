@@ -1,0 +1,26 @@
+"""Rules that comparing with kube-scheduler 1.34 brought to light. The expected values are its own."""
+
+from moorage.testing import Harness
+from moorage.testing.manifests import node, pod
+
+
+def with_pod_level_requests(manifest, **requests):
+    manifest["spec"]["resources"] = {"requests": requests}
+    return manifest
+
+
+def fit_score_on_n1(*pods):
+    """Of the last pod. On these nodes 100m of CPU and 200Mi of memory are a tenth each."""
+    h = Harness()
+    h.add(node("n1", cpu=1, memory="2000Mi"), node("n2", cpu=1, memory="2000Mi"), *pods)
+    h.run()
+    return h.decision(pods[-1]["metadata"]["name"]).node_scores()["n1"]["NodeResourcesFit"]
+
+
+def test_an_arriving_pod_is_scored_by_its_containers_and_not_its_pod_level_requests():
+    assert fit_score_on_n1(with_pod_level_requests(pod("p"), cpu="500m", memory="1000Mi")) == 90
+
+
+def test_a_placed_pod_counts_with_its_pod_level_requests():
+    placed = with_pod_level_requests(pod("placed", nodeName="n1"), cpu="500m", memory="1000Mi")
+    assert fit_score_on_n1(placed, pod("p")) == 40
