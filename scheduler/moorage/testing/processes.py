@@ -76,8 +76,8 @@ class Process:
     def wait_ready(self, timeout: float = 60) -> Self:
         try:
             wait_for(self._is_ready, f"{self.log_file.stem} to be ready", timeout)
-        except TimeoutError as error:
-            raise self._failure(str(error)) from None
+        except TimeoutError:
+            raise self.failure() from None
         return self
 
     def wait(self, timeout: float = 30) -> int:
@@ -96,16 +96,19 @@ class Process:
         self._child.kill()
         return self._child.wait()
 
+    def failure(self) -> ControlPlaneError:
+        """The error to raise when it should be serving and is not."""
+        state = "is not ready" if self.running else f"exited with code {self._child.returncode}"
+        last_lines = self.log().splitlines()[-20:]
+        return ControlPlaneError("\n".join([f"{self.log_file.stem} {state}. Its log ends:", *last_lines]))
+
     def _is_ready(self) -> bool:
         if not self.running:
-            raise self._failure(f"{self.log_file.stem} exited with code {self._child.returncode}.")
+            raise self.failure()
         try:
             return self._http.request("GET", self.url + self._ready_path).status == 200
         except urllib3.exceptions.HTTPError:
             return False
-
-    def _failure(self, what: str) -> ControlPlaneError:
-        return ControlPlaneError("\n".join([f"{what} Its log ends:", *self.log().splitlines()[-20:]]))
 
 
 class ProcessGroup:
