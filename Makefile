@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo sandbox test test-fast lint format bench lock
+.PHONY: demo sandbox test test-fast differential lint format bench lock
 
 demo: $(READY)  ## Watch Moorage place pods on a real, local control plane
 	@$(BIN)/python -m moorage.testing.demo
@@ -17,6 +17,11 @@ test: $(READY)  ## All tests, the end-to-end ones included
 test-fast: $(READY)  ## The tests that need no cluster
 	$(BIN)/pytest --ignore tests/e2e $(ARGS)
 
+PROBES ?= 1000
+SEED ?= 0
+differential: $(READY)  ## Compare decisions with the real kube-scheduler's, on random clusters
+	DIFFERENTIAL_PROBES=$(PROBES) DIFFERENTIAL_SEED=$(SEED) $(BIN)/pytest -s tests/e2e/differential $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,7 +33,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
 
 lock: $(READY)  ## Pin the dependencies anew after editing pyproject.toml
 	$(BIN)/pip install --quiet uv

@@ -1,7 +1,7 @@
 """Rules that comparing with kube-scheduler 1.34 brought to light. The expected values are its own."""
 
 from moorage.testing import Harness
-from moorage.testing.manifests import node, pod
+from moorage.testing.manifests import container, node, pod
 
 
 def with_pod_level_requests(manifest, **requests):
@@ -24,3 +24,22 @@ def test_an_arriving_pod_is_scored_by_its_containers_and_not_its_pod_level_reque
 def test_a_placed_pod_counts_with_its_pod_level_requests():
     placed = with_pod_level_requests(pod("placed", nodeName="n1"), cpu="500m", memory="1000Mi")
     assert fit_score_on_n1(placed, pod("p")) == 40
+
+
+def test_under_pod_level_requests_nothing_stands_in_for_a_resource_that_another_container_names():
+    containers = [container("a", memory="400Mi"), container("b")]
+    placed = with_pod_level_requests(pod("placed", nodeName="n1", containers=containers), cpu="200m")
+    assert fit_score_on_n1(placed, pod("p")) == 70
+
+
+def test_nodes_that_a_pod_does_not_name_are_tallied_once():
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
+    affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    h = Harness()
+    h.add(node("n1", cpu=1), node("n2"), node("n3"), pod("p", cpu=2, affinity={"nodeAffinity": affinity}))
+
+    h.run()
+
+    assert h.message("p").startswith(
+        "0/3 nodes are available: 1 Insufficient cpu, 2 node(s) didn't satisfy plugin(s) [NodeAffinity]."
+    )

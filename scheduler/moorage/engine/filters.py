@@ -30,14 +30,17 @@ class Filters:
     def sift(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass all array filters."""
         refused = np.zeros(len(nodes), np.bool_)
-        for name, only in self._only.items():
+        named = {name: nodes.named(only) for name, only in self._only.items()}
+        for name, mask in named.items():
             status = Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{name}]")
-            refused |= self._note(name, status, nodes, ~nodes.named(only))
+            refused |= self._note(name, status, nodes, ~mask)
         for plugin in self._arrays:
             try:
                 for mask, answer in plugin.filter_nodes(self._pod, nodes):
                     if mask.shape != refused.shape or mask.dtype != np.bool_:
                         raise TypeError(f"a mask must be a bool array of {len(nodes)}, one for each node")
+                    if plugin.name in named:  # It has refused the others already.
+                        mask = mask & named[plugin.name]
                     refused |= self._note(
                         plugin.name, checked(plugin, "filter_nodes", answer, *REFUSING), nodes, mask
                     )

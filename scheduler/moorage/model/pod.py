@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.model.meta import Kind, Object
 from moorage.model.node import Taint
 from moorage.model.pod_spec import PodSpec, PodStatus
-from moorage.model.requests import NOMINAL, effective_requests
+from moorage.model.requests import effective_requests, nominal_requests
 
 DECISION_ANNOTATION = "moorage.dev/decision"
 
@@ -39,7 +39,7 @@ class Pod(Object):
     @cached_property
     def nominal_requests(self) -> dict[str, int]:
         """`requests`, with 100m of CPU and 200Mi of memory for each container that names none."""
-        return effective_requests(self.spec, self.status, NOMINAL)
+        return nominal_requests(self.spec, self.status)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)

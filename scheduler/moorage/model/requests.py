@@ -26,6 +26,17 @@ def effective_requests(spec: PodSpec, status: PodStatus, missing: Milli) -> dict
     return {name: amount for name, amount in amounts(total, MAX_REQUEST).items() if amount}
 
 
+def nominal_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
+    """Containers share pod-level requests, so nothing stands in for a resource that any of them names."""
+    missing = NOMINAL
+    if spec.resources is not None and _pod_level(parse_all(spec.resources.requests)):
+        named = [each.resources.requests for each in spec.containers + spec.init_containers] + [spec.overhead]
+        missing = {
+            name: amount for name, amount in NOMINAL.items() if not any(name in each for each in named)
+        }
+    return effective_requests(spec, status, missing)
+
+
 def _cover_start_up(total: Milli, spec: PodSpec, status: PodStatus, missing: Milli) -> None:
     """Init containers run one at a time, each beside the sidecars that started before it."""
     sidecars: Milli = {}
