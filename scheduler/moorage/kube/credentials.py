@@ -102,7 +102,8 @@ def _identity(configuration: Configuration, lifetime: float, former: Identity | 
     url = URL(configuration.host or "")
     if url.scheme not in ("http", "https") or not url.host or url.user:
         raise ValueError("the cluster's server must be a URL such as https://host:6443")
-    if former and str(url) != former.server:
+    server = str(url).rstrip("/")
+    if former and server != former.server:
         raise ValueError(f"the server is now {url}, which takes a restart")
     authorization = " ".join(configuration.api_key.get("BearerToken", "").split())
     if not (authorization.isascii() and authorization.isprintable()):
@@ -112,7 +113,7 @@ def _identity(configuration: Configuration, lifetime: float, former: Identity | 
     # Connections are pooled by TLS context, so a new one means new handshakes.
     tls = former.tls if former and former.tls_source == source else _tls(configuration)
     return Identity(
-        str(url), configuration.tls_server_name, tls, lifetime, configuration.proxy, authorization, source
+        server, configuration.tls_server_name, tls, lifetime, configuration.proxy, authorization, source
     )
 
 

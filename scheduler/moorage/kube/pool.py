@@ -11,14 +11,15 @@ from moorage.kube.complaints import Complaints
 from moorage.kube.credentials import Credentials, Identity
 from moorage.kube.errors import RequestError, refusal
 from moorage.kube.timing import Timeouts
+from moorage.kube.wire import NotConnectedError, Reply, Wire
 
 log = structlog.get_logger()
 
 JSON = "application/json"
 UNREACHABLE = "cannot reach the API server; waiting for it"
 
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
+_NEVER_SENT = (NotConnectedError, aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_NO_ANSWER = (aiohttp.ClientError, OSError)
 # Compression would cost both ends more CPU than it saves time.
 _HEADERS = {"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identity"}
 
@@ -34,30 +35,39 @@ class Server:
 
 
 class Pool:
-    """Every failure is raised as a RequestError."""
+    """Every failure is raised as a RequestError. Streams, and all that goes through a proxy, use aiohttp."""
 
     def __init__(self, server: Server, timeout: float) -> None:
         self.server = server
-        self._limits = aiohttp.ClientTimeout(total=timeout, sock_connect=server.timeouts.connect)
+        self._timeout = timeout
         # When a link dies silently, its idle connections expire before the first request has timed out.
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=0.75 * server.timeouts.request)
+        idle = 0.75 * server.timeouts.request
+        self._wire = Wire(server.timeouts.connect, timeout, idle)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
     async def close(self) -> None:
+        self._wire.close()
         await self._session.close()
 
     async def request(self, method: str, path: str, body: bytes | None = None, media: str = JSON) -> bytes:
-        try:
-            response = await self._open(method, path, body, media, self._limits)
-            return await response.read()
-        except _NO_ANSWER as error:
-            raise self._no_answer(method, error) from None
+        reply = await self._exchange(method, path, body, media)
+        if reply.status == 401:
+            await self.server.credentials.refresh()
+            reply = await self._exchange(method, path, body, media)
+        if reply.status >= 300:
+            raise self._refused(reply)
+        return reply.body
 
     async def lines(self, path: str, lifetime: float) -> AsyncGenerator[list[bytes], None]:
         """The whole lines of a stream as they arrive, however long they are."""
-        limits = aiohttp.ClientTimeout(total=lifetime, sock_connect=self.server.timeouts.connect)
         try:
-            async with await self._open("GET", path, None, JSON, limits) as response:
+            async with await self._open("GET", path, None, JSON, lifetime) as response:
+                self._answered("GET", response.status)
+                if response.status == 401:
+                    await self.server.credentials.refresh()
+                if response.status >= 300:
+                    raise self._refused(await _read(response))
                 begun: list[bytes] = []
                 while chunk := await response.content.readany():
                     *lines, rest = chunk.split(b"\n")
@@ -69,55 +79,47 @@ class Pool:
         except _NO_ANSWER as error:
             raise self._no_answer("GET", error) from None
 
-    async def _open(
-        self, method: str, path: str, body: bytes | None, media: str, limits: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        credentials = self.server.credentials
-        used = credentials.current
-        response = await self._send(used, method, path, body, media, limits)
-        if response.status == 401:
-            response.release()
-            await credentials.refresh()
-            response = await self._send(credentials.current, method, path, body, media, limits)
-        if response.status < 300:
-            return response
-        error = refusal(await response.read(), response.status, response.headers.get("Retry-After", ""))
-        if error.status == 401:
-            self.server.complaints.warn("the API server refuses the credentials", server=used.server)
-        elif permission := error.missing_permission:
-            verb, resource = permission
-            self.server.complaints.warn(
-                "missing permission", f"{verb} {resource}", verb=verb, resource=resource, error=str(error)
-            )
-        raise error
+    async def _exchange(self, method: str, path: str, body: bytes | None, media: str) -> Reply:
+        identity = self.server.credentials.current
+        try:
+            if identity.proxy:
+                reply = await _read(await self._open(method, path, body, media, self._timeout))
+            else:
+                reply = await self._wire.exchange(identity, method, path, _headers(identity, media), body)
+        except _NO_ANSWER as error:
+            raise self._no_answer(method, error) from None
+        self._answered(method, reply.status)
+        return reply
 
-    async def _send(
-        self,
-        identity: Identity,
-        method: str,
-        path: str,
-        body: bytes | None,
-        media: str,
-        limits: aiohttp.ClientTimeout,
+    async def _open(
+        self, method: str, path: str, body: bytes | None, media: str, seconds: float
     ) -> aiohttp.ClientResponse:
-        headers = {**_HEADERS, "Content-Type": media}
-        if identity.authorization:
-            headers["Authorization"] = identity.authorization
-        response = await self._session.request(
+        identity = self.server.credentials.current
+        return await self._session.request(
             method,
             URL(identity.server + path, encoded=True),
             data=body,
-            headers=headers,
+            headers=_headers(identity, media),
             ssl=identity.tls,
             server_hostname=identity.server_name,
             proxy=identity.proxy,
-            timeout=limits,
+            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=self.server.timeouts.connect),
             allow_redirects=False,
         )
-        self.server.requests[method, response.status] += 1
+
+    def _answered(self, method: str, status: int) -> None:
+        self.server.requests[method, status] += 1
         if self.server.complaints.withdraw(UNREACHABLE):
-            log.info("reached the API server", server=identity.server)
-        return response
+            log.info("reached the API server", server=self.server.credentials.current.server)
+
+    def _refused(self, reply: Reply) -> RequestError:
+        error, warn = refusal(reply.body, reply.status, reply.retry_after), self.server.complaints.warn
+        if error.status == 401:
+            warn("the API server refuses the credentials", server=self.server.credentials.current.server)
+        elif permission := error.missing_permission:
+            verb, resource = permission
+            warn("missing permission", f"{verb} {resource}", verb=verb, resource=resource, error=str(error))
+        return error
 
     def _no_answer(self, method: str, error: Exception) -> RequestError:
         self.server.requests[method, 0] += 1
@@ -130,3 +132,14 @@ class Pool:
                 UNREACHABLE, server=self.server.credentials.current.server, error=reason
             )
         return RequestError(0, f"no answer from the API server: {reason}", sent=sent)
+
+
+def _headers(identity: Identity, media: str) -> dict[str, str]:
+    headers = {**_HEADERS, "Content-Type": media}
+    if identity.authorization:
+        headers["Authorization"] = identity.authorization
+    return headers
+
+
+async def _read(response: aiohttp.ClientResponse) -> Reply:
+    return Reply(response.status, response.headers.get("Retry-After", ""), await response.read())

@@ -63,7 +63,7 @@ class Proxy:
 
     async def forward(self, request):
         headers = {k: v for k, v in request.headers.items() if k not in ("Host", "Content-Length")}
-        url = URL(self._plane.url + request.raw_path, encoded=True)
+        url = URL(self._plane.url + request.rel_url.raw_path_qs, encoded=True)
         body = await request.read()
         async with self._session.request(request.method, url, headers=headers, data=body) as reply:
             if "watch" not in request.query or reply.status != 200:

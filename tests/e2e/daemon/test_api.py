@@ -128,3 +128,33 @@ async def test_a_server_whose_certificate_is_not_trusted_gets_no_request(plane, 
     kubeconfig.write_text(kubeconfig.read_text().replace("certificate-authority", "unused"))
     with pytest.raises(ApiError, match="certificate verify failed"):
         await (await connect(kubeconfig)).create(Node, node("n1"))
+
+
+async def test_requests_go_through_the_kubeconfigs_proxy_url(plane, proxy, connect, tmp_path):
+    kubeconfig = write_kubeconfig(tmp_path / "config", plane, plane.url.replace("https", "http"))
+    kubeconfig.write_text(kubeconfig.read_text().replace("server:", f"proxy-url: {proxy.url}\n    server:"))
+    assert (await (await connect(kubeconfig)).create(Node, node("n1"))).name == "n1"
+    assert proxy.seen == ["POST /api/v1/nodes"]
+
+
+async def test_a_connection_is_reused_but_never_after_its_request_was_given_up(
+    plane, proxy, proxied, connect
+):
+    ports = []
+
+    async def note_the_port(request, proxy):
+        ports.append(request.transport.get_extra_info("peername")[1])
+        if request.path.endswith("slow"):
+            await hang(request, proxy)
+        return await proxy.forward(request)
+
+    proxy.on("GET", note_the_port)
+    plane.client.create_all([node("slow"), node("quick")])
+    api = await connect(proxied)
+    await api.get(Node, "quick")
+    given_up = asyncio.create_task(api.get(Node, "slow"))
+    await asyncio.to_thread(wait_for, lambda: len(ports) == 2, "the request")
+    given_up.cancel()
+    await asyncio.wait([given_up])
+    assert (await api.get(Node, "quick")).name == "quick"
+    assert ports[0] == ports[1] != ports[2]

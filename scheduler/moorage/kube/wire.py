@@ -1,0 +1,145 @@
+"""One request and its whole reply at a time, over HTTP/1.1 connections that are kept open.
+
+Each pod costs two writes, and through aiohttp's general client those cost more CPU than choosing its node.
+"""
+
+import asyncio
+from time import monotonic
+from typing import NamedTuple, cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+from yarl import URL
+
+from moorage.kube.credentials import Identity
+
+
+class Reply(NamedTuple):
+    status: int
+    retry_after: str
+    body: bytes
+
+
+class NotConnectedError(OSError):
+    """No connection was made, so nothing was sent."""
+
+
+class Wire:
+    """Failures are OSError, a time-out included."""
+
+    def __init__(self, connect_seconds: float, reply_seconds: float, idle_seconds: float) -> None:
+        self._connect_seconds = connect_seconds
+        self._reply_seconds = reply_seconds
+        self._idle_seconds = idle_seconds
+        self._idle: list[_Connection] = []
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().transport.abort()
+
+    async def exchange(
+        self, identity: Identity, method: str, path: str, headers: dict[str, str], body: bytes | None
+    ) -> Reply:
+        """`path` and `headers` are sent as they are: the caller has quoted them."""
+        connection = self._reuse(identity) or await self._connect(identity)
+        fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        length = "" if body is None else f"Content-Length: {len(body)}\r\n"
+        head = f"{method} {connection.root}{path} HTTP/1.1\r\nHost: {connection.host}\r\n{fields}{length}\r\n"
+        try:
+            reply = await connection.exchange(head.encode() + (body or b""), self._reply_seconds)
+        except BaseException:
+            connection.transport.abort()  # A late reply must not be taken for the next request's.
+            raise
+        self._idle.append(connection)
+        return reply
+
+    def _reuse(self, identity: Identity) -> "_Connection | None":
+        while self._idle:
+            connection = self._idle.pop()
+            fresh = monotonic() - connection.used_at < self._idle_seconds
+            if fresh and connection.open and connection.tls is identity.tls:
+                return connection
+            connection.transport.abort()
+        return None
+
+    async def _connect(self, identity: Identity) -> "_Connection":
+        url = URL(identity.server)
+        secure = url.scheme == "https"
+        try:
+            async with asyncio.timeout(self._connect_seconds):
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    lambda: _Connection(identity, url),
+                    url.raw_host or "",
+                    url.port or 0,
+                    ssl=identity.tls if secure else None,
+                    server_hostname=(identity.server_name or url.raw_host) if secure else None,
+                )
+        except OSError as error:
+            raise NotConnectedError(str(error) or "timed out") from None
+        return connection
+
+
+class _Connection(asyncio.Protocol):
+    """The parser calls the methods whose names begin with `on_`."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, identity: Identity, url: URL) -> None:
+        self.tls = identity.tls
+        self.host, self.root = url.host_port_subcomponent, url.raw_path.rstrip("/")
+        self.open = True
+        self.used_at = monotonic()
+        self._parser = HttpResponseParser(self)
+        self._reply: asyncio.Future[Reply] | None = None
+        self._retry_after = ""
+        self._body: list[bytes] = []
+
+    async def exchange(self, request: bytes, seconds: float) -> Reply:
+        if not self.open:
+            raise NotConnectedError("the connection was closed at once")
+        loop = asyncio.get_running_loop()
+        self._reply = loop.create_future()
+        self.transport.write(request)
+        timer = loop.call_later(seconds, self._fail, "timed out")
+        try:
+            return await self._reply
+        finally:
+            timer.cancel()
+            self._reply, self.used_at = None, monotonic()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (HttpParserError, HttpParserUpgrade):
+            self._fail("the reply is not HTTP")
+
+    def eof_received(self) -> None:
+        self._fail("the connection was closed")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._fail(str(error or "the connection was closed"))
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"retry-after":
+            self._retry_after = value.decode("latin-1")
+
+    def on_body(self, part: bytes) -> None:
+        self._body.append(part)
+
+    def on_message_complete(self) -> None:
+        reply = Reply(self._parser.get_status_code(), self._retry_after, b"".join(self._body))
+        self._retry_after, self._body = "", []
+        if reply.status < 200:  # The real reply follows.
+            return
+        if self._reply is None or self._reply.done():
+            self.open = False
+        else:
+            self.open = self._parser.should_keep_alive()
+            self._reply.set_result(reply)
+
+    def _fail(self, reason: str) -> None:
+        self.open = False
+        if self._reply is not None and not self._reply.done():
+            self._reply.set_exception(ConnectionError(reason))
