@@ -1,0 +1,54 @@
+"""The examples in the docs work as printed."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from moorage.testing import Harness, node, pod
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_python_of(page):
+    names = {"__name__": __name__}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(block, names)
+    return names
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/plugins.md"])
+def test_cool_racks_takes_its_argument_filters_and_scores(page):
+    config = {"profiles": [{"pluginConfig": [{"name": "CoolRacks", "args": {"maxCelsius": 25}}]}]}
+    h = Harness(run_python_of(page)["CoolRacks"], config=config)
+    h.add(*(node(f"at-{heat}", labels={"celsius": str(heat)}) for heat in (26, 24, 10)), pod("p"))
+    h.run()
+    assert h.node_of("p") == "at-10"
+    assert h.decision("p").node_scores().keys() == {"at-24", "at-10"}
+
+
+def test_the_example_of_a_test_passes():
+    run_python_of("docs/plugins.md")["test_a_pod_waits_for_the_rack_to_cool"]()
+
+
+def test_the_example_of_a_custom_resource_refuses_and_wakes():
+    h = Harness(run_python_of("docs/plugins.md")["RacksInService"])
+    rack = {
+        "apiVersion": "example.com/v1",
+        "kind": "Rack",
+        "metadata": {"name": "r"},
+        "spec": {"inService": False},
+    }
+    h.add(rack, node("n", labels={"rack": "r"}), pod("p"))
+    h.run()
+    assert "1 rack out of service" in h.message("p")
+    h.patch(rack, spec={"inService": True})
+    h.run()
+    assert h.node_of("p") == "n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
