@@ -3,7 +3,7 @@
 import numpy as np
 
 from moorage import Nodes, Plugin, Pod, Scores
-from moorage_plugins.resource_scoring import CPU_AND_MEMORY, ResourceWeight, loads
+from moorage_plugins.support.resource_scoring import CPU_AND_MEMORY, ResourceWeight, loads
 
 
 class NodeResourcesBalancedAllocation(Plugin):

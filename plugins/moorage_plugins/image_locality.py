@@ -17,7 +17,10 @@ class Images(Index):
         self.holders: Tallies[str] = Tallies()
         self.sizes: dict[str, int] = {}  # As the first node to hold the image reported it.
 
-    def node_changed(self, old: Node | None, new: Node | None) -> None:
+    def watches(self) -> Iterable[Watch[Any]]:
+        yield Watch(Node, self._node_changed)
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if old is not None and new is not None and old.status.images == new.status.images:
             return
         if old is not None:
@@ -38,9 +41,6 @@ class ImageLocality(Plugin):
 
     def __init__(self) -> None:
         self._images = self.cluster.index(Images)
-
-    def watches(self) -> Iterable[Watch[Any]]:
-        yield Watch(Node, self._images.node_changed)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
         containers = pod.spec.init_containers + pod.spec.containers

@@ -17,7 +17,7 @@ from moorage import (
     Selector,
     Status,
 )
-from moorage_plugins.common import newly, share_of_best
+from moorage_plugins.support.common import newly, share_of_best
 
 MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 ADDED_MISMATCH = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")

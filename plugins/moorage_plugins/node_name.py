@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status
-from moorage_plugins.common import newly
+from moorage_plugins.support.common import newly
 
 
 class NodeName(Plugin):

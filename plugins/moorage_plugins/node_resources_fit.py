@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
-from moorage_plugins.resource_scoring import (
+from moorage_plugins.support.resource_scoring import (
     CPU_AND_MEMORY,
     ScoringStrategy,
     curve,

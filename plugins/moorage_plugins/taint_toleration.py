@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage import Change, Mask, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Taint
-from moorage_plugins.common import newly, share_of_best
+from moorage_plugins.support.common import newly, share_of_best
 
 FORBIDDING = ("NoSchedule", "NoExecute")
 DISCOURAGING = ("PreferNoSchedule",)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from moorage import Change, Index, Nodes, On, Plugin, Pod, Status
-from moorage_plugins.resource_scoring import ShapePoint
+from moorage_plugins.support.resource_scoring import ShapePoint
 
 
 class Unenforced(Plugin):
@@ -95,6 +95,20 @@ class DynamicResources(Unenforced):
 
     def constraint(self, pod: Pod) -> str | None:
         return "resourceClaims" if pod.spec.resource_claims else None
+
+
+class Gang(Unenforced):
+    reads = ("moorage.dev/gang", "moorage.dev/gang-size", "moorage.dev/gang-topology-key")
+
+    @classmethod
+    def requirement(cls, pod: Pod) -> str | None:
+        marks = ("moorage.dev/gang", "scheduling.x-k8s.io/pod-group", "scheduling.k8s.io/group-name")
+        return next(
+            (f"gangs ({mark})" for mark in marks if mark in pod.annotations or mark in pod.labels), None
+        )
+
+    def constraint(self, pod: Pod) -> str | None:
+        return self.requirement(pod)
 
 
 class DefaultPreemption(Plugin):

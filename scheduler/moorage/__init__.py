@@ -1,20 +1,23 @@
 """The public plugin API. Everything that a plugin needs is imported from here."""
 
 from moorage.cluster.column import Column, Mask
+from moorage.cluster.groups import Group, Groups
 from moorage.cluster.index import Index
 from moorage.cluster.nodes import Nodes
 from moorage.cluster.state import Cluster
 from moorage.cluster.tally import Tallies, Tally
+from moorage.cluster.watch import Watch
 from moorage.framework.api import Api, ApiError
-from moorage.framework.events import Change, On, Watch
+from moorage.framework.events import Change, On
 from moorage.framework.plugin import Plugin, Refusal, Scores
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
-from moorage.model.meta import Fields, Kind, Object
+from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import NodeAffinityTerms
 from moorage.model.selectors import LabelSelector, NodeSelector, Requirement, Selector
+from moorage.model.workloads import StatefulSet, Workload, split_ordinal
 
 __all__ = [
     "Api",
@@ -23,10 +26,13 @@ __all__ = [
     "Cluster",
     "Column",
     "Fields",
+    "Group",
+    "Groups",
     "Index",
     "Kind",
     "LabelSelector",
     "Mask",
+    "Metadata",
     "Node",
     "NodeAffinityTerms",
     "NodeSelector",
@@ -40,9 +46,12 @@ __all__ = [
     "Scheduler",
     "Scores",
     "Selector",
+    "StatefulSet",
     "Status",
     "Taint",
     "Tallies",
     "Tally",
     "Watch",
+    "Workload",
+    "split_ordinal",
 ]

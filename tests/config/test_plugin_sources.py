@@ -92,10 +92,8 @@ def test_another_queue_sort_must_replace_the_default_in_all_profiles():
 
 @pytest.mark.parametrize(("flag", "runs"), [("", True), (" StableScheduling = False, ", False)])
 def test_a_gate_that_is_off_removes_its_plugin_even_where_it_is_named(flag, runs):
-    class StableScheduling(Cool): ...
-
-    config = configured(score={"enabled": named("StableScheduling")})
-    settings = load_settings(config, plugins=[StableScheduling], feature_gates=flag)
+    config = configured(prefer={"enabled": named("StableScheduling")})
+    settings = load_settings(config, feature_gates=flag)
     assert settings.feature_gates == {"StableScheduling": runs}
     assert ("StableScheduling" in settings.profiles[0].plugins) == runs
 

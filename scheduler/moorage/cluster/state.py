@@ -104,7 +104,9 @@ class Cluster:
         return old
 
     def _build(self, kind: type[Index]) -> Index:
-        index = kind()
+        index = kind.__new__(kind)
+        index.cluster = self
+        kind.__init__(index)
         for pod in self._placed.values():
             self._tell(index.add, pod)
         return index
@@ -138,6 +140,10 @@ class ClusterState(Cluster):
     def node_names(self) -> tuple[str, ...]:
         """By row."""
         return self._table.names
+
+    @property
+    def indexes(self) -> Collection[Index]:
+        return self._indexes.values()
 
     def watch(self, kind: type[Object]) -> None:
         self._objects.setdefault(kind, {})

@@ -43,6 +43,11 @@ class Tally:
     def items(self) -> ItemsView[str, int]:
         return self._counts.items()
 
+    def copy(self) -> "Tally":
+        twin = Tally()
+        twin._counts = self._counts.copy()
+        return twin
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Tally):
             return NotImplemented

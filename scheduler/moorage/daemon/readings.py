@@ -38,6 +38,11 @@ class Readings(Collector):
             "assumed_pods": len(self.loop.binder),
         }
         yield _family("scheduler_cache_size", "Objects in the cluster state.", "type", sizes)
+        yield GaugeMetricFamily(
+            "moorage_pods_unseen_by_autoscalers",
+            "Pods that only rules which autoscalers do not know hold back.",
+            len(self.engine.unseen_by_autoscalers),
+        )
 
     def _writes(self) -> Iterator[Metric]:
         server, loop = self.client.server, self.loop

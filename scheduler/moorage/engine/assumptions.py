@@ -12,6 +12,7 @@ from moorage.engine.calls import REFUSING, Stop, call, checked
 from moorage.engine.clock import Clock
 from moorage.engine.commands import Bind, Cancel, Confirm, Notify
 from moorage.engine.decision import Decision
+from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
 from moorage.engine.waiting import Waiting
 from moorage.framework.events import event_of
@@ -32,7 +33,10 @@ class Assumption:
 
 
 class Assumptions:
-    def __init__(self, cluster: ClusterState, waiting: Waiting, clock: Clock, outbox: Outbox) -> None:
+    def __init__(
+        self, cluster: ClusterState, waiting: Waiting, holds: Holds, clock: Clock, outbox: Outbox
+    ) -> None:
+        self._holds = holds
         self._cluster, self._waiting, self._clock, self._outbox = cluster, waiting, clock, outbox
         self._assumed: dict[str, Assumption] = {}
 
@@ -55,6 +59,7 @@ class Assumptions:
             decision.node, decision.verdict = None, (stop.plugin, stop.status)
             return
         self._assumed[pod.key] = assumption
+        self._holds.release(pod.key)
         self._waiting.stop_reporting(pod.key)
         self._waiting.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)

@@ -1,6 +1,7 @@
 """The record of one attempt. The pod's condition, its event, the log and the metrics all derive from it."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Decision:
     node: str | None = None
     summary: str = ""  # Why that node, in at most 256 bytes.
     feasible: int = 0
+    held: int = 0  # How many nodes would fit but for room that is held for other pods.
     refusals: list[Refused] = field(default_factory=list)
     # An answer that concerns the pod rather than some nodes: from pre_filter, reserve, permit, or an error.
     verdict: tuple[str, Status] | None = None
@@ -73,6 +75,16 @@ class Decision:
                 codes[refusal.plugin] = refusal.status.code
         return codes
 
+    def sole_refusers(self, besides: Container[str]) -> list[str]:
+        """The plugins that refused a node which none of `besides` refused."""
+        if self.verdict or all(refusal.plugin in besides for refusal in self.first_refusals):
+            return []
+        spared = np.ones(len(self.node_names), np.bool_)
+        for refusal in self.refusals:
+            if refusal.plugin in besides:
+                spared[refusal.where] = False
+        return sorted({refusal.plugin for refusal in self.first_refusals if spared[refusal.where].any()})
+
     @property
     def message(self) -> str:
         if self.node is not None:
@@ -83,7 +95,8 @@ class Decision:
         more = (
             f" {status.reason[:MAX_REASON_LENGTH]}" for status in self.post_filter.values() if status.reason
         )
-        return f"0/{len(self.node_names)} nodes are available: {reasons}.{''.join(more)}"
+        held = f" On {self.held} node(s) the room is held for a pod on its way." if self.held else ""
+        return f"0/{len(self.node_names)} nodes are available: {reasons}.{held}{''.join(more)}"
 
     def _tally(self) -> str:
         counts: Counter[str] = Counter()

@@ -10,19 +10,20 @@ from functools import partial
 from typing import Any
 
 from moorage.cluster.state import ClusterState
+from moorage.cluster.watch import Watch
+from moorage.engine.asks import warnings
 from moorage.engine.assumptions import Assumptions
-from moorage.engine.calls import describe
 from moorage.engine.clock import Clock
 from moorage.engine.commands import Bind, Cancel, Command
 from moorage.engine.handle import Handle
+from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
 from moorage.engine.post_filter import post_filter
 from moorage.engine.search import search
 from moorage.engine.subscriptions import Subscriptions
 from moorage.engine.waiting import Waiting
-from moorage.framework.config import ConfigError, Settings
-from moorage.framework.events import Change, Event, Watch, event_of
-from moorage.framework.plugin import Plugin
+from moorage.framework.config import Settings
+from moorage.framework.events import Change, Event, event_of
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.meta import Object
@@ -42,18 +43,15 @@ class Engine:
         self._deferred: deque[Callable[[], None]] = deque()
         self.cluster = ClusterState(self._outbox.problem)
         self._waiting = Waiting(settings, self.profiles, self._outbox, sweep_after)
-        self._assumptions = Assumptions(self.cluster, self._waiting, self._clock, self._outbox)
+        self.holds = Holds(
+            self._clock, lambda event, cause: self._soon(partial(self._waiting.announce, event, cause))
+        )
+        self._assumptions = Assumptions(self.cluster, self._waiting, self.holds, self._clock, self._outbox)
         self._subscriptions = Subscriptions()
         self.queue = self._waiting.queue
         self.queue.tick(now)
-
-        handle = partial(Handle, self._waiting, self._assumptions, self._clock, self._outbox, self._soon)
-        for each in settings.profiles:
-            profile = self.profiles[each.name] = Profile(each, settings.source, self.cluster, handle)
-            for plugin in profile.plugins:
-                self._subscribe(profile, plugin)
-        for watch in self.watches:
-            self.cluster.watch(watch.kind)
+        self.unseen_by_autoscalers = self._waiting.unseen_by_autoscalers
+        self._load_profiles(settings)
 
     @property
     def watches(self) -> list[Watch[Any]]:
@@ -100,6 +98,9 @@ class Engine:
     def start(self) -> None:
         """Every first list is in, so attempts may begin."""
         self._started = True
+        for profile in self.profiles.values():
+            for plugin in profile.plugins:
+                self._outbox.guarded(plugin.start)
 
     def bound(self, command: Bind) -> None:
         self._assumptions.bound(command)
@@ -116,7 +117,9 @@ class Engine:
         if entry is None:
             return False
         profile = self.profiles[entry.item.spec.scheduler_name]
-        decision = search(self.cluster, profile, entry.item)
+        for reason, note in warnings(profile, entry.item):
+            self._outbox.warn(entry.item, reason, note)
+        decision = search(self.cluster, self.holds, profile, entry.item)
         if decision.node is None:
             post_filter(self.cluster.nodes, profile, decision)
         else:
@@ -152,6 +155,8 @@ class Engine:
             self._outbox.send(Cancel(entry.item))
         self._waiting.remove(key)
         before = self.cluster.place(key, placed)
+        if placed:
+            self.holds.release(key)
         if before and placed and before.node_name != placed.node_name:
             self._waiting.announce(event_of(before, None), key)
             before = None
@@ -169,11 +174,24 @@ class Engine:
         before = None if assumed else self.cluster.place(pod.key, None)
         return event_of(before, None) if before else None
 
-    def _subscribe(self, profile: Profile, plugin: Plugin) -> None:
-        try:
-            self._subscriptions.add(plugin.watches(), self._waiting.hints.register(profile.name, plugin))
-        except Exception as error:
-            raise ConfigError(describe(f"plugin {plugin.name}: watches() or events()", error)) from error
+    def _load_profiles(self, settings: Settings) -> None:
+        parts = (
+            self.cluster,
+            self.profiles,
+            self._waiting,
+            self._assumptions,
+            self.holds,
+            self._clock,
+            self._outbox,
+        )
+        for each in settings.profiles:
+            handle = partial(
+                Handle, *parts, self._soon, settings.leader_election.resource_namespace, each.name
+            )
+            self.profiles[each.name] = Profile(each, settings, self.cluster, handle)
+        self._subscriptions.gather(self.cluster.indexes, self.profiles.values(), self._waiting.hints)
+        for watch in self.watches:
+            self.cluster.watch(watch.kind)
 
     def _soon(self, action: Callable[[], None]) -> None:
         self._deferred.append(action)

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
+from moorage.engine.asks import SWITCHED_OFF
 from moorage.engine.outbox import Outbox
 from moorage.framework.events import Change, Event, On
 from moorage.framework.hooks import overrides
@@ -21,7 +22,7 @@ NO_NODES = "no nodes"
 class Hints:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._registered: dict[Hashable, list[On[Any]]] = {NO_NODES: [On(Node, Change.ADD)]}
+        self._registered: dict[Hashable, list[On[Any]]] = {NO_NODES: [On(Node, Change.ADD)], SWITCHED_OFF: []}
         self._by_event: dict[tuple[type[Object], Change], dict[Hashable, list[On[Any]]]] = {}
 
     def register(self, profile: str, plugin: Plugin) -> list[On[Any]]:
@@ -32,6 +33,8 @@ class Hints:
 
     def refuser(self, profile: str, plugin: str) -> Hashable:
         """Under what to park a pod that this plugin refused."""
+        if plugin == SWITCHED_OFF:
+            return plugin
         return (profile, plugin) if (profile, plugin) in self._registered else ANYTHING
 
     def signal(self, event: Event, cause: str) -> Signal[Pod]:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.engine.calls import failure
 from moorage.engine.filters import Filters
-from moorage.framework.hooks import overrides
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.model.pod import Pod
@@ -31,7 +30,7 @@ def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[No
     for plugin in profile.prefer:
         if plugin.name in filters.skipped:
             continue
-        if overrides(type(plugin), "prefer_nodes"):
+        if plugin.name in profile.preferring_nodes:
             arrays = _array_ranks(plugin, pod, nodes)
         else:
             arrays = _node_ranks(plugin, pod, nodes, filters, broken)

@@ -5,9 +5,12 @@ from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.cluster.state import ClusterState
+from moorage.engine.asks import check_requirements
 from moorage.engine.calls import Stop
 from moorage.engine.decision import Decision
+from moorage.engine.feasibility import leaving_held_room
 from moorage.engine.filters import Filters
+from moorage.engine.holds import Holds
 from moorage.engine.ranks import Tier, rank, tiers
 from moorage.engine.scores import Scorers, Weighted, total
 from moorage.framework.profile import Profile
@@ -16,21 +19,24 @@ from moorage.model.pod import Pod
 MAX_SUMMARY_BYTES = 256
 
 
-def search(cluster: ClusterState, profile: Profile, pod: Pod) -> Decision:
+def search(cluster: ClusterState, holds: Holds, profile: Profile, pod: Pod) -> Decision:
     decision = Decision(pod, profile.name, cluster.node_names)
     try:
+        check_requirements(profile, pod)
         if len(cluster.nodes):
-            _search(cluster, profile, decision)
+            _search(cluster, holds, profile, decision)
     except Stop as stop:
         decision.verdict = (stop.plugin, stop.status)
     return decision
 
 
-def _search(cluster: ClusterState, profile: Profile, decision: Decision) -> None:
+def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Decision) -> None:
     pod, nodes = decision.pod, cluster.nodes
     filters = Filters(profile, pod, nodes, decision.refusals)
     passed = filters.sift(nodes)
-    survivors = nodes if passed.all() else nodes.select(passed)
+    passing = nodes if passed.all() else nodes.select(passed)
+    survivors = leaving_held_room(cluster, holds, profile, pod, passing, decision.refusals)
+    decision.held = len(passing) - len(survivors)
     if not len(survivors):
         return
     survivors, ranks = rank(profile, pod, survivors, filters)

@@ -3,7 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from moorage.framework.events import On, Watch
+from moorage.cluster.index import Index
+from moorage.cluster.watch import Watch
+from moorage.engine.calls import describe
+from moorage.engine.hints import Hints
+from moorage.framework.config import ConfigError
+from moorage.framework.events import On
+from moorage.framework.profile import Profile
 from moorage.model.meta import Kind, Object
 from moorage.model.node import Node
 from moorage.model.pod import Pod
@@ -14,8 +20,22 @@ class Subscriptions:
         self.watches: dict[type[Object], Watch[Any]] = {Node: Watch(Node), Pod: Watch(Pod)}
         self.listeners: dict[type[Object], list[Callable[[Any, Any], None]]] = {}
 
-    def add(self, watches: Iterable[Watch[Any]], events: Iterable[On[Any]]) -> None:
-        """One plugin's wishes. The kind of an event is watched whole, unless the plugin narrows it."""
+    def gather(self, indexes: Iterable[Index], profiles: Iterable[Profile], hints: Hints) -> None:
+        """Indexes come first, so that they are up to date when a plugin hears of a change."""
+        asking = ""
+        try:
+            for index in indexes:
+                asking = f"index {type(index).__name__}: watches()"
+                self._add(index.watches(), ())
+            for profile in profiles:
+                for plugin in profile.plugins:
+                    asking = f"plugin {plugin.name}: watches() or events()"
+                    self._add(plugin.watches(), hints.register(profile.name, plugin))
+        except Exception as error:
+            raise ConfigError(describe(asking, error)) from error
+
+    def _add(self, watches: Iterable[Watch[Any]], events: Iterable[On[Any]]) -> None:
+        """The kind of an event is watched whole, unless the plugin narrows it."""
         asked = list(watches)
         named = {watch.kind for watch in asked}
         for watch in asked + [Watch(on.kind) for on in events if on.kind not in named]:

@@ -9,6 +9,7 @@ from moorage.engine.decision import Decision
 from moorage.engine.hints import ANYTHING, NO_NODES, Hints
 from moorage.engine.outbox import Outbox
 from moorage.framework.config import Settings
+from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS
 from moorage.framework.events import Event
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code
@@ -26,6 +27,7 @@ class Waiting:
         )
         self._profiles, self._outbox = profiles, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
+        self.unseen_by_autoscalers: set[str] = set()  # Pods that only rules of our own hold back.
 
     def put(self, pod: Pod) -> None:
         entry = self.queue.get(pod.key)
@@ -42,6 +44,7 @@ class Waiting:
 
     def stop_reporting(self, key: str) -> None:
         self._reports.pop(key, None)
+        self.unseen_by_autoscalers.discard(key)
 
     def announce(self, event: Event, cause: str = "") -> None:
         """`cause` is the key of the pod whose own coming or going this is."""
@@ -61,6 +64,18 @@ class Waiting:
             Report(entry.item, "SchedulerError" if decision.result == "error" else "Unschedulable", message)
         )
         self._outbox.warn(entry.item, "FailedScheduling", message)
+        self._warn_of_autoscalers(decision)
+
+    def _warn_of_autoscalers(self, decision: Decision) -> None:
+        """They simulate with kube-scheduler's filters. If those pass a node, they see no need for another."""
+        pod, rules = decision.pod, decision.sole_refusers(besides=KUBE_SCHEDULER_POINTS)
+        if not rules:
+            self.unseen_by_autoscalers.discard(pod.key)
+            return
+        self.unseen_by_autoscalers.add(pod.key)
+        why = f"they do not know {' or '.join(rules)}, which alone keeps it off nodes that have room"
+        note = f"Autoscalers will add no node for this pod: {why}"
+        self._outbox.warn(pod, "AutoscalerWillNotHelp", note)
 
     def _refusers(self, decision: Decision) -> dict[Hashable, bool]:
         refusers: dict[Hashable, bool] = {}

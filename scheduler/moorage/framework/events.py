@@ -1,7 +1,7 @@
-"""How a plugin follows the cluster: kinds to watch, and events that may lift its refusals."""
+"""Events in the cluster, and how a plugin names those that may lift its refusals."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -19,11 +19,12 @@ class Change(Flag):
     DELETE = auto()
     LABELS = auto()
     ANNOTATIONS = auto()
+    OWNER = auto()  # Its controller.
     TAINTS = auto()  # A node's taints, or its cordon.
     RESOURCES = auto()  # A node's allocatable, or a pod's effective requests.
     TERMINATING = auto()
     CONTENT = auto()  # Any decoded field outside the metadata.
-    UPDATE = LABELS | ANNOTATIONS | TAINTS | RESOURCES | TERMINATING | CONTENT
+    UPDATE = LABELS | ANNOTATIONS | OWNER | TAINTS | RESOURCES | TERMINATING | CONTENT
     ANY = ADD | DELETE | UPDATE
 
 
@@ -38,17 +39,6 @@ class On(Generic[T]):
     kind: type[T]
     change: Change = Change.ANY
     hint: Callable[[Pod, T | None, T | None], bool] | None = None
-
-
-@dataclass(frozen=True)
-class Watch(Generic[T]):
-    """A kind to keep in the cluster state. `changed(old, new)` hears of every change, before any hint."""
-
-    kind: type[T]
-    changed: Callable[[T | None, T | None], None] | None = None
-    _: KW_ONLY
-    namespace: str = ""
-    label_selector: str = ""
 
 
 class Event(NamedTuple):
@@ -70,6 +60,8 @@ def _update(old: Object, new: Object) -> Change:
         change |= Change.LABELS
     if old.annotations != new.annotations:
         change |= Change.ANNOTATIONS
+    if old.controller != new.controller:
+        change |= Change.OWNER
     if old.terminating != new.terminating:
         change |= Change.TERMINATING
     if any(getattr(old, name) != getattr(new, name) for name in new.__struct_fields__ if name != "metadata"):

@@ -1,5 +1,7 @@
 """Which hooks belong to which extension point of the configuration, and which a plugin overrides."""
 
+from inspect import getattr_static
+
 from moorage.framework.plugin import Plugin
 
 HOOKS_AT: dict[str, tuple[str, ...]] = {
@@ -20,7 +22,7 @@ HOOKS_AT: dict[str, tuple[str, ...]] = {
 
 
 def overrides(plugin: type[Plugin], hook: str) -> bool:
-    return getattr(plugin, hook) is not getattr(Plugin, hook)
+    return getattr_static(plugin, hook) is not vars(Plugin)[hook]
 
 
 def points_of(plugin: type[Plugin]) -> set[str]:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.state import Cluster
+from moorage.cluster.watch import Watch
 from moorage.framework.api import Api
-from moorage.framework.events import On, Watch
+from moorage.framework.events import On
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
 from moorage.model.node import Node
@@ -29,6 +30,7 @@ class Plugin:
 
     name: ClassVar[str]  # As profiles name it. By default, the name of the class.
     weight: ClassVar[int] = 1  # Multiplies its scores, unless the profile sets another.
+    reads: ClassVar[tuple[str, ...]] = ()  # Pod annotations. A pod that has one is told if the plugin is off.
 
     cluster: Cluster
     scheduler: Scheduler
@@ -37,7 +39,11 @@ class Plugin:
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
-    # Following the cluster. Both are asked once, at start-up.
+    @classmethod
+    def requirement(cls, pod: Pod) -> str | None:
+        """What the pod requires of this plugin, in a few words. Where its filter is off, such a pod waits."""
+
+    # Following the cluster. These are called once, at start-up.
 
     def watches(self) -> Iterable[Watch[Any]]:
         """Kinds that this plugin reads besides pods and nodes, or whose changes it wants to hear of."""
@@ -46,6 +52,9 @@ class Plugin:
     def events(self) -> Iterable[On[Any]]:
         """What may lift this plugin's refusals. Without this hook, any event does."""
         return ()
+
+    def start(self) -> None:
+        """The whole cluster is known, and the first attempt comes next."""
 
     async def run(self, api: Api) -> None:
         """A background task. Only the daemon runs it, and starts it again if it raises."""

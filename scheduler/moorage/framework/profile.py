@@ -3,16 +3,17 @@
 from collections.abc import Callable
 
 from moorage.cluster.state import Cluster
-from moorage.framework.config import ConfigError, PluginSettings, ProfileSettings
-from moorage.framework.hooks import overrides
+from moorage.framework.config import ConfigError, PluginSettings, ProfileSettings, Settings
+from moorage.framework.hooks import overrides, points_of
 from moorage.framework.plugin import Plugin
 from moorage.framework.scheduler import Scheduler
 
 
 class Profile:
     def __init__(
-        self, settings: ProfileSettings, source: str, cluster: Cluster, handle: Callable[[str], Scheduler]
+        self, settings: ProfileSettings, whole: Settings, cluster: Cluster, handle: Callable[[str], Scheduler]
     ) -> None:
+        source = whole.source
         self.name = settings.name
         self.percentage_of_nodes_to_score = settings.percentage_of_nodes_to_score
         self.weights = {name: each.weight for name, each in settings.plugins.items()}
@@ -46,6 +47,28 @@ class Profile:
         self.pre_bind = at("preBind")
         self.bind = at("bind")
         self.post_bind = at("postBind")
+        self.preferring_nodes = {plugin.name for plugin in at("prefer", "prefer_nodes")}
+
+        # What pods may ask of the installed plugins, and which of that this profile does not do.
+        installed = whole.installed.values()
+        self.annotations = {name for each in installed for name in each.reads}
+        self.not_enforcing = [
+            each
+            for each in installed
+            if overrides(each, "requirement") and _is_off(each, settings, {"filter"})
+        ]
+        self.unread_annotations = {
+            name: each.name
+            for each in installed
+            if _is_off(each, settings, {"filter", "prefer", "score"})
+            for name in each.reads
+        }
+
+
+def _is_off(plugin: type[Plugin], settings: ProfileSettings, points: set[str]) -> bool:
+    """Whether it is off altogether, or at any of these points at which it has a hook."""
+    served = points & points_of(plugin) or points_of(plugin)
+    return any(plugin.name not in settings.points[point] for point in served)
 
 
 def _instantiate(settings: PluginSettings, cluster: Cluster, scheduler: Scheduler, where: str) -> Plugin:

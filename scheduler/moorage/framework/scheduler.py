@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from moorage.framework.status import Status
 from moorage.model.pod import Pod
 
 
@@ -12,6 +13,17 @@ class Scheduler(Protocol):
     def now(self) -> float:
         """Seconds since 1970. Use it rather than the system's clock, which tests and `simulate` replace."""
 
+    @property
+    def profile(self) -> str:
+        """The `schedulerName` that this instance of the plugin serves."""
+
+    @property
+    def namespace(self) -> str:
+        """Where the scheduler keeps objects of its own: `leaderElection.resourceNamespace`."""
+
+    def refusal(self, pod: Pod, node_name: str) -> Status | None:
+        """Why the profile's filters refuse the pod on that node, if they do. It sees any trial under way."""
+
     def activate(self, pod: Pod) -> None:
         """Try a waiting pod again now, with no backoff."""
 
@@ -20,6 +32,15 @@ class Scheduler(Protocol):
 
     def reject(self, pod: Pod, reason: str) -> None:
         """Refuse a pod that waits in `permit`, and free its room."""
+
+    def hold(self, pod: Pod, node_name: str, seconds: float) -> None:
+        """Keep room for this pod from those of equal or lower priority, until a pod of its name is placed."""
+
+    def release(self, key: str) -> None:
+        """End the hold for the pod with this key, if there is one."""
+
+    def log_error(self, message: str) -> None:
+        """Tell the administrator of a trouble that is no single pod's."""
 
     def warn(self, pod: Pod, reason: str, note: str) -> None:
         """Put a warning event on the pod. `reason` is one CamelCase word."""

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 from msgspec import Raw, Struct
 
-from moorage.framework.events import Watch
+from moorage.cluster.watch import Watch
 from moorage.kube.errors import RequestError, refusal
 from moorage.kube.paths import collection_path, group_path
 from moorage.kube.pool import Pool

@@ -32,6 +32,7 @@ class OwnerReference(Fields):
 
 class Metadata(Fields):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""

@@ -117,6 +117,7 @@ class PodSpec(Fields):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int = 0
+    priority_class_name: str = ""
     preemption_policy: str = "PreemptLowerPriority"
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()

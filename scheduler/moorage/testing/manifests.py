@@ -78,3 +78,45 @@ def pod(
             **spec,
         },
     }
+
+
+def workload(kind: str, template: Manifest, replicas: int, **spec: Any) -> Manifest:
+    """A Deployment, ReplicaSet or StatefulSet of pods like `template`, whose name and namespace it takes."""
+    name, namespace = template["metadata"]["name"], template["metadata"]["namespace"]
+    labels = {"app": name, **template["metadata"]["labels"]}
+    metadata = {"labels": labels, "annotations": template["metadata"]["annotations"]}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": labels["app"]}},
+            "template": {"metadata": metadata, "spec": template["spec"]},
+            **spec,
+        },
+    }
+
+
+def member(owner: Manifest, suffix: str | int, **spec: Any) -> Manifest:
+    """A pod as that workload's controller would make it, for when no controller runs."""
+    template, name = owner["spec"]["template"], owner["metadata"]["name"]
+    metadata = {
+        **template["metadata"],
+        "name": f"{name}-{suffix}",
+        "generateName": f"{name}-",
+        "namespace": owner["metadata"]["namespace"],
+        "ownerReferences": [controlled_by(owner)],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {**template["spec"], **spec}}
+
+
+def controlled_by(owner: Manifest) -> Manifest:
+    name, uid = owner["metadata"]["name"], owner["metadata"].get("uid", "unknown")
+    return {
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": name,
+        "uid": uid,
+        "controller": True,
+    }

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
-from moorage.framework.events import Watch
+from moorage.cluster.watch import Watch
 from moorage.kube import mirror as mirror_module
 from moorage.kube.mirror import Mirror
 from moorage.model.meta import Kind, Object

@@ -23,6 +23,12 @@ DEFAULT_PLUGINS = {
     "NodeResourcesBalancedAllocation": 1,
     "ImageLocality": 1,
     "DefaultBinder": 0,
+    # Our own. Their order is that of their precedence at `prefer`.
+    "AvoidFailingNodes": 0,
+    "StableScheduling": 0,
+    "HighAvailability": 0,
+    "PlacementTree": 0,
+    "Gang": 0,
 }
 
 # Where kube-scheduler 1.34's plugins serve. A file may enable them there, even if ours needs no such hook.

@@ -46,7 +46,7 @@ class Lineup:
             # switched apart, a rule could go unchecked though the file leaves its filter on.
             main = self._order(_PREPARES_FOR[point])
             order = [name for name in order if name in main or name not in KUBE_SCHEDULER_POINTS]
-            order += [name for name in main if name in KUBE_SCHEDULER_POINTS and name not in order]
+            order += [name for name in main if name in DEFAULT_PLUGINS and name not in order]
         return [name for name in order if point in points_of(self.plugins[name])]
 
     def _order(self, point: str) -> list[str]:

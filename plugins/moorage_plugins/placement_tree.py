@@ -1,0 +1,71 @@
+"""`moorage.dev/placement` and `moorage.dev/max-per`: nested spreading and packing, and limits per domain."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from moorage import Groups, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
+from moorage_plugins.support.annotations import (
+    MAX_PER,
+    PLACEMENT,
+    WEIGHTS,
+    Level,
+    Malformed,
+    levels_of,
+    limits_of,
+    refusing_malformed,
+)
+from moorage_plugins.support.domains import Cap, cap_events, over_cap, own_revision, tallies_to_rank
+
+
+class PlacementTree(Plugin):
+    """Each level is a rank, so a higher level always outweighs a lower, and a full branch is passed over."""
+
+    reads = (PLACEMENT, WEIGHTS, MAX_PER)
+
+    def __init__(self) -> None:
+        self._groups = self.cluster.index(Groups)
+
+    @classmethod
+    def requirement(cls, pod: Pod) -> str | None:
+        return MAX_PER if MAX_PER in pod.annotations else None
+
+    @refusing_malformed
+    def pre_filter(self, pod: Pod) -> Status | None:
+        return None if any([levels_of(pod), limits_of(pod)]) else Status.skip()
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        for cap, members in self._caps(pod):
+            yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, members))
+
+    def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
+        if levels := levels_of(pod):
+            tallies = tallies_to_rank(self._groups, pod, self._groups.counts(self._groups.of(pod)))
+            for level in levels:
+                yield from (_rank(level, nodes, members) for members in tallies)
+            yield from map(nodes.counts, tallies)
+
+    def events(self) -> Iterable[On[Any]]:
+        return cap_events(self._groups, self._caps)
+
+    def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
+        try:
+            limits = limits_of(pod)
+        except Malformed:
+            return  # `pre_filter` has refused the pod, and only its hints ask.
+        for key, most in limits.items():
+            yield Cap(key, most, f"max-per allows {most}"), self._groups.counts(self._groups.of(pod))
+
+
+def _rank(level: Level, nodes: Nodes, members: Tally) -> Scores:
+    in_branch = nodes.domain_counts(members, *level.path)
+    if level.pack:
+        return -in_branch
+    if not level.weights:
+        return in_branch
+    key, weights = level.path[-1], level.weights
+    by_node = nodes.cached(
+        (key, *weights.items()),
+        lambda every: every.label(key).map(lambda value: weights.get(value, 1), float),
+    )
+    shares: Scores = (in_branch + 0.5) / by_node  # The half makes shares proportional from the first pod on.
+    return shares

@@ -1,0 +1,187 @@
+"""Which pods belong together, how many of them there should be, and where they are."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from moorage.cluster.index import Index
+from moorage.cluster.tally import Tallies, Tally
+from moorage.cluster.watch import Watch
+from moorage.model.meta import Object, OwnerReference, key_of
+from moorage.model.pod import Pod
+from moorage.model.workloads import WORKLOADS, ReplicaSet, StatefulSet, Workload, split_ordinal
+
+GROUP_LABEL = "moorage.dev/group"
+
+
+class Group(NamedTuple):
+    """`kind` is that of the workload, or "label" for a group that labels make."""
+
+    namespace: str
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{'group' if self.kind == 'label' else self.kind} {self.name}"
+
+
+class Groups(Index):
+    """Get it with `self.cluster.index(Groups)` in a plugin's `__init__`.
+
+    A pod is a member from the moment it is assumed until it is terminating or finished, whoever scheduled it.
+    """
+
+    def __init__(self) -> None:
+        self._members: dict[Group, dict[str, Pod]] = {}
+        self._counts: Tallies[Group] = Tallies()
+        self._by_revision: Tallies[tuple[Group, str]] = Tallies()
+        self._joined: dict[str, Group] = {}  # By pod, since what `of` answers may change meanwhile.
+        self._ordinals: dict[str, dict[str, int]] = {}  # By StatefulSet, then by member.
+        self._labelled: dict[Group, dict[Group, Workload]] = {}  # Workloads, by the group in their template.
+
+    def of(self, pod: Pod) -> Group:
+        """The group that its labels name, or else its workload. A pod with neither is a group of one."""
+        if group := _labelled_group(pod.namespace, pod.labels):
+            return group
+        owner = self._owner(pod)
+        return (
+            Group(pod.namespace, owner.kind, owner.name) if owner else Group(pod.namespace, "Pod", pod.name)
+        )
+
+    def of_workload(self, workload: Workload) -> Group:
+        """The group of the pods that it makes."""
+        owner = _deployment_of(workload)
+        itself = Group(workload.namespace, owner.kind, owner.name) if owner else _itself(workload)
+        return _labelled_group(workload.namespace, workload.spec.template.metadata.labels) or itself
+
+    def workload(self, pod: Pod) -> Workload | None:
+        """Its controller, or for a ReplicaSet the Deployment. None if that is unknown or of another kind."""
+        owner = self._owner(pod)
+        kind = WORKLOADS.get((owner.api_version, owner.kind)) if owner else None
+        return self.cluster.get(kind, key_of(pod.namespace, owner.name)) if owner and kind else None
+
+    def workloads(self, pod: Pod) -> list[Workload]:
+        """All known workloads that make pods of its group, its own first."""
+        own = self.workload(pod)
+        others = self._labelled.get(self.of(pod), {}).values()
+        return [*([own] if own else []), *(each for each in others if each is not own)]
+
+    def desired(self, pod: Pod) -> int | None:
+        """How many members its group should have, or None if that is not known."""
+        owner = self._owner(pod)
+        if owner and (owner.api_version, owner.kind) in WORKLOADS and self.workload(pod) is None:
+            return None  # The watch has yet to show it, and a sum without it would be too small.
+        workloads = self.workloads(pod)
+        return sum(each.desired for each in workloads) if workloads else None
+
+    @staticmethod
+    def revision(pod: Pod) -> str:
+        """The name of its ReplicaSet, or "". Other workloads replace their pods in place."""
+        owner = pod.controller
+        return owner.name if owner and owner.kind == "ReplicaSet" else ""
+
+    def members(self, group: Group) -> Mapping[str, Pod]:
+        return self._members.get(group, {})
+
+    def counts(self, group: Group, revision: str = "") -> Tally:
+        """Its members on each node; with `revision`, just that revision's."""
+        return self._by_revision[group, revision] if revision else self._counts[group]
+
+    def surplus(self, workload: StatefulSet) -> list[str]:
+        """The keys of its members whose ordinals it no longer wants, which its controller will delete."""
+        ordinals, wanted = self._ordinals.get(workload.key, {}), workload.ordinals
+        if not ordinals or (min(ordinals.values()) in wanted and max(ordinals.values()) in wanted):
+            return []
+        return [key for key, ordinal in ordinals.items() if ordinal not in wanted]
+
+    def add(self, pod: Pod) -> None:
+        if not pod.terminating:
+            group = self._joined[pod.key] = self.of(pod)
+            self._members.setdefault(group, {})[pod.key] = pod
+            self._count(group, pod, 1)
+
+    def remove(self, pod: Pod) -> None:
+        if group := self._joined.pop(pod.key, None):
+            self._count(group, pod, -1)
+            del self._members[group][pod.key]
+            if not self._members[group]:
+                del self._members[group]
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        return [Watch(kind, self._workload_changed) for kind in WORKLOADS.values()]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Groups) and {**vars(self), "_labelled": 0} == {**vars(other), "_labelled": 0}
+
+    def _count(self, group: Group, pod: Pod, sign: int) -> None:
+        self._counts.add(group, pod.node_name, sign)
+        if revision := self.revision(pod):
+            self._by_revision.add((group, revision), pod.node_name, sign)
+        elif (owner := pod.controller) and owner.kind == "StatefulSet":
+            workload, ordinal = split_ordinal(pod.key)
+            ordinals = self._ordinals.setdefault(workload, {})
+            if sign > 0 and ordinal is not None:
+                ordinals[pod.key] = ordinal
+            else:
+                ordinals.pop(pod.key, None)
+            if not ordinals:
+                del self._ordinals[workload]
+
+    def _owner(self, pod: Pod) -> OwnerReference | None:
+        owner = pod.controller
+        if owner is None or owner.kind != "ReplicaSet":
+            return owner
+        if replica_set := self.cluster.get(ReplicaSet, key_of(pod.namespace, owner.name)):
+            return _deployment_of(replica_set) or owner
+        # A pod may arrive before its ReplicaSet does, which a Deployment names after itself and the hash.
+        deployment, _, suffix = owner.name.rpartition("-")
+        if suffix == pod.labels.get("pod-template-hash"):
+            return OwnerReference(api_version="apps/v1", kind="Deployment", name=deployment)
+        return owner
+
+    def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
+        if old and (group := _template_group(old)):
+            del self._labelled[group][_itself(old)]
+            if not self._labelled[group]:
+                del self._labelled[group]
+        if new and (group := _template_group(new)):
+            self._labelled.setdefault(group, {})[_itself(new)] = new
+        either = new or old
+        if isinstance(either, ReplicaSet) and not (old and new and old.controller == new.controller):
+            self._regroup(either, self.of_workload(old or either))
+
+    def _regroup(self, replica_set: ReplicaSet, former: Group) -> None:
+        """It came, went or was adopted, so its pods may belong elsewhere than was thought."""
+        guessed = Group(replica_set.namespace, "Deployment", replica_set.name.rpartition("-")[0])
+        for group in {former, guessed, _itself(replica_set)}:
+            if self._by_revision[group, replica_set.name]:
+                for pod in [each for each in self.members(group).values() if self.of(each) != group]:
+                    self.remove(pod)
+                    self.add(pod)
+
+
+def _labelled_group(namespace: str, labels: Mapping[str, str]) -> Group | None:
+    if name := labels.get(GROUP_LABEL):
+        return Group(namespace, "label", name)
+    if labels.get("app.kubernetes.io/managed-by") == "tidb-operator":
+        instance, component = (
+            labels.get("app.kubernetes.io/instance"),
+            labels.get("app.kubernetes.io/component"),
+        )
+        if instance and component:
+            return Group(namespace, "label", f"{instance}/{component}")
+    return None
+
+
+def _template_group(workload: Workload) -> Group | None:
+    if _deployment_of(workload):
+        return None  # The Deployment's replicas stand for its ReplicaSets'.
+    return _labelled_group(workload.namespace, workload.spec.template.metadata.labels)
+
+
+def _deployment_of(workload: Workload) -> OwnerReference | None:
+    owner = workload.controller
+    return owner if isinstance(workload, ReplicaSet) and owner and owner.kind == "Deployment" else None
+
+
+def _itself(workload: Object) -> Group:
+    return Group(workload.namespace, workload.kind.name, workload.name)

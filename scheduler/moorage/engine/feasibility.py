@@ -1,0 +1,53 @@
+"""Whether a pod fits given nodes in a state other than the present one."""
+
+import numpy as np
+
+from moorage.cluster.nodes import Mask, Nodes, rows_of
+from moorage.cluster.state import Cluster
+from moorage.engine.calls import Stop
+from moorage.engine.decision import Refused
+from moorage.engine.filters import Filters
+from moorage.engine.holds import Holds
+from moorage.framework.profile import Profile
+from moorage.framework.status import Code, Status
+from moorage.model.pod import Pod
+
+
+def leaving_held_room(
+    cluster: Cluster, holds: Holds, profile: Profile, pod: Pod, nodes: Nodes, refusals: list[Refused]
+) -> Nodes:
+    """The nodes, less those on which the pod does not fit once the pods with a hold there have come."""
+    coming = holds.against(pod, nodes)
+    if not coming:
+        return nodes
+    held = nodes.named(other.node_name for other in coming)
+    with cluster.trial() as trial:
+        for other in coming:
+            trial.add(other)
+        keep = ~held
+        keep[held] = _passing(cluster, profile, pod, nodes.select(held), refusals)
+    return nodes.select(keep)
+
+
+def refusal_of(cluster: Cluster, holds: Holds, profile: Profile, pod: Pod, nodes: Nodes) -> Status | None:
+    """Why the pod does not fit the one node in `nodes`, in the words of the first plugin to refuse it."""
+    refusals: list[Refused] = []
+    try:
+        fits = _passing(cluster, profile, pod, nodes, refusals)[0]
+        if fits and len(leaving_held_room(cluster, holds, profile, pod, nodes, refusals)):
+            return None
+    except Stop as stop:
+        return stop.status
+    given = [refusal for refusal in refusals if len(refusal.where)]
+    reasons = [refusal.status.reason for refusal in given if refusal.plugin == given[0].plugin]
+    return Status(given[0].status.code, ", ".join(reasons))
+
+
+def _passing(cluster: Cluster, profile: Profile, pod: Pod, nodes: Nodes, refusals: list[Refused]) -> Mask:
+    try:
+        return Filters(profile, pod, cluster.nodes, refusals).passing(nodes)
+    except Stop as stop:
+        if stop.status.code is Code.ERROR:
+            raise
+        refusals.append(Refused(stop.plugin, stop.status, rows_of(nodes)))
+        return np.zeros(len(nodes), np.bool_)

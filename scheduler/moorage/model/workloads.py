@@ -1,0 +1,123 @@
+"""The controllers' objects, which say how many pods there should be and what those will look like."""
+
+import re
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from moorage.model.meta import Fields, Kind, Metadata, Object, OwnerReference
+from moorage.model.pod import Pod
+from moorage.model.pod_spec import Container, PodSpec
+
+_NUMBERED = re.compile(r"(.*)-(0|[1-9][0-9]{0,9})")
+
+
+def split_ordinal(name: str) -> tuple[str, int | None]:
+    """`db-2` is member 2 of `db`."""
+    match = _NUMBERED.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, None)
+
+
+class Template(Fields):
+    metadata: Metadata = Metadata()
+
+
+class WorkloadSpec(Fields):
+    replicas: int = 1
+    template: Template = Template()
+
+
+class Workload(Object):
+    spec: WorkloadSpec = WorkloadSpec()
+
+    @property
+    def desired(self) -> int:
+        """How many pods should run."""
+        return self.spec.replicas
+
+
+class Deployment(Workload):
+    kind: ClassVar[Kind] = Kind("apps/v1", "Deployment", "deployments")
+
+
+class ReplicaSet(Workload):
+    kind: ClassVar[Kind] = Kind("apps/v1", "ReplicaSet", "replicasets")
+
+
+class ReplicationController(Workload):
+    kind: ClassVar[Kind] = Kind("v1", "ReplicationController", "replicationcontrollers")
+
+
+class WholeTemplate(Template):
+    spec: PodSpec = PodSpec()
+
+
+class Ordinals(Fields):
+    start: int = 0
+
+
+class StatefulSetSpec(WorkloadSpec):
+    template: WholeTemplate = WholeTemplate()
+    ordinals: Ordinals = Ordinals()
+
+
+class StatefulSet(Workload):
+    kind: ClassVar[Kind] = Kind("apps/v1", "StatefulSet", "statefulsets")
+    spec: StatefulSetSpec = StatefulSetSpec()
+
+    @property
+    def ordinals(self) -> range:
+        """The numbers of the members that should run."""
+        return range(self.spec.ordinals.start, self.spec.ordinals.start + self.spec.replicas)
+
+    def member(self, name: str, priority: int) -> Pod:
+        """The pod that it will make under that name, with the requests that the API server will fill in."""
+        template = self.spec.template
+        owner = OwnerReference(api_version="apps/v1", kind="StatefulSet", name=self.name, controller=True)
+        spec = replace(
+            template.spec,
+            priority=priority,
+            containers=tuple(map(_requesting_its_limits, template.spec.containers)),
+            init_containers=tuple(map(_requesting_its_limits, template.spec.init_containers)),
+        )
+        metadata = replace(template.metadata, name=name, namespace=self.namespace, owner_references=(owner,))
+        return Pod(metadata=metadata, spec=spec)
+
+
+def _requesting_its_limits(container: Container) -> Container:
+    resources = container.resources
+    return replace(container, resources=replace(resources, requests=resources.limits | resources.requests))
+
+
+class JobSpec(WorkloadSpec):
+    parallelism: int = 1
+    completions: int | None = None
+
+
+class Job(Workload):
+    kind: ClassVar[Kind] = Kind("batch/v1", "Job", "jobs")
+    spec: JobSpec = JobSpec()
+
+    @property
+    def desired(self) -> int:
+        spec = self.spec
+        return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+
+
+class DaemonSetStatus(Fields):
+    desired_number_scheduled: int = 0
+
+
+class DaemonSet(Workload):
+    kind: ClassVar[Kind] = Kind("apps/v1", "DaemonSet", "daemonsets")
+    status: DaemonSetStatus = DaemonSetStatus()
+
+    @property
+    def desired(self) -> int:
+        return self.status.desired_number_scheduled
+
+
+WORKLOADS: dict[tuple[str, str], type[Workload]] = {
+    (each.kind.api_version, each.kind.name): each
+    for each in (Deployment, ReplicaSet, ReplicationController, StatefulSet, Job, DaemonSet)
+}
