@@ -71,10 +71,15 @@ class NodeAffinity(Plugin):
         yield On(Node, Change.ADD | Change.LABELS, newly(self._accepts))
 
     def _accepts(self, pod: Pod, node: Node) -> bool:
-        required = (self.added_affinity.required, pod.spec.affinity.node_affinity.required)
-        return pod.spec.node_selector.items() <= node.labels.items() and all(
-            each is None or each.matches(node.name, node.labels) for each in required
-        )
+        added = self.added_affinity.required
+        return selects(pod, node) and (added is None or added.matches(node.name, node.labels))
+
+
+def selects(pod: Pod, node: Node) -> bool:
+    """Whether the pod's own selector and required affinity allow the node."""
+    required = pod.spec.affinity.node_affinity.required
+    labelled = pod.spec.node_selector.items() <= node.labels.items()
+    return labelled and (required is None or required.matches(node.name, node.labels))
 
 
 def selected(pod: Pod, nodes: Nodes) -> Mask | None:

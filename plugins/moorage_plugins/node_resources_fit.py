@@ -17,7 +17,12 @@ from moorage_plugins.support.resource_scoring import (
     weighted_mean,
 )
 
-TOO_MANY_PODS = Status.unschedulable("Too many pods")
+
+def lack_of(resource: str) -> str:
+    return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+
+
+TOO_MANY_PODS = Status.unschedulable(lack_of("pods"))
 
 
 class NodeResourcesFit(Plugin):
@@ -43,8 +48,8 @@ class NodeResourcesFit(Plugin):
             short = nodes.free(resource) < amount
             if short.any():
                 too_small = nodes.allocatable(resource) < amount
-                yield short & ~too_small, Status.unschedulable(f"Insufficient {resource}")
-                yield too_small, Status.unresolvable(f"Insufficient {resource}")
+                yield short & ~too_small, Status.unschedulable(lack_of(resource))
+                yield too_small, Status.unresolvable(lack_of(resource))
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
         strategy = self.scoring_strategy

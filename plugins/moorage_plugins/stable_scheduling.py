@@ -124,8 +124,8 @@ class StableScheduling(Plugin):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._remember(new or old)
-        # The kubelet ends a deletion by marking the pod finished, which frees its room before the object goes.
-        left = new is None or (new.finished and new.terminating and not (old and old.finished))
+        # A pod that has ended frees its room at once, some time before its controller removes the object.
+        left = new is None or (new.finished and not (old and old.finished))
         if self._started and old and old.node_name and left:
             self._keep_seat(old.key, old.node_name, old)
 

@@ -25,8 +25,11 @@ class TaintToleration(Plugin):
         return 100 - share_of_best(counts) if counts.any() else 100
 
     def events(self) -> Iterable[On[Any]]:
-        accepts = newly(lambda pod, node: not _count(pod, node.spec.taints, FORBIDDING))
-        yield On(Node, Change.ADD | Change.TAINTS, accepts)
+        yield On(Node, Change.ADD | Change.TAINTS, newly(tolerates))
+
+
+def tolerates(pod: Pod, node: Node) -> bool:
+    return not _count(pod, node.spec.taints, FORBIDDING)
 
 
 def forbidden(pod: Pod, nodes: Nodes) -> Mask:

@@ -5,11 +5,11 @@ of their constraints waits and says so, unless its profile disables the plugin.
 """
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta
 
-from moorage import Change, Index, Nodes, On, Plugin, Pod, Status
+from moorage import On, Plugin, Pod, Status
 from moorage_plugins.support.resource_scoring import ShapePoint
 
 
@@ -25,46 +25,6 @@ class Unenforced(Plugin):
 
     def events(self) -> Iterable[On[Any]]:
         return ()
-
-
-class PodTopologySpread(Unenforced):
-    defaulting_type: Literal["System", "List"] = "System"
-    default_constraints: tuple[dict[str, Any], ...] = ()
-
-    def constraint(self, pod: Pod) -> str | None:
-        kinds = [each.when_unsatisfiable for each in pod.spec.topology_spread_constraints]
-        kinds = kinds or [each.get("whenUnsatisfiable", "") for each in self.default_constraints]
-        return "topologySpreadConstraints with DoNotSchedule" if "DoNotSchedule" in kinds else None
-
-
-class Repellers(Index):
-    def __init__(self) -> None:
-        self.pods: dict[str, Pod] = {}
-
-    def add(self, pod: Pod) -> None:
-        if pod.spec.affinity.pod_anti_affinity.required:
-            self.pods[pod.key] = pod
-
-    def remove(self, pod: Pod) -> None:
-        self.pods.pop(pod.key, None)
-
-
-class InterPodAffinity(Unenforced):
-    hard_pod_affinity_weight: Annotated[int, Meta(ge=0, le=100)] = 1
-    ignore_preferred_terms_of_existing_pods: bool = False
-
-    def constraint(self, pod: Pod) -> str | None:
-        if pod.spec.affinity.pod_affinity.required or pod.spec.affinity.pod_anti_affinity.required:
-            return "required podAffinity or podAntiAffinity"
-        for other in self.cluster.index(Repellers).pods.values():
-            for term in other.spec.affinity.pod_anti_affinity.required:
-                in_scope = term.namespace_selector or pod.namespace in (term.namespaces or [other.namespace])
-                if in_scope and term.label_selector and term.label_selector.selector.matches(pod.labels):
-                    return f"the required podAntiAffinity of pod {other.key}"
-        return None
-
-    def events(self) -> Iterable[On[Any]]:
-        yield On(Pod, Change.DELETE, lambda pod, old, new: not self.constraint(pod))
 
 
 class Claims(Unenforced):
@@ -109,11 +69,3 @@ class Gang(Unenforced):
 
     def constraint(self, pod: Pod) -> str | None:
         return self.requirement(pod)
-
-
-class DefaultPreemption(Plugin):
-    min_candidate_nodes_percentage: Annotated[int, Meta(ge=0, le=100)] = 10
-    min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
-
-    def post_filter(self, pod: Pod, candidates: Nodes) -> Status:
-        return Status.unschedulable("preemption: Moorage does not evict pods." if pod.priority > 0 else "")

@@ -27,6 +27,7 @@ class Entry(Generic[T]):
     attempts: int = 0
     refusals: int = 0  # Wasted attempts in all, which set the backoff after a refusal.
     errors: int = 0  # Errors in a row, which set the backoff after an error.
+    may_go_early: bool = True  # Out of backoff, when nothing is active.
     ready_at: float = 0  # When its backoff is served.
     # Who keeps it parked, and for each whether the refusal was Pending.
     refusers: Mapping[Hashable, bool] = field(default_factory=dict)

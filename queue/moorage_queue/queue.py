@@ -111,10 +111,10 @@ class SchedulingQueue(Generic[T]):
         self._move(entry, Place.IN_FLIGHT, {}, "")
         return entry
 
-    def refuse(self, key: str, refusers: Mapping[Hashable, bool]) -> None:
+    def refuse(self, key: str, refusers: Mapping[Hashable, bool], *, may_go_early: bool = True) -> None:
         """The attempt was refused. Each refuser is given with whether its refusal was Pending."""
         entry = self._entries[key]
-        entry.errors, entry.refusers = 0, refusers
+        entry.errors, entry.refusers, entry.may_go_early = 0, refusers, may_go_early
         if not all(refusers.values()):
             entry.refusals += 1
             entry.ready_at = self._now + self._backoff_after(entry.refusals)
@@ -130,6 +130,7 @@ class SchedulingQueue(Generic[T]):
         """The attempt ended in an error, so no event is needed for the next."""
         entry = self._entries[key]
         entry.errors += 1
+        entry.may_go_early = False
         entry.ready_at = self._now + self._backoff_after(entry.errors)
         self._move(entry, Place.BACKOFF, {}, "ScheduleAttemptFailure")
 
@@ -205,7 +206,7 @@ class SchedulingQueue(Generic[T]):
             self._active.push(entry, entry.order)
         elif place is Place.BACKOFF:
             self._backoff.push(entry, entry.ready_at)
-            if not entry.errors:
+            if entry.may_go_early:
                 self._early.push(entry, entry.order)
         else:
             self._pool.add(entry, self._now)

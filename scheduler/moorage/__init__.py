@@ -3,6 +3,7 @@
 from moorage.cluster.column import Column, Mask
 from moorage.cluster.groups import Group, Groups
 from moorage.cluster.index import Index
+from moorage.cluster.matching import PodCounts, PodSelector, SelectorMap
 from moorage.cluster.nodes import Nodes
 from moorage.cluster.state import Cluster
 from moorage.cluster.tally import Tallies, Tally
@@ -15,8 +16,10 @@ from moorage.framework.status import Status
 from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
-from moorage.model.pod_spec import NodeAffinityTerms
+from moorage.model.pod_spec import NodeAffinityTerms, PodAffinityTerm, SpreadConstraint
+from moorage.model.quantity import whole_units
 from moorage.model.selectors import LabelSelector, NodeSelector, Requirement, Selector
+from moorage.model.volumes import DiskSources
 from moorage.model.workloads import StatefulSet, Workload, split_ordinal
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "Change",
     "Cluster",
     "Column",
+    "DiskSources",
     "Fields",
     "Group",
     "Groups",
@@ -41,11 +45,16 @@ __all__ = [
     "On",
     "Plugin",
     "Pod",
+    "PodAffinityTerm",
+    "PodCounts",
+    "PodSelector",
     "Refusal",
     "Requirement",
     "Scheduler",
     "Scores",
     "Selector",
+    "SelectorMap",
+    "SpreadConstraint",
     "StatefulSet",
     "Status",
     "Taint",
@@ -54,4 +63,5 @@ __all__ = [
     "Watch",
     "Workload",
     "split_ordinal",
+    "whole_units",
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from moorage import Index, Kind, Object, Plugin, Status, Watch
+from moorage import Index, Kind, Node, Object, On, Plugin, Status, Watch
 from moorage.framework.config import ConfigError
 from moorage.testing import Harness, node, pod
 
@@ -107,7 +107,17 @@ def test_a_per_node_hook_that_raises_refuses_just_that_node(hook):
 
 
 @pytest.mark.parametrize(
-    "hook", ["pre_filter", "filter_nodes", "prefer_nodes", "pre_score", "score_nodes", "reserve", "permit"]
+    "hook",
+    [
+        "pre_enqueue",
+        "pre_filter",
+        "filter_nodes",
+        "prefer_nodes",
+        "pre_score",
+        "score_nodes",
+        "reserve",
+        "permit",
+    ],
 )
 def test_any_other_hook_that_raises_fails_that_attempt_and_no_other(hook):
     def raise_for_p(self, pod, *rest):
@@ -132,6 +142,11 @@ def test_any_other_hook_that_raises_fails_that_attempt_and_no_other(hook):
             {"filter_nodes": lambda self, pod, nodes: [(np.ones(1, bool), Status.unschedulable(""))]},
             "bool array of 3",
         ),
+        ({"prefer": lambda self, pod, node: (float("nan"), 1)}, "not NaN"),
+        ({"prefer_nodes": lambda self, pod, nodes: [np.array([None, 1, 2])]}, "an array of 3 numbers"),
+        ({"filter": lambda self, pod, node: Status.unschedulable(KeyError())}, "a reason must be text"),
+        ({"permit": lambda self, pod, node: Status.wait(None)}, "raised TypeError"),
+        ({"score_nodes": lambda *_: np.zeros(2), "normalize_score": lambda *_: 0}, "Mine.score raised"),
         ({"score": lambda self, pod, node: 101}, "Mine gave a score of 101; scores run from 0 to 100"),
         ({"score": lambda self, pod, node: float("nan")}, "Mine gave a score of nan"),
         ({"score_nodes": lambda self, pod, nodes: nodes.allocatable("cpu").__imul__(0)}, "read-only"),
@@ -251,3 +266,39 @@ def test_an_argument_that_init_refuses_is_a_configuration_error():
     }
     with pytest.raises(ConfigError, match="NodeResourcesFit: ignoredResourceGroups"):
         Harness(config=config)
+
+
+def test_a_numpy_number_is_a_score_for_every_node():
+    assert scheduled(plugin(score_nodes=lambda self, pod, nodes: np.int64(5))).node_of("p")
+
+
+def test_sort_keys_of_mixed_types_still_make_an_order():
+    by_label = plugin(queue_sort=lambda self, pod: (pod.labels.get("turn"),))
+    h = Harness(
+        by_label, config={"profiles": [{"plugins": {"multiPoint": {"disabled": [{"name": "PrioritySort"}]}}}]}
+    )
+    h.add(pod("none"), pod("b", labels={"turn": "b"}), pod("a", labels={"turn": "a"}))
+    assert h.run() == ["a", "b", "none"]
+
+
+def test_a_hint_in_the_place_of_the_change_is_an_error_at_start():
+    with pytest.raises(ConfigError, match="On takes a kind, a Change and then a hint"):
+        Harness(plugin(events=lambda self: [On(Node, lambda pod, old, new: True)]))
+
+
+def test_a_hint_that_answers_with_an_array_queues_the_pod():
+    refuse = {"filter": lambda self, pod, node: None if node.name == "new" else Status.unschedulable("no")}
+    h = scheduled(plugin(**refuse, events=lambda self: [On(Node, hint=lambda *_: np.zeros(2))]))
+    h.add(node("new"))
+    h.run()
+    assert h.node_of("p") == "new"
+
+
+def test_pods_that_are_refused_while_binding_do_not_spin_each_other():
+    h = Harness(plugin())
+    h.auto_bind = False
+    h.add(node("n"), pod("a"), pod("b"))
+    h.run()
+    for name in "ab":
+        h.finish_binding(name, Status.unschedulable("no"), plugin="Mine")
+    assert h.run() == []

@@ -102,3 +102,7 @@ def test_a_finished_pod_gives_up_its_room(phase):
     h.patch(job, status={"phase": phase})
     h.run()
     assert h.node_of("next") == "n"
+
+
+def test_a_negative_amount_in_a_status_does_not_hide_the_pod():
+    assert not fits(pod("p", cpu=1), {**pod("odd", cpu=1, nodeName="n"), "status": reported("-1")}, cpu=1)

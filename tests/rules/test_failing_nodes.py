@@ -114,6 +114,7 @@ def test_precedence_is_filters_failing_previous_node_ha_tree_and_then_scores():
 
     assert returns_to() == "previous"
     fail_on(h, *["previous"] * 5, owner=db)
+    h.advance(30)  # The failed members' own seats run out.
     assert returns_to() == "ha"
     assert "failing there" in dict(h.events("db-0"))["UnableToRunOnPreviousNode"]
     cordon("ha")

@@ -91,9 +91,9 @@ def test_a_refusal_gives_the_figures_and_warns_of_autoscalers():
     h, _ = stuck()
     assert "2 zone a already holds 2 of 5 members; quorum allows 2" in h.message("db-4")
     assert reasons(h, "db-4") == ["FailedScheduling", "AutoscalerWillNotHelp"]
-    assert h.engine.unseen_by_autoscalers == {"default/db-4"}
+    assert h.engine.parts.waiting.unseen_by_autoscalers == {"default/db-4"}
     h.delete(pod("db-4"))
-    assert not h.engine.unseen_by_autoscalers
+    assert not h.engine.parts.waiting.unseen_by_autoscalers
 
 
 def test_a_pod_that_lacks_room_anyway_gets_no_autoscaler_warning():
@@ -202,3 +202,13 @@ def test_old_pods_that_stall_a_rollout_are_named_as_the_cause():
     )
     h.run()
     assert "set maxUnavailable to 1 or more" in h.message("web-new-0")
+
+
+def test_a_pod_with_a_group_label_of_its_own_wakes_when_its_workload_is_seen():
+    h, db = in_zones("a"), zonal(3)
+    h.add(member(db, 0))
+    h.patch(pod("db-0"), metadata={"labels": {"moorage.dev/group": "g"}})
+    h.run()
+    h.add(db)
+    h.run()
+    assert h.node_of("db-0")

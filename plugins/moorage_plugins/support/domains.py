@@ -68,18 +68,20 @@ def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Tally]]
         return old is not None and not old.terminating and groups.of(old) == group and not stays
 
     def domain_opened(pod: Pod, old: Node | None, new: Node | None) -> bool:
-        node, nodes = new or old, groups.cluster.nodes
+        node = new or old
         assert node is not None
         capped = list(caps(pod))
         if old and new and all(old.labels.get(cap.key) == new.labels.get(cap.key) for cap, _ in capped):
             return False
         if any(members[node.name] for _, members in capped):
             return True  # Its members now count in another domain, or in none.
-        itself = nodes.select(nodes.named([node.name]))
+        itself = groups.cluster.only(node.name)
         refusals = (mask for cap, members in capped for mask, _ in over_cap(cap, itself, members, members))
         return bool(capped and len(itself)) and not any(mask.any() for mask in refusals)
 
     def regrouped(pod: Pod, old: Workload | None, new: Workload | None) -> bool:
+        if new is not None and new is groups.workload(pod):
+            return True
         return any(each and groups.of_workload(each) == groups.of(pod) for each in (old, new))
 
     yield On(Pod, Change.DELETE | Change.TERMINATING | Change.LABELS | Change.OWNER, member_left)

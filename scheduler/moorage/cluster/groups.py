@@ -55,7 +55,13 @@ class Groups(Index):
 
     def workload(self, pod: Pod) -> Workload | None:
         """Its controller, or for a ReplicaSet the Deployment. None if that is unknown or of another kind."""
-        owner = self._owner(pod)
+        return self._find(pod, self._owner(pod))
+
+    def controller(self, pod: Pod) -> Workload | None:
+        """As `workload`, but a ReplicaSet stays a ReplicaSet."""
+        return self._find(pod, pod.controller)
+
+    def _find(self, pod: Pod, owner: OwnerReference | None) -> Workload | None:
         kind = WORKLOADS.get((owner.api_version, owner.kind)) if owner else None
         return self.cluster.get(kind, key_of(pod.namespace, owner.name)) if owner and kind else None
 

@@ -43,6 +43,11 @@ class Cluster:
         """By key, the pods that take up room: bound or assumed, not finished, whoever scheduled them."""
         return self._placed
 
+    def only(self, node_name: str) -> Nodes:
+        """Just that node, or none if there is no such."""
+        row = self._table.row_of.get(node_name)
+        return Nodes(self._table, self._usage, np.array([] if row is None else [row], np.intp))
+
     def pods_on(self, node_name: str) -> Collection[Pod]:
         return self._by_node.get(node_name, {}).values()
 

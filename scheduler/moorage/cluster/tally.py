@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from moorage.cluster.table import NodeArray, NodeTable
 from moorage.model.quantity import MAX_REQUEST
 
-# Up to this many nodes an array is quicker made anew than it is worth keeping.
-_FEW = 16
+# For a tally of few nodes an array is made anew each time. That bounds the memory that each count can cost.
+_FEW, _FEW_AMONG = 16, 128
 
 K = TypeVar("K", bound=Hashable)
 
@@ -74,7 +74,7 @@ def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
     """By row, saturated."""
     counts = tally._counts
     if tally._array is None:
-        if len(counts) <= _FEW:
+        if len(counts) <= max(_FEW, len(table.nodes) // _FEW_AMONG):
             array = np.zeros(len(table.nodes), np.int64)
             for name, count in counts.items():
                 if name in table.row_of:

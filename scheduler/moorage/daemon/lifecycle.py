@@ -84,6 +84,7 @@ class Daemon:
                 tasks.cancel_scope.cancel()
         finally:
             self._loop.binder.abandon()
+            self._loop.evictor.abandon()
         loop = self._loop
         unwritten = len(loop.reporter.backlog) + len(loop.recorder.backlog)
         log.info("stopped", unsettled_bindings=len(loop.binder), unwritten=unwritten)
@@ -115,6 +116,7 @@ class Daemon:
         loop.stop_popping()
         with anyio.move_on_after(SETTLE_SECONDS):
             await loop.binder.settle()
+            await loop.evictor.settle()
         with anyio.move_on_after(FLUSH_SECONDS):
             while True:
                 await anyio.sleep(0.02)  # The loop first hands out the last bindings' events.

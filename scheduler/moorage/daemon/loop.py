@@ -6,13 +6,15 @@ from time import monotonic
 import structlog
 
 from moorage.daemon.binder import Binder
+from moorage.daemon.evictor import Evictor
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import Reporter
 from moorage.daemon.store import EngineStore
-from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Problem, Report
+from moorage.engine.commands import Bind, Cancel, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.kube.client import Client
+from moorage.kube.version import server_version
 
 log = structlog.get_logger()
 
@@ -25,6 +27,7 @@ class Loop:
         self.binder = Binder(store, client, metrics)
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or bool(self.reporter.backlog.waiting))
+        self.evictor = Evictor(store, client, self.recorder)
         self._store = store
         self._engine = store.engine
         self._client = client
@@ -36,9 +39,9 @@ class Loop:
         client.bindings.on_room = store.changed.set
 
     async def run(self) -> None:
-        changed = self._store.changed
+        changed, version = self._store.changed, await server_version(self._client.watches)
         self._engine.tick(self._store.now())
-        self._engine.start()
+        self._engine.start(version)
         while True:
             changed.clear()
             if self._store.failure:
@@ -75,7 +78,7 @@ class Loop:
         self._behind = self._popping
 
     def _carry_out(self, began: float) -> int:
-        """Returns how many bindings it started."""
+        """Returns how many bindings and evictions it started."""
         started = 0
         for command in self._engine.commands():
             match command:
@@ -84,6 +87,9 @@ class Loop:
                 case Bind() if self._popping:
                     self.reporter.drop(command.pod)
                     self.binder.start(command, began)
+                    started += 1
+                case Evict() if self._popping:
+                    self.evictor.start(command)
                     started += 1
                 case Notify():
                     self.recorder.record(command)
@@ -102,6 +108,8 @@ class Loop:
         self._metrics.algorithm.observe(seconds)
         if decision.result == "scheduled":  # It is counted and logged when its binding ends.
             return
+        if None in decision.post_filter.values():
+            self._metrics.preemptions.inc()
         self._metrics.attempted(decision.profile, decision.result, seconds)
         if decision.result == "error":
             log.warning("attempt failed", pod=decision.pod.key, message=decision.message)

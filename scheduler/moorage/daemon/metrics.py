@@ -49,6 +49,9 @@ class Metrics:
             buckets=_doubling(0.001, 15),
             registry=registry,
         )
+        self.preemptions = Counter(
+            "scheduler_preemption_attempts", "Attempts that ended with a nomination.", registry=registry
+        )
         self._waits = Histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",
             "Time from a pod's entering the queue to its binding.",

@@ -35,13 +35,13 @@ class Readings(Collector):
         sizes = {
             "nodes": len(cluster.nodes),
             "pods": len(cluster.pods),
-            "assumed_pods": len(self.loop.binder),
+            "assumed_pods": len(self.engine.parts.assumptions),
         }
         yield _family("scheduler_cache_size", "Objects in the cluster state.", "type", sizes)
         yield GaugeMetricFamily(
             "moorage_pods_unseen_by_autoscalers",
             "Pods that only rules which autoscalers do not know hold back.",
-            len(self.engine.unseen_by_autoscalers),
+            len(self.engine.parts.waiting.unseen_by_autoscalers),
         )
 
     def _writes(self) -> Iterator[Metric]:
@@ -54,6 +54,9 @@ class Readings(Collector):
         pending = {name: lane.load for name, lane in self.client.lanes.items()}
         pending |= {"status": len(loop.reporter.backlog), "event": len(loop.recorder.backlog)}
         yield _family("moorage_pending_writes", "Requests waiting or in flight.", "lane", pending)
+        yield CounterMetricFamily(
+            "moorage_evictions_total", "Pods evicted by preemption.", loop.evictor.evicted
+        )
         yield _family("moorage_events_total", "What became of events.", "outcome", loop.recorder.outcomes)
 
     def _watches(self) -> Iterator[Metric]:

@@ -58,5 +58,7 @@ def _patch(report: Report) -> bytes:
     former = pod.status.condition("PodScheduled")
     if former is None or former.status != "False" or former.last_transition_time is None:
         condition["lastTransitionTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    status = {"conditions": [condition], "nominatedNodeName": report.nominated_node or None}
+    status: dict[str, object] = {"nominatedNodeName": report.nominated_node or None}
+    if report.reason:
+        status["conditions"] = [condition]
     return encode({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status})

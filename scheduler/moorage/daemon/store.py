@@ -3,7 +3,7 @@
 import asyncio
 from time import monotonic, time
 
-from moorage.engine.commands import Bind
+from moorage.engine.commands import Bind, Evict
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
 from moorage.framework.status import Status
@@ -13,9 +13,8 @@ from moorage.model.meta import Object
 class EngineStore:
     def __init__(self, settings: Settings) -> None:
         self._epoch = time() - monotonic()
-        self.engine = Engine(settings, self.now())
         self.changed = asyncio.Event()
-        self.engine.on_work = self.changed.set
+        self.engine = Engine(settings, self.now(), on_work=self.changed.set)
         self.failure: BaseException | None = None
 
     def now(self) -> float:
@@ -36,6 +35,9 @@ class EngineStore:
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
         self._enter().bind_failed(command, plugin, status)
+
+    def eviction_failed(self, command: Evict, reason: str) -> None:
+        self._enter().eviction_failed(command, reason)
 
     def fail(self, error: BaseException) -> None:
         """Have the loop raise it: after a fault of our own, only a restart mends the state."""

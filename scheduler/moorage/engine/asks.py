@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from moorage.cluster.groups import GROUP_LABEL
 from moorage.engine.calls import Stop, describe
+from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.pod import DECISION_ANNOTATION, Pod
@@ -16,13 +17,20 @@ MAX_NAMED = 5
 def check_requirements(profile: Profile, pod: Pod) -> None:
     """Raises Stop if the pod requires something that no filter of its profile enforces."""
     for plugin in profile.not_enforcing:
-        try:
-            required = plugin.requirement(pod)
-        except Exception as error:
-            raise Stop(plugin.name, Status.error(describe(f"{plugin.name}.requirement", error))) from error
-        if required:
+        if required := _requirement(plugin, pod):
             reason = f"the pod requires {required}, but the plugin {plugin.name} is switched off"
             raise Stop(SWITCHED_OFF, Status.unresolvable(reason))
+
+
+def has_requirements(profile: Profile, pod: Pod) -> bool:
+    return any(_requirement(plugin, pod) for plugin in profile.requirable)
+
+
+def _requirement(plugin: type[Plugin], pod: Pod) -> str | None:
+    try:
+        return plugin.requirement(pod)
+    except Exception as error:
+        raise Stop(plugin.name, Status.error(describe(f"{plugin.name}.requirement", error))) from error
 
 
 def warnings(profile: Profile, pod: Pod) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from functools import partial
 from moorage.cluster.state import ClusterState
 from moorage.engine.calls import REFUSING, Stop, call, checked
 from moorage.engine.clock import Clock
-from moorage.engine.commands import Bind, Cancel, Confirm, Notify
+from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Report
 from moorage.engine.decision import Decision
 from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
@@ -36,9 +36,13 @@ class Assumptions:
     def __init__(
         self, cluster: ClusterState, waiting: Waiting, holds: Holds, clock: Clock, outbox: Outbox
     ) -> None:
+        self.nominating = False  # Whether to show a pod's node on it while its binding is held up.
         self._holds = holds
         self._cluster, self._waiting, self._clock, self._outbox = cluster, waiting, clock, outbox
         self._assumed: dict[str, Assumption] = {}
+
+    def __len__(self) -> int:
+        return len(self._assumed)
 
     def __contains__(self, key: str) -> bool:
         return key in self._assumed
@@ -59,19 +63,23 @@ class Assumptions:
             decision.node, decision.verdict = None, (stop.plugin, stop.status)
             return
         self._assumed[pod.key] = assumption
-        self._holds.release(pod.key)
+        self._holds.release_unless_on(pod.key, pod.node_name)
         self._waiting.stop_reporting(pod.key)
         self._waiting.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
+        if self.nominating and (assumption.awaited or self._has_work_before_binding(assumption.command)):
+            self._waiting.tell(Report(entry.item, "", "", pod.node_name))
 
     def allow(self, pod: Pod, plugin: str) -> None:
         assumption = self._in_permit(pod)
         if assumption and assumption.awaited.pop(plugin, None) is not None:
             self._proceed(assumption)
 
-    def reject(self, pod: Pod, plugin: str, reason: str) -> None:
+    def reject(self, pod: Pod, plugin: str, reason: str) -> bool:
+        """Whether the pod was waiting in `permit`."""
         if assumption := self._in_permit(pod):
             self.failed(assumption.command, plugin, Status.unschedulable(reason))
+        return assumption is not None
 
     def bound(self, command: Bind) -> None:
         pod = command.pod
@@ -93,7 +101,9 @@ class Assumptions:
         if status.code not in REFUSING:
             status = Status.error(status.reason or f"{plugin} answered {status.code.value} while binding")
         names = self._cluster.node_names
-        self._waiting.turn_away(Decision(command.pod, command.profile.name, names, verdict=(plugin, status)))
+        decision = Decision(command.pod, command.profile.name, names, verdict=(plugin, status))
+        # Its assumption woke others, and theirs may wake it: only the backoff keeps that from spinning.
+        self._waiting.turn_away(decision, may_go_early=False)
         self._waiting.announce(event_of(command.pod, None), key)
 
     def settle(self, key: str, node_name: str) -> None:
@@ -118,6 +128,12 @@ class Assumptions:
                 if checked(plugin, "permit", answer, Code.WAIT, *REFUSING).code is not Code.WAIT:
                     raise Stop(plugin.name, answer)
                 assumption.awaited[plugin.name] = self._clock.now + min(answer.seconds, MAX_PERMIT_SECONDS)
+
+    def _has_work_before_binding(self, command: Bind) -> bool:
+        return any(
+            self._outbox.guarded(plugin.pre_bind_pre_flight, command.pod, command.node) is None
+            for plugin in command.profile.pre_bind
+        )
 
     def _proceed(self, assumption: Assumption) -> None:
         """Bind, or wait for the plugin whose time runs out first."""

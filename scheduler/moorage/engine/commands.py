@@ -23,8 +23,16 @@ class Bind:
 
 
 @dataclass(frozen=True, slots=True)
+class Evict:
+    """Mark the victim as disrupted and delete it. Answer with `Engine.eviction_failed` only if it stays."""
+
+    victim: Pod
+    preemptor: Pod
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
-    """Set the pod's `PodScheduled` condition to False, and its nominated node.
+    """Set the pod's nominated node and, if there is a `reason`, its `PodScheduled` condition to False.
 
     It replaces any report for this pod that is not yet sent. Write it on condition that the pod is still at
     `pod`'s resource version, so that it cannot land after a binding. On a conflict drop it: the engine asks
@@ -71,4 +79,4 @@ class Problem:
 
 
 # A Decision asks for nothing. It is there for the log and the metrics.
-Command = Bind | Report | Notify | Cancel | Confirm | Problem | Decision
+Command = Bind | Evict | Report | Notify | Cancel | Confirm | Problem | Decision

@@ -37,7 +37,7 @@ class Decision:
     refusals: list[Refused] = field(default_factory=list)
     # An answer that concerns the pod rather than some nodes: from pre_filter, reserve, permit, or an error.
     verdict: tuple[str, Status] | None = None
-    post_filter: dict[str, Status] = field(default_factory=dict)
+    post_filter: dict[str, Status | None] = field(default_factory=dict)  # None from one that made room.
     scored: Rows | None = None
     scores: dict[str, NDArray[Any] | float] = field(default_factory=dict)  # Weighted, over `scored`.
 
@@ -75,6 +75,18 @@ class Decision:
                 codes[refusal.plugin] = refusal.status.code
         return codes
 
+    @property
+    def also_awaited(self) -> set[str]:
+        """Plugins besides `refusers` whose events may help.
+
+        Where evictions are in question, a refusal that comes second on its node may be what rules them out.
+        """
+        plugins = set(self.post_filter)
+        if any(status and status.code is Code.UNSCHEDULABLE for status in self.post_filter.values()):
+            everywhere = np.ones(len(self.node_names), np.bool_)
+            plugins |= {refusal.plugin for refusal in self.refusals if everywhere[refusal.where].any()}
+        return plugins
+
     def sole_refusers(self, besides: Container[str]) -> list[str]:
         """The plugins that refused a node which none of `besides` refused."""
         if self.verdict or all(refusal.plugin in besides for refusal in self.first_refusals):
@@ -93,7 +105,9 @@ class Decision:
         if self.result == "error":
             return reasons
         more = (
-            f" {status.reason[:MAX_REASON_LENGTH]}" for status in self.post_filter.values() if status.reason
+            f" {status.reason[:MAX_REASON_LENGTH]}"
+            for status in self.post_filter.values()
+            if status and status.reason
         )
         held = f" On {self.held} node(s) the room is held for a pod on its way." if self.held else ""
         return f"0/{len(self.node_names)} nodes are available: {reasons}.{held}{''.join(more)}"

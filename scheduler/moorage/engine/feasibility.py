@@ -4,6 +4,7 @@ import numpy as np
 
 from moorage.cluster.nodes import Mask, Nodes, rows_of
 from moorage.cluster.state import Cluster
+from moorage.engine.asks import has_requirements
 from moorage.engine.calls import Stop
 from moorage.engine.decision import Refused
 from moorage.engine.filters import Filters
@@ -18,11 +19,13 @@ def leaving_held_room(
 ) -> Nodes:
     """The nodes, less those on which the pod does not fit once the pods with a hold there have come."""
     coming = holds.against(pod, nodes)
-    if not coming:
+    # A rule that caps a group in a zone must keep a place for a member that is due anywhere in that zone.
+    siblings = holds.of_siblings(pod) if holds and has_requirements(profile, pod) else []
+    if not (coming or siblings):
         return nodes
-    held = nodes.named(other.node_name for other in coming)
+    held = np.ones(len(nodes), np.bool_) if siblings else nodes.named(other.node_name for other in coming)
     with cluster.trial() as trial:
-        for other in coming:
+        for other in coming + siblings:
             trial.add(other)
         keep = ~held
         keep[held] = _passing(cluster, profile, pod, nodes.select(held), refusals)

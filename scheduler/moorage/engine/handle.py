@@ -4,69 +4,77 @@ A plugin may call it from inside a hook, while the engine is in the middle of a 
 move a pod is put off until that step is over.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 
-from moorage.cluster.state import Cluster
-from moorage.engine.assumptions import Assumptions
-from moorage.engine.clock import Clock
+from moorage.cluster.nodes import Nodes
 from moorage.engine.commands import Problem
 from moorage.engine.feasibility import refusal_of
-from moorage.engine.holds import Holds
-from moorage.engine.outbox import Outbox
-from moorage.engine.waiting import Waiting
-from moorage.framework.profile import Profile
+from moorage.engine.parts import Parts
 from moorage.framework.status import Status
 from moorage.model.pod import Pod, placed_on
 
 
-@dataclass(frozen=True)
 class Handle:
-    _cluster: Cluster
-    _profiles: Mapping[str, Profile]
-    _waiting: Waiting
-    _assumptions: Assumptions
-    _holds: Holds
-    _clock: Clock
-    _outbox: Outbox
-    _soon: Callable[[Callable[[], None]], None]
-    namespace: str
-    profile: str
-    _plugin: str
+    def __init__(self, parts: Parts, profile: str, plugin: str) -> None:
+        self.profile = profile
+        self.namespace = parts.settings.leader_election.resource_namespace
+        self._parts, self._plugin, self._soon = parts, plugin, parts.outbox.soon
 
     @property
     def now(self) -> float:
-        return self._clock.now
+        return self._parts.clock.now
 
     def refusal(self, pod: Pod, node_name: str) -> Status | None:
-        nodes = self._cluster.nodes
-        node = nodes.select(nodes.named([node_name]))
+        cluster = self._parts.cluster
+        node = cluster.only(node_name)
         if not len(node):
             return Status.unresolvable("the node is not in the cluster")
-        with self._cluster.trial() as trial:
+        with cluster.trial() as trial:
             trial.remove(pod)
             unplaced = placed_on(pod, "") if pod.node_name else pod
-            return refusal_of(self._cluster, self._holds, self._profiles[self.profile], unplaced, node)
+            return refusal_of(cluster, self._parts.holds, self._parts.profiles[self.profile], unplaced, node)
 
     def activate(self, pod: Pod) -> None:
-        self._soon(partial(self._waiting.queue.activate, pod.key))
+        self._soon(partial(self._parts.waiting.queue.activate, pod.key))
 
     def allow(self, pod: Pod) -> None:
-        self._soon(partial(self._assumptions.allow, pod, self._plugin))
+        self._soon(partial(self._parts.assumptions.allow, pod, self._plugin))
 
     def reject(self, pod: Pod, reason: str) -> None:
-        self._soon(partial(self._assumptions.reject, pod, self._plugin, reason))
+        self._soon(partial(self._parts.assumptions.reject, pod, self._plugin, reason))
 
     def hold(self, pod: Pod, node_name: str, seconds: float) -> None:
-        if pod.key not in self._cluster.pods:
-            self._holds.put(pod, node_name, seconds)
+        if pod.key not in self._parts.cluster.pods:
+            self._parts.holds.put(pod, node_name, seconds)
 
     def release(self, key: str) -> None:
-        self._holds.release(key)
+        self._parts.holds.release(key)
+
+    def held_against(self, pod: Pod, nodes: Nodes) -> list[Pod]:
+        return self._parts.holds.against(pod, nodes)
+
+    def nominate(self, pod: Pod, node_name: str) -> None:
+        self._parts.holds.put(pod, node_name, None)
+        # They may not fit any more. Their next attempt renews each nomination or clears it.
+        for other in self.nominees(node_name):
+            if other.priority < pod.priority:
+                self.activate(other)
+
+    def nominated_node(self, pod: Pod) -> str:
+        nomination = self._parts.holds.nomination(pod.key)
+        return nomination.node_name if nomination else ""
+
+    def nominees(self, node_name: str) -> list[Pod]:
+        return self._parts.holds.nominees(node_name)
+
+    def evict(self, victim: Pod, preemptor: Pod) -> None:
+        self._soon(partial(self._parts.evictions.begin, victim, preemptor, self._plugin))
+
+    def is_evicting(self, pod: Pod) -> bool:
+        return pod.key in self._parts.evictions
 
     def warn(self, pod: Pod, reason: str, note: str) -> None:
-        self._soon(partial(self._outbox.warn, pod, reason, note))
+        self._soon(partial(self._parts.outbox.warn, pod, reason, note))
 
     def log_error(self, message: str) -> None:
-        self._soon(partial(self._outbox.send, Problem(f"{self._plugin}: {message}")))
+        self._soon(partial(self._parts.outbox.send, Problem(f"{self._plugin}: {message}")))

@@ -55,8 +55,14 @@ class Hints:
 
     def _ask(self, registrations: list[On[Any]], event: Event, pod: Pod) -> bool:
         for on in registrations:
-            answer = on.hint and self._outbox.guarded(on.hint, pod, event.old, event.new)
-            if answer is None or answer:  # Only a plain no may keep a pod waiting.
+            try:
+                answer = on.hint and on.hint(pod, event.old, event.new)
+                if answer is None or answer:  # Only a plain no may keep a pod waiting.
+                    return True
+            except Exception as error:
+                self._outbox.problem(
+                    f"the hint {getattr(on.hint, '__qualname__', '')} for pod {pod.key}", error
+                )
                 return True
         return False
 

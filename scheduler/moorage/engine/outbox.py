@@ -1,5 +1,6 @@
-"""Commands on their way from the engine to its driver."""
+"""Commands on their way from the engine to its driver, and what plugins asked for in the middle of a step."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -10,12 +11,24 @@ from moorage.model.pod import Pod
 
 class Outbox:
     def __init__(self) -> None:
+        self.on_work: Callable[[], None] = lambda: None
         self._commands: list[Command] = []
+        self._deferred: deque[Callable[[], object]] = deque()
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Do it before the next attempt, and before commands are next handed out."""
+        self._deferred.append(action)
+        self.on_work()
+
+    def catch_up(self) -> None:
+        while self._deferred:
+            self._deferred.popleft()()
 
     def send(self, command: Command) -> None:
         self._commands.append(command)
 
     def drain(self) -> list[Command]:
+        self.catch_up()
         commands, self._commands = self._commands, []
         return commands
 

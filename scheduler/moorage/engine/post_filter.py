@@ -17,20 +17,26 @@ def post_filter(nodes: Nodes, profile: Profile, decision: Decision) -> None:
         or {Code.PENDING, Code.ERROR} & {*decision.refusers.values()}
     ):
         return
-    candidates = _resolvable(nodes, decision)
+    candidates, reasons = _resolvable(nodes, decision)
     try:
         for plugin in profile.post_filter:
-            answer = call(plugin, plugin.post_filter, decision.pod, candidates)
+            answer = call(plugin, plugin.post_filter, decision.pod, candidates, reasons)
+            decision.post_filter[plugin.name] = (
+                None if answer is None else checked(plugin, "post_filter", answer, *REFUSING)
+            )
             if answer is None:
                 return
-            decision.post_filter[plugin.name] = checked(plugin, "post_filter", answer, *REFUSING)
     except Stop as stop:
         decision.verdict = (stop.plugin, stop.status)
 
 
-def _resolvable(nodes: Nodes, decision: Decision) -> Nodes:
-    mask = np.full(len(nodes), not decision.verdict or decision.verdict[1].code is not Code.UNRESOLVABLE)
+def _resolvable(nodes: Nodes, decision: Decision) -> tuple[Nodes, set[str]]:
+    """The nodes on which evictions might help, and every reason for which one of them was refused."""
+    if decision.verdict:
+        status = decision.verdict[1]
+        return nodes.select(np.full(len(nodes), status.code is not Code.UNRESOLVABLE)), {status.reason}
+    mask = np.ones(len(nodes), np.bool_)
     for refusal in decision.refusals:
         if refusal.status.code is Code.UNRESOLVABLE:
             mask[refusal.where] = False
-    return nodes.select(mask)
+    return nodes.select(mask), {each.status.reason for each in decision.refusals if mask[each.where].any()}

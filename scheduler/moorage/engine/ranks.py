@@ -1,5 +1,6 @@
 """The `prefer` step: ranks sort the nodes into tiers, which are tried best first."""
 
+import math
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -43,9 +44,9 @@ def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[No
 
 def _array_ranks(plugin: Plugin, pod: Pod, nodes: Nodes) -> list[NDArray[Any]]:
     try:
-        arrays = list(plugin.prefer_nodes(pod, nodes))
-        if any(array.shape != (len(nodes),) for array in arrays):
-            raise TypeError(f"a rank must be an array of {len(nodes)}, one for each node")
+        arrays = [np.asarray(array, np.float64) for array in plugin.prefer_nodes(pod, nodes)]
+        if any(array.shape != (len(nodes),) or np.isnan(array.min(initial=0)) for array in arrays):
+            raise TypeError(f"a rank must be an array of {len(nodes)} numbers, one for each node")
     except Exception as error:
         raise failure(plugin, "prefer_nodes", error) from error
     return arrays
@@ -57,13 +58,19 @@ def _node_ranks(
     answers: list[list[float]] = []
     for row, node in zip(rows_of(nodes).tolist(), nodes, strict=True):
         try:
-            answer = plugin.prefer(pod, node)
-            answers.append(list(map(float, answer)) if isinstance(answer, (tuple, list)) else [float(answer)])  # type: ignore[arg-type]
+            answers.append(_numbers(plugin.prefer(pod, node)))
         except Exception as error:
             filters.blame(plugin, "prefer", error, row)
             broken.append(len(answers))
             answers.append([])
     return [np.array(values) for values in zip_longest(*answers, fillvalue=0.0)]
+
+
+def _numbers(answer: Any) -> list[float]:
+    numbers = list(map(float, answer)) if isinstance(answer, (tuple, list)) else [float(answer)]
+    if any(map(math.isnan, numbers)):
+        raise ValueError("a rank must be a number, not NaN")
+    return numbers
 
 
 def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:

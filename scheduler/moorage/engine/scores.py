@@ -56,11 +56,11 @@ class Scorers:
         }
 
     def _finish(self, plugin: Plugin, scores: Any, size: int) -> NDArray[Any] | float:
-        if plugin.name in self._profile.normalizing:
-            scores = call(plugin, plugin.normalize_score, self._pod, np.full(size, scores, np.float64))
         try:
-            if isinstance(scores, (int, float)):
-                low = high = scores
+            if plugin.name in self._profile.normalizing:
+                scores = call(plugin, plugin.normalize_score, self._pod, np.full(size, scores, np.float64))
+            if isinstance(scores, (int, float, np.generic)):
+                low = high = scores = float(scores)
             else:
                 scores = np.asarray(scores, np.float64).reshape(size)
                 low, high = scores.min(), scores.max()

@@ -23,20 +23,31 @@ def search(cluster: ClusterState, holds: Holds, profile: Profile, pod: Pod) -> D
     decision = Decision(pod, profile.name, cluster.node_names)
     try:
         check_requirements(profile, pod)
-        if len(cluster.nodes):
-            _search(cluster, holds, profile, decision)
+        if nomination := holds.nomination(pod.key):
+            _search(cluster, holds, profile, decision, cluster.only(nomination.node_name))
+        if decision.node is not None:
+            decision.summary = "its nominated node fits"
+        elif len(cluster.nodes):
+            decision = Decision(pod, profile.name, cluster.node_names)
+            _search(cluster, holds, profile, decision, cluster.nodes)
     except Stop as stop:
         decision.verdict = (stop.plugin, stop.status)
     return decision
 
 
-def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Decision) -> None:
-    pod, nodes = decision.pod, cluster.nodes
-    filters = Filters(profile, pod, nodes, decision.refusals)
+def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Decision, nodes: Nodes) -> None:
+    pod = decision.pod
+    filters = Filters(profile, pod, cluster.nodes, decision.refusals)
     passed = filters.sift(nodes)
     passing = nodes if passed.all() else nodes.select(passed)
     survivors = leaving_held_room(cluster, holds, profile, pod, passing, decision.refusals)
-    decision.held = len(passing) - len(survivors)
+    if len(survivors) < len(passing):
+        held = cluster.nodes.select(np.setdiff1d(rows_of(passing), rows_of(survivors), assume_unique=True))
+        decision.held = (
+            int(Filters(profile, pod, cluster.nodes, []).passing(held).sum())
+            if filters.per_node
+            else len(held)
+        )
     if not len(survivors):
         return
     survivors, ranks = rank(profile, pod, survivors, filters)

@@ -1,32 +1,40 @@
 """Our pods that have no node yet: their place in the queue, what wakes them, and what they are told."""
 
 from collections.abc import Hashable, Mapping
+from datetime import datetime
 from typing import Any
 
-from moorage.engine.calls import describe
+from moorage.engine.calls import REFUSING, Stop, call, checked
 from moorage.engine.commands import Report
 from moorage.engine.decision import Decision
 from moorage.engine.hints import ANYTHING, NO_NODES, Hints
+from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS
 from moorage.framework.events import Event
 from moorage.framework.profile import Profile
-from moorage.framework.status import Code
+from moorage.framework.status import Code, Status
 from moorage.model.pod import Pod
 from moorage_queue import SchedulingQueue
 
 
 class Waiting:
     def __init__(
-        self, settings: Settings, profiles: Mapping[str, Profile], outbox: Outbox, sweep_after: float | None
+        self,
+        settings: Settings,
+        profiles: Mapping[str, Profile],
+        holds: Holds,
+        outbox: Outbox,
+        sweep_after: float | None,
     ) -> None:
         self.hints = Hints(outbox)
         self.queue: SchedulingQueue[Pod] = SchedulingQueue(
             self._order, self._gate, settings.initial_backoff, settings.max_backoff, sweep_after
         )
-        self._profiles, self._outbox = profiles, outbox
+        self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
+        self._unchecked: set[str] = set()  # Pods for which `pre_enqueue` raised.
         self.unseen_by_autoscalers: set[str] = set()  # Pods that only rules of our own hold back.
 
     def put(self, pod: Pod) -> None:
@@ -36,10 +44,11 @@ class Waiting:
             return
         self.queue.update(pod.key, pod, wake=_edited(entry.item, pod))
         if report := self._reports.get(pod.key):
-            self._tell(Report(pod, report.reason, report.message, report.nominated_node))
+            self.tell(Report(pod, report.reason, report.message, report.nominated_node))
 
     def remove(self, key: str) -> None:
         self.queue.remove(key)
+        self._unchecked.discard(key)
         self.stop_reporting(key)
 
     def stop_reporting(self, key: str) -> None:
@@ -51,7 +60,7 @@ class Waiting:
         if event.change:
             self.queue.notify(self.hints.signal(event, cause))
 
-    def turn_away(self, decision: Decision) -> None:
+    def turn_away(self, decision: Decision, *, may_go_early: bool = True) -> None:
         """Put the pod back, and say why on it."""
         key, message = decision.pod.key, decision.message
         entry = self.queue.get(key)
@@ -59,10 +68,10 @@ class Waiting:
         if decision.result == "error":
             self.queue.fail(key)
         else:
-            self.queue.refuse(key, self._refusers(decision))
-        self._tell(
-            Report(entry.item, "SchedulerError" if decision.result == "error" else "Unschedulable", message)
-        )
+            self.queue.refuse(key, self._refusers(decision), may_go_early=may_go_early)
+        reason = "SchedulerError" if decision.result == "error" else "Unschedulable"
+        nomination = self._holds.nomination(key)
+        self.tell(Report(entry.item, reason, message, nomination.node_name if nomination else ""))
         self._outbox.warn(entry.item, "FailedScheduling", message)
         self._warn_of_autoscalers(decision)
 
@@ -84,37 +93,63 @@ class Waiting:
             refusers[refuser] = code is Code.PENDING and refuser != ANYTHING
         if any(refusal.raised for refusal in decision.refusals):
             refusers[ANYTHING] = False  # Its hints cover its rule, not whatever made it raise.
-        for plugin in decision.post_filter:
+        for plugin in decision.also_awaited:
             if (refuser := self.hints.refuser(decision.profile, plugin)) != ANYTHING:
                 refusers.setdefault(refuser, False)
         return refusers or {NO_NODES: False}
 
-    def _tell(self, report: Report) -> None:
+    def tell(self, report: Report) -> None:
         self._reports[report.pod.key] = report
         status = report.pod.status
         shown = status.condition("PodScheduled")
-        if (
-            shown is None
-            or (shown.status, shown.reason, shown.message) != ("False", report.reason, report.message)
-            or status.nominated_node_name != report.nominated_node
-        ):
+        says_it = shown and (shown.status, shown.reason, shown.message) == (
+            "False",
+            report.reason,
+            report.message,
+        )
+        if (report.reason and not says_it) or status.nominated_node_name != report.nominated_node:
             self._outbox.send(report)
 
     def _order(self, pod: Pod) -> tuple[Any, ...]:
-        key = self._outbox.guarded(self._profiles[pod.spec.scheduler_name].queue_sort.queue_sort, pod)
-        return (key is None, key)  # A pod that could not be sorted goes last.
+        sort = self._profiles[pod.spec.scheduler_name].queue_sort
+        try:
+            return (0, *map(_comparable, sort.queue_sort(pod)))
+        except Exception as error:
+            self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
+            return (1,)  # It goes last.
 
     def _gate(self, pod: Pod) -> Hashable | None:
-        profile = self._profiles[pod.spec.scheduler_name]
-        for plugin in profile.pre_enqueue:
-            try:
-                if plugin.pre_enqueue(pod) is not None:
-                    return self.hints.refuser(profile.name, plugin.name)
-            except Exception as error:
-                self._outbox.problem(f"{plugin.name}.pre_enqueue for pod {pod.key}", error)
-                self._outbox.warn(pod, "FailedScheduling", describe(f"{plugin.name}.pre_enqueue", error))
-                return ANYTHING
+        """If a hook raises, the pod is let in so that its attempt can fail, with a message and a backoff."""
+        verdict = self._pre_enqueue(pod)
+        if verdict and verdict[1].code is Code.ERROR:
+            self._unchecked.add(pod.key)
+            return None
+        return verdict and self.hints.refuser(pod.spec.scheduler_name, verdict[0])
+
+    def gate_verdict(self, pod: Pod) -> tuple[str, Status] | None:
+        """What `pre_enqueue` says now of a pod for which it had failed."""
+        verdict = self._pre_enqueue(pod) if pod.key in self._unchecked else None
+        if verdict is None:
+            self._unchecked.discard(pod.key)
+        return verdict
+
+    def _pre_enqueue(self, pod: Pod) -> tuple[str, Status] | None:
+        try:
+            for plugin in self._profiles[pod.spec.scheduler_name].pre_enqueue:
+                if (answer := call(plugin, plugin.pre_enqueue, pod)) is not None:
+                    return plugin.name, checked(plugin, "pre_enqueue", answer, *REFUSING)
+        except Stop as stop:
+            return stop.plugin, stop.status
         return None
+
+
+def _comparable(part: Any) -> tuple[int, Any]:
+    """Any two keys must compare, whatever a plugin puts in them: numbers, then text, then None."""
+    if part is None:
+        return 2, 0
+    if isinstance(part, datetime):
+        return 0, part.timestamp()
+    return (1, part) if isinstance(part, str) else (0, float(part))
 
 
 def _edited(old: Pod, new: Pod) -> bool:

@@ -40,6 +40,10 @@ class On(Generic[T]):
     change: Change = Change.ANY
     hint: Callable[[Pod, T | None, T | None], bool] | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.change, Change):
+            raise TypeError("On takes a kind, a Change and then a hint, as in On(Node, Change.LABELS, hint)")
+
 
 class Event(NamedTuple):
     kind: type[Object]

@@ -65,7 +65,7 @@ class Plugin:
         """Refuse, to hold the pod out of the queue. Nothing is written to a pod that is held out."""
 
     def queue_sort(self, pod: Pod) -> tuple[Any, ...]:
-        """A sort key: the pod with the lowest goes first. One plugin sorts for all profiles."""
+        """A sort key of numbers, text or times: the lowest goes first. One plugin sorts for all profiles."""
         return ()
 
     # Choosing a node. These hooks must not block or change anything: they also run on what-if states.
@@ -80,10 +80,11 @@ class Plugin:
         """The array form of `filter`: yield a mask of the nodes refused, with the reason, for each reason."""
         return ()
 
-    def post_filter(self, pod: Pod, candidates: Nodes) -> Status | None:
+    def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """No node fits. Make room on one of the `candidates`, where evictions might help, or say why not.
 
-        The first plugin to answer None ends this step.
+        `reasons` are those for which candidates were refused. The first plugin to answer None ends this step.
+        Answer unresolvable if no change to any node could let this plugin help.
         """
 
     def prefer(self, pod: Pod, node: Node) -> float | Sequence[float]:
@@ -120,6 +121,9 @@ class Plugin:
         """Let the binding begin, refuse it, or make it wait."""
 
     # Binding. Only the daemon runs these, for many pods at a time.
+
+    def pre_bind_pre_flight(self, pod: Pod, node: Node) -> Status | None:
+        """Skip, if `pre_bind` has nothing to do. Otherwise, from 1.35, the pod shows its node meanwhile."""
 
     async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
         """Do what must be done before the pod is bound. It may take long, and holds up no other pod."""

@@ -52,11 +52,8 @@ class Profile:
         # What pods may ask of the installed plugins, and which of that this profile does not do.
         installed = whole.installed.values()
         self.annotations = {name for each in installed for name in each.reads}
-        self.not_enforcing = [
-            each
-            for each in installed
-            if overrides(each, "requirement") and _is_off(each, settings, {"filter"})
-        ]
+        self.requirable = [each for each in installed if overrides(each, "requirement")]
+        self.not_enforcing = [each for each in self.requirable if _is_off(each, settings, {"filter"})]
         self.unread_annotations = {
             name: each.name
             for each in installed

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from moorage.cluster.nodes import Nodes
 from moorage.framework.status import Status
 from moorage.model.pod import Pod
 
@@ -38,6 +39,24 @@ class Scheduler(Protocol):
 
     def release(self, key: str) -> None:
         """End the hold for the pod with this key, if there is one."""
+
+    def held_against(self, pod: Pod, nodes: Nodes) -> list[Pod]:
+        """The pods for which room on these nodes is held that `pod` may not take, as they would be there."""
+
+    def nominate(self, pod: Pod, node_name: str) -> None:
+        """From `post_filter`: hold that node for the pod, and try it first. A refusal ends it unless renewed."""
+
+    def nominated_node(self, pod: Pod) -> str:
+        """The node that the pod is nominated for, or ""."""
+
+    def nominees(self, node_name: str) -> list[Pod]:
+        """The pods that are nominated for the node."""
+
+    def evict(self, victim: Pod, preemptor: Pod) -> None:
+        """Have the victim deleted. If that fails, the preemptor loses its nomination and is told why."""
+
+    def is_evicting(self, pod: Pod) -> bool:
+        """Whether the pod's eviction is under way, though it does not show as terminating yet."""
 
     def log_error(self, message: str) -> None:
         """Tell the administrator of a trouble that is no single pod's."""

@@ -21,6 +21,10 @@ class Status:
     reason: str = ""
     seconds: float = 0
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.reason, str):
+            raise TypeError(f"a reason must be text, not {type(self.reason).__name__}")
+
     @classmethod
     def unschedulable(cls, reason: str) -> "Status":
         """The pod does not fit now. It waits for an event that may help, and serves its backoff."""
@@ -49,7 +53,7 @@ class Status:
     @classmethod
     def wait(cls, seconds: float) -> "Status":
         """From `permit`: keep the pod's room until `Scheduler.allow`, `Scheduler.reject` or the time-out."""
-        return cls(Code.WAIT, seconds=seconds)
+        return cls(Code.WAIT, seconds=max(0, float(seconds)))
 
 
 _SKIP = Status(Code.SKIP)

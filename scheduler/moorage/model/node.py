@@ -25,6 +25,7 @@ class Image(Fields, gc=False):
 
 class NodeStatus(Fields):
     allocatable: dict[str, Quantity] = {}
+    declared_features: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
 
 

@@ -1,7 +1,8 @@
 """Pods."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
@@ -9,6 +10,8 @@ from moorage.model.meta import Kind, Object
 from moorage.model.node import Taint
 from moorage.model.pod_spec import PodSpec, PodStatus
 from moorage.model.requests import effective_requests, nominal_requests
+
+T = TypeVar("T")
 
 DECISION_ANNOTATION = "moorage.dev/decision"
 
@@ -40,6 +43,13 @@ class Pod(Object):
     def nominal_requests(self) -> dict[str, int]:
         """`requests`, with 100m of CPU and 200Mi of memory for each container that names none."""
         return nominal_requests(self.spec, self.status)
+
+    def derived(self, read: Callable[["Pod"], T]) -> T:
+        """`read(pod)`, worked out once for this version of the pod. It must not depend on the pod's node."""
+        known: dict[Any, T] = vars(self).setdefault("_derived", {})
+        if read not in known:
+            known[read] = read(self)
+        return known[read]
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)

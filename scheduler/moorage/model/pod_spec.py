@@ -5,7 +5,8 @@ from datetime import datetime
 from moorage.model.meta import Fields
 from moorage.model.node import Taint
 from moorage.model.quantity import Quantity
-from moorage.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
+from moorage.model.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, as_int64
+from moorage.model.volumes import Volume
 
 
 class Resources(Fields):
@@ -19,12 +20,22 @@ class Port(Fields, rename={"host_port": "hostPort", "host_ip": "hostIP"}):
     protocol: str = "TCP"
 
 
+class RestartRule(Fields):
+    action: str = ""
+
+
+class VolumeMount(Fields, gc=False):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Fields):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -41,6 +52,12 @@ class Toleration(Fields):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            # Only plain decimal numbers compare: no plus sign, and no leading zero.
+            have, bound = as_int64(taint.value), as_int64(self.value)
+            if have is None or bound is None or (str(have), str(bound)) != (taint.value, self.value):
+                return False
+            return have > bound if self.operator == "Gt" else have < bound
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 
@@ -98,21 +115,6 @@ class Named(Fields):
     name: str = ""
 
 
-class ClaimSource(Fields):
-    claim_name: str = ""
-
-
-class ImageSource(Fields):
-    reference: str = ""
-
-
-class Volume(Fields):
-    name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Fields | None = None
-    image: ImageSource | None = None
-
-
 class PodSpec(Fields):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -122,6 +124,8 @@ class PodSpec(Fields):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
+    host_network: bool = False
+    host_users: bool = True
     overhead: dict[str, Quantity] = {}
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
@@ -150,6 +154,8 @@ class PodStatus(Fields):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
+    resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] = {}
     start_time: datetime | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -29,6 +29,11 @@ def thousandths(quantity: Quantity) -> int:
     return int(_EXACT.to_integral_value(value))
 
 
+def whole_units(quantity: Quantity) -> int:
+    """A quantity such as `10Gi`, rounded up. Raises ValueError if it is none."""
+    return min(-(-thousandths(quantity) // 1000), MAX_REQUEST)
+
+
 def amounts(milli: Mapping[str, int], ceiling: int) -> dict[str, int]:
     """From thousandths to the scheduler's units: millicores for CPU, whole units for the rest."""
     return {

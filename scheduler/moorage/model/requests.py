@@ -3,8 +3,10 @@
 Sums are made in thousandths and rounded once at the end, as Kubernetes does.
 """
 
+from collections.abc import Mapping
+
 from moorage.model.pod_spec import Container, PodSpec, PodStatus
-from moorage.model.quantity import MAX_REQUEST, amounts, parse_all
+from moorage.model.quantity import MAX_REQUEST, Quantity, amounts, parse_all
 
 Milli = dict[str, int]
 
@@ -19,10 +21,12 @@ def effective_requests(spec: PodSpec, status: PodStatus, missing: Milli) -> dict
         _add(total, missing | _running_requests(container, status))
     if spec.init_containers:
         _cover_start_up(total, spec, status, missing)
-    if spec.resources is not None:
-        total.update(_pod_level(parse_all(spec.resources.requests)))
+    pod_level = _pod_level(parse_all(spec.resources.requests)) if spec.resources else {}
+    total.update(pod_level)
     if spec.overhead:
         _add(total, parse_all(spec.overhead))
+    if pod_level and (status.resources or status.allocated_resources):
+        _follow_pod_resize(total, pod_level, status)
     return {name: amount for name, amount in amounts(total, MAX_REQUEST).items() if amount}
 
 
@@ -59,9 +63,22 @@ def _running_requests(container: Container, status: PodStatus) -> Milli:
         if reported.name == container.name and reported.resources is not None:
             if _resize_is_infeasible(status):
                 requests = {}
-            _raise_to(requests, parse_all(reported.resources.requests))
-            _raise_to(requests, parse_all(reported.allocated_resources))
+            _raise_to(requests, _reported(reported.resources.requests))
+            _raise_to(requests, _reported(reported.allocated_resources))
     return requests
+
+
+def _follow_pod_resize(total: Milli, pod_level: Milli, status: PodStatus) -> None:
+    """The same for the pod's own requests. What the status reports has the overhead in it."""
+    reported = _reported(status.allocated_resources)
+    _raise_to(reported, _reported(status.resources.requests if status.resources else {}))
+    for name in pod_level.keys() & reported.keys():
+        total[name] = reported[name] if _resize_is_infeasible(status) else max(total[name], reported[name])
+
+
+def _reported(quantities: Mapping[str, Quantity]) -> Milli:
+    """The API server lets a status hold negative amounts. They must not make the whole pod unreadable."""
+    return parse_all({name: amount for name, amount in quantities.items() if not str(amount).startswith("-")})
 
 
 def _resize_is_infeasible(status: PodStatus) -> bool:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from moorage.model.meta import Fields, Kind, Metadata, Object, OwnerReference
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import Container, PodSpec
+from moorage.model.selectors import LabelSelector, Selector
 
 _NUMBERED = re.compile(r"(.*)-(0|[1-9][0-9]{0,9})")
 
@@ -35,6 +36,16 @@ class Workload(Object):
         """How many pods should run."""
         return self.spec.replicas
 
+    @property
+    def selector(self) -> Selector:
+        """Of a ReplicaSet, ReplicationController or StatefulSet. For the other kinds it is empty."""
+        spec = self.spec
+        return spec.selector.selector if isinstance(spec, SelectingSpec) and spec.selector else Selector()
+
+
+class SelectingSpec(WorkloadSpec):
+    selector: LabelSelector | None = None
+
 
 class Deployment(Workload):
     kind: ClassVar[Kind] = Kind("apps/v1", "Deployment", "deployments")
@@ -42,10 +53,20 @@ class Deployment(Workload):
 
 class ReplicaSet(Workload):
     kind: ClassVar[Kind] = Kind("apps/v1", "ReplicaSet", "replicasets")
+    spec: SelectingSpec = SelectingSpec()
+
+
+class ReplicationControllerSpec(WorkloadSpec):
+    selector: dict[str, str] = {}
 
 
 class ReplicationController(Workload):
     kind: ClassVar[Kind] = Kind("v1", "ReplicationController", "replicationcontrollers")
+    spec: ReplicationControllerSpec = ReplicationControllerSpec()
+
+    @property
+    def selector(self) -> Selector:
+        return Selector.of(self.spec.selector)
 
 
 class WholeTemplate(Template):
@@ -56,9 +77,10 @@ class Ordinals(Fields):
     start: int = 0
 
 
-class StatefulSetSpec(WorkloadSpec):
+class StatefulSetSpec(SelectingSpec):
     template: WholeTemplate = WholeTemplate()
     ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[Template, ...] = ()
 
 
 class StatefulSet(Workload):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from moorage.engine.commands import Bind, Cancel, Command, Confirm, Notify, Problem, Report
+from moorage.engine.commands import Bind, Cancel, Command, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
@@ -35,13 +35,16 @@ class Harness:
         config: Path | Mapping[str, Any] | None = None,
         feature_gates: str = "",
         validate: bool = True,
+        server_version: tuple[int, int] = (1, 34),
     ) -> None:
         self.now = START
         self.auto_bind = True
+        self.evicted: list[str] = []  # By name. They are terminating until you delete them.
         self.problems: list[str] = []  # What the daemon would log as errors.
         settings = load_settings(config, plugins=plugins, feature_gates=feature_gates)
         self.engine = Engine(settings, self.now, sweep_after=None)
         self._validate = validate
+        self._server_version = server_version
         self._started = False
         self._serial = count(1)
         self._manifests: dict[tuple[str, str], Manifest] = {}
@@ -74,7 +77,7 @@ class Harness:
         """Make one attempt, if there is one to make."""
         if not self._started:
             self._started = True
-            self.engine.start()
+            self.engine.start(self._server_version)
         self._carry_out()
         attempted = self.engine.step()
         commands = self._carry_out()
@@ -164,6 +167,11 @@ class Harness:
                         self.finish_binding(pod.key)
                 case Cancel(pod=pod) | Confirm(pod=pod):
                     self._binding.pop(pod.key, None)
+                case Evict(victim=victim):
+                    self.evicted.append(victim.name)
+                    self.patch(
+                        self._manifests["Pod", victim.key], metadata={"deletionTimestamp": self._timestamp()}
+                    )
                 case Report():
                     self._report(command)
                 case Notify(pod=pod):
@@ -184,7 +192,11 @@ class Harness:
                 "message": report.message,
             }
             self.patch(
-                manifest, status={"conditions": [condition], "nominatedNodeName": report.nominated_node}
+                manifest,
+                status={
+                    "conditions": [condition] * bool(report.reason),
+                    "nominatedNodeName": report.nominated_node,
+                },
             )
 
     def _timestamp(self) -> str:

@@ -19,6 +19,7 @@ DEFAULT_PLUGINS = {
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
     "DynamicResources": 0,
+    "NodeDeclaredFeatures": 0,
     "DefaultPreemption": 0,
     "NodeResourcesBalancedAllocation": 1,
     "ImageLocality": 1,
@@ -48,6 +49,7 @@ KUBE_SCHEDULER_POINTS = {
     "PodTopologySpread": {"preFilter", "filter", "preScore", "score"},
     "InterPodAffinity": {"preFilter", "filter", "preScore", "score"},
     "DynamicResources": {"preEnqueue", "preFilter", "filter", "postFilter", "reserve", "preBind"},
+    "NodeDeclaredFeatures": {"preFilter", "filter"},  # From 1.35.
     "DefaultPreemption": {"preEnqueue", "postFilter"},
     "NodeResourcesBalancedAllocation": {"preScore", "score"},
     "ImageLocality": {"score"},

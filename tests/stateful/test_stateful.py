@@ -6,11 +6,30 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from moorage import Node, Pod, Status
 from moorage.testing import Harness, container, node, pod
+from tests.stateful import reference
 
 NODES = st.sampled_from(["n0", "n1", "n2"])
 PODS = st.sampled_from([f"p{i}" for i in range(7)])
 TAINT = {"key": "dedicated", "effect": "NoSchedule"}
-PORT = [{"containerPort": 80, "hostPort": 80}]
+APPS = st.sampled_from("xy")
+TERM = {"topologyKey": reference.ZONE, "labelSelector": {"matchLabels": {"app": "x"}}}
+REQUIRED = {"requiredDuringSchedulingIgnoredDuringExecution": [TERM]}
+QUIRKS = {
+    "plain": {},
+    "selective": {"nodeSelector": {reference.ZONE: "a"}},
+    "tolerant": {"tolerations": [{"operator": "Exists", "key": "dedicated"}]},
+    "listening": {"containers": [container(cpu=1, ports=[{"containerPort": 80, "hostPort": 80}])]},
+    "gated": {"schedulingGates": [{"name": "gate"}]},
+    "bound": {"nodeName": "n0"},
+    "polite": {"preemptionPolicy": "Never"},
+    "clinging": {"affinity": {"podAffinity": REQUIRED}},
+    "shunning": {"affinity": {"podAntiAffinity": REQUIRED}},
+    "spreading": {"topologySpreadConstraints": [TERM | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]},
+    "capped": {
+        "labels": {"moorage.dev/group": "g"},
+        "annotations": {"moorage.dev/max-per": f"{reference.ZONE}=1"},
+    },
+}
 
 
 class Scheduling(RuleBasedStateMachine):
@@ -20,20 +39,15 @@ class Scheduling(RuleBasedStateMachine):
         self.h.auto_bind = False
         self.cluster = self.h.engine.cluster
 
-    def fits(self, pod, node):
-        """The rules again, as plainly as they can be put."""
-        others = [
-            each for each in self.cluster.pods.values() if each.node_name == node.name and each.key != pod.key
-        ]
-        used = sum(each.requests.get("cpu", 0) for each in others)
-        return (
-            not node.spec.unschedulable
-            and (not node.spec.taints or pod.spec.tolerations)
-            and pod.spec.node_selector.items() <= node.labels.items()
-            and len(others) < node.allocatable["pods"]
-            and ("cpu" not in pod.requests or used + pod.requests["cpu"] <= node.allocatable["cpu"])
-            and not (pod.spec.containers[0].ports and any(each.spec.containers[0].ports for each in others))
-        )
+    def fits(self, pod, node, without=(), held=False):
+        """With `held`, it must also leave the room that is held for others."""
+        nodes = self.cluster.all(Node)
+        pods = [each for each in self.cluster.pods.values() if each.name not in without]
+        holds = self.h.engine.parts.holds
+        coming = holds.against(pod, self.cluster.nodes) if held else []
+        # Holds on other nodes count in some attempts, so a pod that waits may be excused by those as well.
+        states = [[], coming, [each for each in coming if each.node_name == node.name]]
+        return all(reference.fits(pod, node, nodes, pods + more) for more in states)
 
     @rule(
         name=NODES,
@@ -57,19 +71,16 @@ class Scheduling(RuleBasedStateMachine):
             self.h.delete(node(name))
 
     @rule(
-        name=PODS, cpu=st.integers(0, 3), priority=st.integers(0, 1), quirk=st.integers(0, 6), bound_to=NODES
+        name=PODS,
+        cpu=st.integers(0, 3),
+        priority=st.integers(0, 2),
+        app=APPS,
+        quirk=st.sampled_from(list(QUIRKS)),
     )
-    def put_pod(self, name, cpu, priority, quirk, bound_to):
-        quirks = {
-            2: {"nodeSelector": {"topology.kubernetes.io/zone": "a"}},
-            3: {"tolerations": [{"operator": "Exists", "key": "dedicated"}]},
-            4: {"containers": [container(cpu=cpu, ports=PORT)]},
-            5: {"schedulingGates": [{"name": "gate"}]},
-            6: {"nodeName": bound_to},
-        }
-        self.h.add(pod(name, cpu=cpu, priority=priority, **quirks.get(quirk, {})))
+    def put_pod(self, name, cpu, priority, app, quirk):
+        self.h.add(pod(name, **{"cpu": cpu, "priority": priority, "labels": {"app": app}, **QUIRKS[quirk]}))
 
-    @rule(name=PODS, what=st.sampled_from(["delete", "finish", "ungate"]))
+    @rule(name=PODS, what=st.sampled_from(["delete", "finish", "relabel", "ungate"]))
     def change_pod(self, name, what):
         if not self.cluster.get(Pod, f"default/{name}"):
             return
@@ -77,17 +88,30 @@ class Scheduling(RuleBasedStateMachine):
             self.h.delete(pod(name))
         elif what == "finish":
             self.h.patch(pod(name), status={"phase": "Succeeded"})
+        elif what == "relabel":
+            if f"default/{name}" not in self.h.binding:  # An assumed pod counts as it was until it is bound.
+                self.h.patch(pod(name), metadata={"labels": {"app": "z"}})
         else:
             self.h.patch(pod(name), spec={"schedulingGates": None})
 
     @rule(attempts=st.integers(1, 5))
     def attempt(self, attempts):
         for _ in range(attempts):
-            taken = set(self.cluster.pods)
+            taken = dict(self.cluster.pods)
+            self.h.evicted.clear()
             decision = self.h.step()
+            if self.h.evicted:
+                self.check_eviction(decision.pod, taken)
             if decision and decision.node:
                 assert decision.pod.key not in taken
                 assert self.fits(decision.pod, self.cluster.get(Node, decision.node))
+
+    def check_eviction(self, pod, taken):
+        victims = [taken[f"default/{name}"] for name in self.h.evicted]
+        [site] = {each.node_name for each in victims}
+        assert all(each.priority < pod.priority for each in victims)
+        leaving = [each.name for each in taken.values() if each.terminating and each.node_name == site]
+        assert self.fits(pod, self.cluster.get(Node, site), without=self.h.evicted + leaving)
 
     @precondition(lambda self: self.h.binding)
     @rule(which=st.integers(0, 6), failure=st.sampled_from([None, None, Status.error("denied")]))
@@ -102,7 +126,9 @@ class Scheduling(RuleBasedStateMachine):
     def every_waiting_pod_is_queued_once(self):
         queue = self.h.engine.queue
         waiting = [
-            key for key, each in self.cluster.all(Pod).items() if not each.node_name and not each.finished
+            key
+            for key, each in self.cluster.all(Pod).items()
+            if not (each.node_name or each.finished or each.terminating)
         ]
         assert sorted(entry.key for entry in queue) == sorted(waiting)
         assert sum(queue.counts().values()) + len(self.h.binding) == len(waiting)
@@ -115,7 +141,7 @@ class Scheduling(RuleBasedStateMachine):
             if entry.place.value == "gated":
                 assert entry.item.spec.scheduling_gates
             elif entry.place.value == "unschedulable":
-                assert not any(self.fits(entry.item, each) for each in self.cluster.nodes)
+                assert not any(self.fits(entry.item, each, held=True) for each in self.cluster.nodes)
 
     @invariant()
     def the_state_is_sound(self):
@@ -124,4 +150,4 @@ class Scheduling(RuleBasedStateMachine):
 
 
 TestScheduling = Scheduling.TestCase
-TestScheduling.settings = settings(max_examples=60, stateful_step_count=60, derandomize=True, deadline=None)
+TestScheduling.settings = settings(max_examples=100, stateful_step_count=60, derandomize=True, deadline=None)

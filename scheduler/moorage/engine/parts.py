@@ -1,0 +1,30 @@
+"""The pieces of state that make up one engine, wired together."""
+
+from functools import partial
+
+from moorage.cluster.state import ClusterState
+from moorage.engine.assumptions import Assumptions
+from moorage.engine.clock import Clock
+from moorage.engine.evictions import Evictions
+from moorage.engine.holds import Holds
+from moorage.engine.outbox import Outbox
+from moorage.engine.waiting import Waiting
+from moorage.framework.config import Settings
+from moorage.framework.events import Event
+from moorage.framework.profile import Profile
+
+
+class Parts:
+    def __init__(self, settings: Settings, now: float, sweep_after: float | None) -> None:
+        self.settings = settings
+        self.profiles: dict[str, Profile] = {}
+        self.clock = Clock(now)
+        self.outbox = Outbox()
+        self.cluster = ClusterState(self.outbox.problem)
+        self.holds = Holds(self.cluster.pods, self.clock, self._hold_ended)
+        self.waiting = Waiting(settings, self.profiles, self.holds, self.outbox, sweep_after)
+        self.assumptions = Assumptions(self.cluster, self.waiting, self.holds, self.clock, self.outbox)
+        self.evictions = Evictions(self.cluster, self.assumptions, self.outbox)
+
+    def _hold_ended(self, event: Event, key: str) -> None:
+        self.outbox.soon(partial(self.waiting.announce, event, key))
