@@ -48,6 +48,19 @@ def test_the_example_of_a_custom_resource_refuses_and_wakes():
     assert h.node_of("p") == "n"
 
 
+def test_the_example_of_groups_keeps_one_in_its_zone():
+    h = Harness(run_python_of("docs/plugins.md")["StayTogether"])
+    h.add(node("small", cpu=2, zone="a"), node("large", cpu=64, zone="b"))
+    labels = {"moorage.dev/group": "g"}
+    h.add(
+        pod("first", labels=labels, nodeName="small"),
+        pod("second", cpu=1, labels=labels),
+        pod("other", cpu=1),
+    )
+    h.run()
+    assert (h.node_of("second"), h.node_of("other")) == ("small", "large")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
