@@ -42,7 +42,7 @@ class RecordKeeper:
             self._memory.on_unsaved = None
 
     def forget_orphans(self) -> None:
-        now = self._scheduler.now
+        now = anyio.current_time()
         self._orphaned_at = {
             key: self._orphaned_at.get(key, now) for key, _ in self._memory if not self._may_return(key)
         }

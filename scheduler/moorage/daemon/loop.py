@@ -1,6 +1,7 @@
 """The scheduling loop: make attempts for a few milliseconds, hand out the commands, let the rest run."""
 
 import asyncio
+import math
 from time import monotonic
 
 import structlog
@@ -109,16 +110,16 @@ class Loop:
             log.info("pod waits", pod=decision.pod.key, message=decision.message)
 
     def _set_alarm(self) -> None:
-        deadline = self._engine.deadline
+        # At least each second: background tasks read the engine's clock, which only a tick moves.
+        now, due = self._store.now(), self._engine.deadline
+        deadline = min(math.floor(now) + 1, math.inf if due is None else due)
         if deadline == self._alarm_at:
             return
         if self._alarm:
             self._alarm.cancel()
         self._alarm_at = deadline
-        if deadline is not None:
-            # Timers count whole milliseconds, and one that rings early is of no use.
-            delay = max(deadline - self._store.now(), 0) + 0.001
-            self._alarm = asyncio.get_running_loop().call_later(delay, self._ring)
+        # Timers count whole milliseconds, and one that rings early is of no use.
+        self._alarm = asyncio.get_running_loop().call_later(max(deadline - now, 0) + 0.001, self._ring)
 
     def _ring(self) -> None:
         self._alarm_at = None

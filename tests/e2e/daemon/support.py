@@ -72,18 +72,21 @@ def metric(process, name, **labels):
 
 def service_account_token(plane, name, rules):
     """The token of a new account that may do only this."""
-    rbac = "rbac.authorization.k8s.io"
-    named = {"metadata": {"name": name}}
-    plane.client.create({"apiVersion": "v1", "kind": "ServiceAccount", **named})
-    plane.client.create({"apiVersion": f"{rbac}/v1", "kind": "ClusterRole", **named, "rules": rules})
-    plane.client.create(
-        {
-            "apiVersion": f"{rbac}/v1",
-            "kind": "ClusterRoleBinding",
-            **named,
-            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],
-        }
-    )
+    plane.client.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})
+    grant(plane, name, rules)
     path = f"/api/v1/namespaces/default/serviceaccounts/{name}/token"
     return plane.client.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+def grant(plane, account, rules, namespace=None):
+    rbac, role = "rbac.authorization.k8s.io", "Role" if namespace else "ClusterRole"
+    head = {"apiVersion": f"{rbac}/v1", "metadata": {"name": account, "namespace": namespace}}
+    plane.client.create({**head, "kind": role, "rules": rules})
+    plane.client.create(
+        {
+            **head,
+            "kind": f"{role}Binding",
+            "roleRef": {"apiGroup": rbac, "kind": role, "name": account},
+            "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": "default"}],
+        }
+    )

@@ -12,6 +12,7 @@ from moorage.testing.manifests import node, pod
 from tests.e2e.daemon.support import (
     bound_count,
     events,
+    grant,
     logged,
     metric,
     node_of,
@@ -22,13 +23,35 @@ from tests.e2e.daemon.support import (
     write_config,
     write_kubeconfig,
 )
+from tests.e2e.rules.support import recorded, records
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "running.md").read_text()
 
 
+def documented_token(plane):
+    blocks = re.findall(r"```yaml\n(rules:.*?)```", MANUAL, re.DOTALL)
+    everywhere, in_kube_system = (yaml.safe_load(block)["rules"] for block in blocks)
+    token = service_account_token(plane, "moorage", everywhere)
+    grant(plane, "moorage", in_kube_system, "kube-system")
+    return token
+
+
+def test_with_the_documented_permissions_a_stable_record_is_made_changed_and_dropped(plane, tmp_path):
+    profile = {"pluginConfig": [{"name": "StableScheduling", "args": {"forgetAfterSeconds": 1}}]}
+    config = write_config(tmp_path / "config.yaml", profiles=[profile])
+    kubeconfig = write_kubeconfig(tmp_path / "config", plane, token=documented_token(plane))
+    plane.start_moorage("--kubeconfig", kubeconfig, "--config", config)
+    plane.client.create(node("n"))
+    for name in ("db-0", "db-1"):
+        plane.client.create(pod(name, annotations={"moorage.dev/stable": "preferred"}))
+        wait_for(lambda name=name: name in recorded(plane), f"{name} to be recorded")
+    for name in ("db-0", "db-1"):
+        plane.client.delete("Pod", name)
+    wait_for(lambda: not records(plane), "the record to be dropped")
+
+
 def test_with_the_documented_permissions_a_pod_is_refused_then_bound_and_all_is_told(plane, tmp_path):
-    rules = yaml.safe_load(re.search(r"```yaml\n(rules:.*?)```", MANUAL, re.DOTALL)[1])["rules"]
-    token = service_account_token(plane, "moorage", rules)
+    token = documented_token(plane)
     plane.client.create_all([node("small", cpu=1), pod("web", cpu=2), pod("theirs", schedulerName="other")])
     moorage = plane.start_moorage("--kubeconfig", write_kubeconfig(tmp_path / "config", plane, token=token))
 
@@ -146,3 +169,25 @@ def test_hooks_that_raise_or_take_long_hold_up_no_other_pod(plane, tmp_path):
     assert "too late" in wait_logged(moorage, "post_bind raised")["exception"]
     assert moorage.stop(timeout=10) == 0
     assert bound_count(plane) == 1
+
+
+CLOCK_WATCHER = """
+import anyio
+from moorage import Plugin
+
+class ClockWatcher(Plugin):
+    async def run(self, api):
+        began = self.scheduler.now
+        while self.scheduler.now < began + 1:
+            await anyio.sleep(0.05)
+        self.scheduler.log_error("time passes")
+"""
+
+
+def test_a_background_task_sees_time_pass_in_a_quiet_cluster(plane, tmp_path):
+    (tmp_path / "clock.py").write_text(CLOCK_WATCHER)
+    # These two ask for an absent CRD now and then, which would move the clock.
+    off = {"multiPoint": {"disabled": [{"name": "HighAvailability"}, {"name": "StableScheduling"}]}}
+    config = write_config(tmp_path / "config.yaml", profiles=[{"plugins": off}])
+    moorage = plane.start_moorage("--plugin", tmp_path / "clock.py", "--config", config)
+    assert wait_logged(moorage, "a plugin failed")["error"] == "ClockWatcher: time passes"
