@@ -25,13 +25,22 @@ def bash(*lines):
     return subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def test_the_demo_places_a_deployment_refuses_a_pod_and_places_it_on_a_new_node():
+def test_the_demo_places_a_deployment_finds_a_refused_pod_a_new_node_and_shows_the_three_rules():
     demo = subprocess.run([sys.executable, "-m", "moorage.testing.demo"], capture_output=True, text=True)
 
     assert demo.returncode == 0, demo.stderr
     assert len(set(re.findall(r"web-\w+-\w+", demo.stdout))) == 9
     assert "0/6 nodes are available: 6 Insufficient cpu." in demo.stdout
     assert re.search(r"c3 16 CPUs +trainer", demo.stdout)
+
+    def per_node(app):
+        lines = re.findall(rf"([abc])\d +\d+ CPUs +({app}-.*)", demo.stdout)
+        return [(zone, len(pods.split())) for zone, pods in lines]
+
+    assert "zone zone-a already holds 1 of 4 members; quorum allows 1" in demo.stdout
+    assert sorted(sum(count for at, count in per_node("etcd") if at == zone) for zone in "abc") == [1, 2, 2]
+    assert len(re.findall(r"etcd-\d (\w+) -> \1", demo.stdout)) == 5
+    assert per_node("api") == [("a", 4), ("b", 2), ("c", 2)]
 
 
 def test_the_sandbox_runs_a_given_plugin_and_the_commands_that_it_prints_work(tmp_path):

@@ -4,42 +4,42 @@ import time
 
 from moorage.testing.client import Client
 from moorage.testing.control_plane import ControlPlane, wait_for
-from moorage.testing.manifests import Manifest, node, pod
+from moorage.testing.manifests import node, pod, workload
 from moorage.testing.showroom import cluster_tree, console, ending_tidily, six_nodes
 
 REPLICAS = 9
+ZONE = "topology.kubernetes.io/zone"
 
 
 def main() -> None:
     console.print("Starting etcd, kube-apiserver, kube-controller-manager and Moorage...", style="dim")
     with (
         ending_tidily(interrupted_code=130),
-        ControlPlane(controllers=["deployment", "replicaset"], kubelet=True) as plane,
+        ControlPlane(controllers=["deployment", "replicaset", "statefulset"], kubelet=True) as plane,
         plane.start_moorage() as moorage,
     ):
         moorage.wait_ready()
         _place_a_deployment(plane.client)
         _refuse_a_pod(plane.client)
         _add_a_node(plane.client)
+        _keep_a_quorum(plane.client)
+        _return_members(plane.client)
+        _nest_levels(plane.client)
     console.print("\nAll stopped. To try it yourself with kubectl: make sandbox", style="dim")
 
 
 def _place_a_deployment(client: Client) -> None:
     _heading(f"1. Six nodes in three zones, and a Deployment of {REPLICAS} pods that ask for 1 CPU each")
     client.create_all(six_nodes())
-    client.create(_deployment("web", pod("web", cpu=1, memory="1Gi")["spec"]))
-    wait_for(
-        lambda: client.get("Deployment", "web")["status"].get("readyReplicas") == REPLICAS,
-        "the Deployment to be ready",
-    )
+    client.create(workload("Deployment", pod("web", cpu=1, memory="1Gi"), REPLICAS))
+    _wait_rolled_out(client, "Deployment", "web")
     console.print(cluster_tree(client))
 
 
 def _refuse_a_pod(client: Client) -> None:
     _heading("2. The pod 'trainer' asks for 12 CPUs. It waits, and says why")
     client.create(pod("trainer", cpu=12))
-    conditions = wait_for(lambda: client.get("Pod", "trainer")["status"].get("conditions"), "a refusal")
-    console.print(conditions[0]["message"], style="yellow")
+    console.print(_refusal(client, "trainer"), style="yellow")
 
 
 def _add_a_node(client: Client) -> None:
@@ -55,19 +55,64 @@ def _add_a_node(client: Client) -> None:
     console.print(cluster_tree(client))
 
 
+def _keep_a_quorum(client: Client) -> None:
+    _heading("4. moorage.dev/ha: quorum. Four etcd members in three zones could lose their majority")
+    rules = {
+        "moorage.dev/ha": "quorum",
+        "moorage.dev/ha-topology-key": ZONE,
+        "moorage.dev/stable": "preferred",
+    }
+    client.create(workload("StatefulSet", pod("etcd", cpu="500m", annotations=rules), 4))
+    wait_for(lambda: "etcd-3" in _nodes_of(client, "etcd"), "the fourth member")
+    console.print(f"etcd-3 waits: {_refusal(client, 'etcd-3')}", style="yellow")
+    console.print("Scaled to five, any zone can be lost:")
+    client.patch("StatefulSet", "etcd", {"spec": {"replicas": 5}})
+    _wait_rolled_out(client, "StatefulSet", "etcd")
+    console.print(cluster_tree(client, "app=etcd"))
+
+
+def _return_members(client: Client) -> None:
+    _heading("5. moorage.dev/stable: preferred. A rolling update recreates each member, on its own node")
+    before = _nodes_of(client, "etcd")
+    client.patch("StatefulSet", "etcd", {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})
+    _wait_rolled_out(client, "StatefulSet", "etcd")
+    moves = (f"{name} {before[name]} -> {after}" for name, after in _nodes_of(client, "etcd").items())
+    console.print(", ".join(moves), style="green")
+
+
+def _nest_levels(client: Client) -> None:
+    _heading("6. moorage.dev/placement. Spread over zones, with a double share for zone-a, then pack nodes")
+    rules = {
+        "moorage.dev/placement": f"spread={ZONE}, pack=kubernetes.io/hostname",
+        "moorage.dev/spread-weights": f"{ZONE}=zone-a:2",
+    }
+    client.create(workload("StatefulSet", pod("api", cpu="100m", annotations=rules), 8))
+    _wait_rolled_out(client, "StatefulSet", "api")
+    console.print(cluster_tree(client, "app=api"))
+
+
 def _heading(text: str) -> None:
     console.print(f"\n{text}", style="bold")
 
 
-def _deployment(name: str, pod_spec: Manifest) -> Manifest:
-    labels = {"app": name}
-    template = {"metadata": {"labels": labels}, "spec": pod_spec}
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name},
-        "spec": {"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template},
-    }
+def _refusal(client: Client, name: str) -> str:
+    conditions = wait_for(lambda: client.get("Pod", name)["status"].get("conditions"), "a refusal")
+    return str(conditions[0]["message"])
+
+
+def _nodes_of(client: Client, app: str) -> dict[str, str | None]:
+    pods = client.list("Pod", labelSelector=f"app={app}")
+    return {each["metadata"]["name"]: each["spec"].get("nodeName") for each in pods}
+
+
+def _wait_rolled_out(client: Client, kind: str, name: str) -> None:
+    def done() -> bool:
+        found = client.get(kind, name)
+        status, replicas = found["status"], found["spec"]["replicas"]
+        seen = status.get("observedGeneration") == found["metadata"]["generation"]
+        return bool(seen and status.get("updatedReplicas") == status.get("readyReplicas") == replicas)
+
+    wait_for(done, f"the {kind} to be ready")
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ def six_nodes() -> list[Manifest]:
     return [node(f"{zone}{i}", cpu=4, zone=f"zone-{zone}") for zone in "abc" for i in (1, 2)]
 
 
-def cluster_tree(client: Client) -> Tree:
-    """Zones, their nodes, and each node's pods."""
+def cluster_tree(client: Client, selector: str = "") -> Tree:
+    """Zones, their nodes, and each node's pods that match the label selector."""
     pods_on = defaultdict(list)
-    for pod in client.list("Pod"):
+    for pod in client.list("Pod", labelSelector=selector):
         pods_on[pod["spec"].get("nodeName")].append(pod["metadata"]["name"])
     nodes_in = defaultdict(list)
     for each in client.list("Node"):
