@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.alibaba import TraceError
 from benchmarks.measure import Result, RunError, measure
-from benchmarks.report import table
+from benchmarks.report import cost_beside_plain, table
 from benchmarks.schedulers import MOORAGE, SCHEDULERS
 from benchmarks.workloads import WORKLOADS, Options, Unavailable, Workload
 from moorage.testing.control_plane import ApiError, ControlPlaneError
@@ -31,7 +31,7 @@ def parse_flags() -> argparse.Namespace:
 def build_workloads(names: list[str], options: Options) -> dict[str, Workload | Unavailable]:
     """All at once, so that a wrong folder is found before the first long run."""
     workloads: dict[str, Workload | Unavailable] = {}
-    for name in names:
+    for name in sorted(names, key=lambda name: name != "plain"):  # Others are compared with it.
         try:
             workloads[name] = WORKLOADS[name](options)
         except Unavailable as reason:
@@ -39,7 +39,14 @@ def build_workloads(names: list[str], options: Options) -> dict[str, Workload | 
     return workloads
 
 
-def compare(name: str, workload: Workload | Unavailable, schedulers: list[str], repeat: int) -> str:
+def compare(
+    name: str,
+    workload: Workload | Unavailable,
+    schedulers: list[str],
+    repeat: int,
+    earlier: dict[str, list[Result]],
+) -> str:
+    """`earlier` holds Moorage's runs by workload, and gains these."""
     if isinstance(workload, Unavailable):
         return f"{name} was not run: {workload}"
     runs: dict[str, list[Result]] = {
@@ -53,14 +60,17 @@ def compare(name: str, workload: Workload | Unavailable, schedulers: list[str], 
             results.append(measure(workload, SCHEDULERS[scheduler]))
     title = f"{name}: {len(workload.pods):,} pods on {len(workload.nodes):,} nodes"
     title += f", median of {repeat} runs" if repeat > 1 else ""
-    return "\n\n".join(filter(None, [title, table(runs), workload.credit]))
+    earlier[name] = runs.get(MOORAGE, [])
+    cost = cost_beside_plain(runs[MOORAGE], earlier.get("plain", [])) if workload.moorage_only else ""
+    return "\n\n".join(filter(None, [title, table(runs), cost, workload.credit]))
 
 
 def main() -> None:
     flags = parse_flags()
+    earlier: dict[str, list[Result]] = {}
     try:
         for name, workload in build_workloads(flags.workloads, Options(flags.scale, flags.trace)).items():
-            print(compare(name, workload, flags.schedulers, flags.repeat), end="\n\n", flush=True)
+            print(compare(name, workload, flags.schedulers, flags.repeat, earlier), end="\n\n", flush=True)
     except (ApiError, ControlPlaneError, RunError, TraceError) as error:
         sys.exit(f"The benchmark failed: {error}")
     except KeyboardInterrupt:

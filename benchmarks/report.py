@@ -33,6 +33,16 @@ def table(runs: Mapping[str, Sequence[Result]]) -> str:
     return _markdown(rows)
 
 
+def cost_beside_plain(runs: Sequence[Result], plain: Sequence[Result]) -> str:
+    """What a rule costs, for a workload that kube-scheduler cannot run. Empty if `plain` did not run."""
+    base = statistics.median(run.cpu_ms_per_pod for run in plain) if plain else 0
+    if not base:
+        return ""
+    return (
+        f"CPU a pod: {statistics.median(run.cpu_ms_per_pod for run in runs) / base:.2f} times that of plain"
+    )
+
+
 def _markdown(rows: list[list[str]]) -> str:
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [[row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in rows]

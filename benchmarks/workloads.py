@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import alibaba
-from moorage.testing.manifests import Manifest, node, pod
+from moorage.testing.manifests import Manifest, controlled_by, member, node, pod, workload
+
+ZONE, ROW, RACK = "topology.kubernetes.io/zone", "example.com/row", "example.com/rack"
 
 
 class Unavailable(Exception):
@@ -49,6 +51,31 @@ def plain(options: Options) -> Workload:
     )
 
 
+def tree(options: Options) -> Workload:
+    """One Deployment over three zones of rows, with ten racks to a row and twenty nodes to a rack."""
+    nodes = uniform_nodes(options.scaled(5_000))
+    for i, each in enumerate(nodes):
+        rack = i // 3 // 20
+        each["metadata"]["labels"] |= {ROW: f"row-{rack // 10}", RACK: f"rack-{rack % 10}"}
+    rules = {"moorage.dev/placement": f"spread={ZONE}, spread={ROW}, pack={RACK}"}
+    count = options.scaled(5_000)
+    deployment = workload("Deployment", pod("tree", cpu="100m", memory="256Mi", annotations=rules), count)
+    metadata = {"name": "tree-1", "namespace": "default", "ownerReferences": [controlled_by(deployment)]}
+    revision = {**deployment, "kind": "ReplicaSet", "metadata": metadata}
+    pods = [member(revision, f"{i:05}") for i in range(count)]
+    return Workload(nodes, pods, existing=[deployment, revision], moorage_only=True)
+
+
+def ha(options: Options) -> Workload:
+    rules = {"moorage.dev/ha": "quorum", "moorage.dev/ha-topology-key": ZONE}
+    groups = [
+        workload("StatefulSet", pod(f"ha{i:04}", cpu="100m", memory="256Mi", annotations=rules), 5)
+        for i in range(options.scaled(1_000))
+    ]
+    pods = [member(group, ordinal) for group in groups for ordinal in range(5)]
+    return Workload(uniform_nodes(options.scaled(5_000)), pods, existing=groups, moorage_only=True)
+
+
 def trace(options: Options) -> Workload:
     if options.trace is None:
         raise Unavailable(f"give --trace, or TRACE= to make, a folder that holds {alibaba.WHERE_TO_GET}")
@@ -59,4 +86,4 @@ def trace(options: Options) -> Workload:
     )
 
 
-WORKLOADS: dict[str, Callable[[Options], Workload]] = {"plain": plain, "trace": trace}
+WORKLOADS: dict[str, Callable[[Options], Workload]] = {"plain": plain, "tree": tree, "ha": ha, "trace": trace}

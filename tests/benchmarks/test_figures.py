@@ -2,8 +2,10 @@ import pytest
 
 from benchmarks import alibaba
 from benchmarks.measure import Result, summarize
-from benchmarks.report import table
+from benchmarks.report import cost_beside_plain, table
 from benchmarks.timeline import Sample
+from benchmarks.workloads import WORKLOADS, Options
+from moorage.testing import Harness
 
 
 def pod(uid, revision, node=None):
@@ -49,6 +51,23 @@ def test_the_table_has_medians_and_their_ratio():
         "500",
         "2.50",
     ]
+
+
+def test_a_rules_cost_is_a_ratio_of_medians_and_needs_plain():
+    def runs(*costs):
+        return [Result(0, cost, *[0] * 8) for cost in costs]
+
+    assert cost_beside_plain(runs(3, 9, 1), runs(2, 1, 7)) == "CPU a pod: 1.50 times that of plain"
+    assert cost_beside_plain(runs(3), []) == ""
+
+
+@pytest.mark.parametrize("name", ["tree", "ha"])
+def test_the_rules_workloads_are_placed_whole_with_no_warning(name):
+    workload, h = WORKLOADS[name](Options(scale=0.005)), Harness()
+    h.add(*workload.nodes, *workload.existing, *workload.pods)
+    h.run()
+    told = [reason for each in workload.pods for reason, _ in h.events(each["metadata"]["name"])]
+    assert told == ["Scheduled"] * 25
 
 
 def test_a_pod_of_the_trace_asks_for_whole_gpus_of_its_models(tmp_path):
