@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.timeline import INTERVAL, Sample, Timeline, moment_of
+from benchmarks.timeline import INTERVAL, Sample, Timeline, first_write, moment_of
 from benchmarks.usage import peak_memory_mib
 from benchmarks.workloads import Workload
 from moorage.testing.control_plane import ControlPlane, Process
@@ -43,7 +43,7 @@ def measure(workload: Workload, start: Callable[[ControlPlane], Process]) -> Res
         scheduler.kill()
         pods = [pod for pod in plane.client.list("Pod") if pod["metadata"]["uid"] in uids]
         events = [event for event in plane.client.list("Event") if event["involvedObject"].get("uid") in uids]
-    return summarize(pods, events, timeline.samples, memory)
+    return summarize(pods, events, timeline.samples, memory, workload.evicts)
 
 
 def _follow(plane: ControlPlane, scheduler: Process, timeline: Timeline, uids: set[str]) -> None:
@@ -77,20 +77,23 @@ def _failure(what: str, scheduler: Process) -> RunError:
     return RunError("\n".join([f"{what}. The scheduler's log ends:", *scheduler.log().splitlines()[-20:]]))
 
 
-def summarize(pods: list[Manifest], events: list[Manifest], samples: list[Sample], memory: float) -> Result:
+def summarize(
+    pods: list[Manifest], events: list[Manifest], samples: list[Sample], memory: float, evicts: bool = False
+) -> Result:
     # With no kubelet, a bound pod's last write is its binding.
     bindings = sorted(_revision(pod) for pod in pods if _is_bound(pod))
     if len(bindings) < 2:
         raise RunError(f"{len(bindings)} of {len(pods)} pods were placed, too few to give a rate")
     first, last, end = moment_of(bindings[0], samples), moment_of(bindings[-1], samples), samples[-1]
+    began = first_write(samples) if evicts else first
     last_write = min(max(map(_revision, [*pods, *events])), end.revision)
     told = {(event["involvedObject"]["uid"], event["reason"]) for event in events}
     due = {(pod["metadata"]["uid"], "Scheduled" if _is_bound(pod) else "FailedScheduling") for pod in pods}
     return Result(
-        pods_per_second=(len(bindings) - 1) / (last.seconds - first.seconds),
-        cpu_ms_per_pod=1000 * (end.scheduler_cpu - first.scheduler_cpu) / len(pods),
+        pods_per_second=(len(bindings) - 1) / (last.seconds - began.seconds),
+        cpu_ms_per_pod=1000 * (end.scheduler_cpu - began.scheduler_cpu) / len(pods),
         cpu_ms_per_pod_with_start=1000 * end.scheduler_cpu / len(pods),
-        server_cpu_ms_per_pod=1000 * (end.server_cpu - first.server_cpu) / len(pods),
+        server_cpu_ms_per_pod=1000 * (end.server_cpu - began.server_cpu) / len(pods),
         peak_memory_mib=memory,
         placed=len(bindings),
         events_written=len(events),

@@ -59,3 +59,8 @@ def moment_of(revision: float, samples: list[Sample]) -> Sample:
     before, after = samples[index - 1], samples[index]
     share = (revision - before.revision) / (after.revision - before.revision)
     return Sample(*(start + share * (end - start) for start, end in zip(before, after, strict=True)))
+
+
+def first_write(samples: list[Sample]) -> Sample:
+    """The first that cannot be the API server's own."""
+    return moment_of(samples[0].revision + _BACKGROUND_WRITES + 1, samples)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from benchmarks import alibaba
+from benchmarks import alibaba, local_disks
 from moorage.testing.manifests import Manifest, controlled_by, member, node, pod, workload
 
 ZONE, ROW, RACK = "topology.kubernetes.io/zone", "example.com/row", "example.com/rack"
+HOST, POOL = "kubernetes.io/hostname", "example.com/pool"
 
 
 class Unavailable(Exception):
@@ -37,6 +39,7 @@ class Workload:
     existing: Sequence[Manifest] = ()  # Created before `pods`: running pods, Services, volumes.
     controllers: Sequence[str] = ()  # As kube-controller-manager names them.
     moorage_only: bool = False  # For rules that kube-scheduler lacks.
+    evicts: bool = False  # Its clock starts at the first write, since evictions come before any binding.
     credit: str = ""
 
 
@@ -49,6 +52,44 @@ def plain(options: Options) -> Workload:
         nodes=uniform_nodes(options.scaled(5_000)),
         pods=[pod(f"plain-{i:05}", cpu="100m", memory="256Mi") for i in range(options.scaled(10_000))],
     )
+
+
+def spread(options: Options) -> Workload:
+    return _replicas(options, "spread", 5_000, topologySpreadConstraints=[_even("spread", "DoNotSchedule")])
+
+
+def anti(options: Options) -> Workload:
+    apart = {"requiredDuringSchedulingIgnoredDuringExecution": [_term("anti", HOST)]}
+    return _replicas(options, "anti", 4_000, affinity={"podAntiAffinity": apart})
+
+
+def mixed(options: Options) -> Workload:
+    """Neighbours in the queue belong to different workloads, so nothing learnt from one serves the next."""
+    nodes = uniform_nodes(options.scaled(5_000))
+    for i, each in enumerate(nodes):
+        each["metadata"]["labels"][POOL] = f"pool-{i % 4}"
+    owners = [_mixed_owner(i) for i in range(options.scaled(1_000))]
+    services = [_service(owner["metadata"]["name"]) for owner in owners]
+    pods = [member(owner, replica) for replica in range(5) for owner in owners]
+    for i, each in enumerate(pods):  # Pods of the same age are listed, and so queued, by name.
+        each["metadata"]["name"] = f"mixed-{i:05}"
+    return Workload(nodes, pods, existing=[*owners, *services])
+
+
+def preempt(options: Options) -> Workload:
+    """With no grace period the API server removes a victim at once, so no kubelet is needed."""
+    nodes = uniform_nodes(options.scaled(5_000))
+    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}}
+    victims = [
+        pod(f"on-{name}-{i}", cpu=8, memory="256Mi", nodeName=name, terminationGracePeriodSeconds=0)
+        for name in (each["metadata"]["name"] for each in nodes)
+        for i in range(4)
+    ]
+    pods = [
+        pod(f"preempt-{i:05}", cpu=32, memory="256Mi", priorityClassName="urgent")
+        for i in range(options.scaled(1_000))
+    ]
+    return Workload(nodes, pods, existing=[{**urgent, "value": 1000}, *victims], evicts=True)
 
 
 def tree(options: Options) -> Workload:
@@ -76,6 +117,18 @@ def ha(options: Options) -> Workload:
     return Workload(uniform_nodes(options.scaled(5_000)), pods, existing=groups, moorage_only=True)
 
 
+def claims(options: Options) -> Workload:
+    nodes = uniform_nodes(options.scaled(5_000))
+    names = [f"claims-{i:05}" for i in range(options.scaled(2_000))]
+    disks = [local_disks.disk(each["metadata"]["name"]) for each in nodes]
+    return Workload(
+        nodes,
+        pods=[local_disks.consumer(name) for name in names],
+        existing=[local_disks.STORAGE_CLASS, *disks, *map(local_disks.claim, names)],
+        controllers=["persistentvolume-binder"],
+    )
+
+
 def trace(options: Options) -> Workload:
     if options.trace is None:
         raise Unavailable(f"give --trace, or TRACE= to make, a folder that holds {alibaba.WHERE_TO_GET}")
@@ -86,4 +139,43 @@ def trace(options: Options) -> Workload:
     )
 
 
-WORKLOADS: dict[str, Callable[[Options], Workload]] = {"plain": plain, "tree": tree, "ha": ha, "trace": trace}
+def _replicas(options: Options, name: str, count: int, **spec: Any) -> Workload:
+    template = pod(name, cpu="100m", memory="256Mi", **spec)
+    owner = workload("ReplicaSet", template, options.scaled(count))
+    pods = [member(owner, f"{i:05}") for i in range(options.scaled(count))]
+    return Workload(uniform_nodes(options.scaled(5_000)), pods, existing=[owner])
+
+
+def _mixed_owner(index: int) -> Manifest:
+    """Those with no spread constraint of their own get the default spreading."""
+    name = f"app{index:04}"
+    preferred = [{"weight": 100, "podAffinityTerm": _term(name, HOST)}]
+    rules: list[Manifest] = [
+        {},
+        {"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}},
+        {"topologySpreadConstraints": [_even(name, "DoNotSchedule")]},
+        {"topologySpreadConstraints": [_even(name, "ScheduleAnyway")]},
+    ]
+    selector = {POOL: f"pool-{index // 12 % 4}"} if index % 3 == 0 else {}
+    cpu, memory = f"{100 * (1 + index % 5)}m", f"{128 * (1 + index % 7)}Mi"
+    return workload(
+        "ReplicaSet", pod(name, cpu=cpu, memory=memory, nodeSelector=selector, **rules[index % 4]), 5
+    )
+
+
+def _service(app: str) -> Manifest:
+    spec = {"selector": {"app": app}, "clusterIP": "None"}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": app}, "spec": spec}
+
+
+def _term(app: str, key: str) -> Manifest:
+    return {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
+
+
+def _even(app: str, when_unsatisfiable: str) -> Manifest:
+    return {**_term(app, ZONE), "maxSkew": 1, "whenUnsatisfiable": when_unsatisfiable}
+
+
+WORKLOADS: dict[str, Callable[[Options], Workload]] = {
+    each.__name__: each for each in (plain, spread, anti, mixed, preempt, claims, tree, ha, trace)
+}
