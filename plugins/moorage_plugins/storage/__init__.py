@@ -1,0 +1,1 @@
+"""The storage objects, and the state that the volume plugins share."""

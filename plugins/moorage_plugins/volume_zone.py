@@ -1,0 +1,50 @@
+"""Volumes that give their zone or region in labels."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status
+from moorage_plugins.storage.claims import claim_keys, is_its_claim, names_volume, not_found, volumes_of
+from moorage_plugins.storage.objects import Claim, PersistentVolume
+from moorage_plugins.storage.zones import outside, zones_of
+
+OTHER_ZONE = Status.unresolvable("node(s) had no available volume zone")
+
+
+class VolumeZone(Plugin):
+    """Keeps a pod in the zones of its volumes."""
+
+    def pre_filter(self, pod: Pod) -> Status | None:
+        zoned = False
+        for key in claim_keys(pod):
+            claim = self.cluster.get(Claim, key)
+            if claim is None:
+                return Status.unresolvable(not_found(key))
+            if name := claim.spec.volume_name:
+                volume = self.cluster.get(PersistentVolume, name)
+                if volume is None:
+                    return Status.unresolvable(f'persistentvolume "{name}" not found')
+                zoned = zoned or bool(zones_of(volume))
+        return None if zoned else Status.skip()
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        if volumes := volumes_of(self.cluster, pod):
+            yield np.logical_or.reduce([outside(volume, nodes) for volume in volumes]), OTHER_ZONE
+
+    def events(self) -> Iterable[On[Any]]:
+        yield On(Claim, Change.ADD | Change.CONTENT, is_its_claim)
+        yield On(PersistentVolume, Change.ADD | Change.LABELS, self._volume_moved)
+        yield On(Node, Change.ADD | Change.LABELS, self._node_is_inside)
+
+    def _volume_moved(self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None) -> bool:
+        if new is None or (old and zones_of(old) == zones_of(new)):
+            return False
+        return names_volume(self.cluster, pod, new.name)
+
+    def _node_is_inside(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+        if new is None or self.pre_filter(pod) is not None:
+            return False
+        node = self.cluster.nodes.select(self.cluster.nodes.named([new.name]))
+        return not any(mask.any() for mask, _ in self.filter_nodes(pod, node))
