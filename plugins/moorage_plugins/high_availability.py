@@ -9,6 +9,7 @@ import numpy as np
 from moorage import (
     Change,
     Groups,
+    Node,
     Nodes,
     On,
     Plugin,
@@ -33,6 +34,7 @@ from moorage_plugins.support.annotations import (
     refusing_malformed,
 )
 from moorage_plugins.support.domains import Cap, cap_events, over_cap, own_revision, tallies_to_rank
+from moorage_plugins.support.volume_ties import VolumeTies
 
 
 class HighAvailability(Plugin):
@@ -42,6 +44,7 @@ class HighAvailability(Plugin):
 
     def __init__(self) -> None:
         self._groups = self.cluster.index(Groups)
+        self._ties = self.cluster.index(VolumeTies)
 
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
@@ -72,7 +75,23 @@ class HighAvailability(Plugin):
         for members in tallies_to_rank(self._groups, pod, self._members(pod)):
             yield nodes.domain_counts(members, self._key(pod))
 
+    def reserve(self, pod: Pod, node: Node) -> None:
+        if rule_of(pod) is None or not self._ties.is_tied(pod, self._key(pod)):
+            return
+        nodes = self.cluster.nodes
+        for cap, members in self._rule_caps(pod):
+            held = nodes.select(nodes.named([node.name])).domain_counts(members, cap.key)[0]
+            if held > cap.most:
+                domain = f"{cap.key}={node.labels.get(cap.key)}"
+                note = f"Its volume is in {domain}, which now holds {held:.0f}{cap.of} members; {cap.rule}"
+                self.scheduler.warn(pod, "HighAvailabilityCapExceeded", note)
+
     def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
+        """A member is always let back in where its data is."""
+        for cap, members in self._rule_caps(pod):
+            yield cap._replace(most=2**31) if self._ties.is_tied(pod, cap.key) else cap, members
+
+    def _rule_caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
         size, rule = self._size(pod), rule_of(pod)
         if size is None or rule is None:
             return
@@ -111,14 +130,23 @@ class HighAvailability(Plugin):
         return self._groups.desired(pod)
 
     def _members(self, pod: Pod) -> Tally:
-        """The group's members on each node, less those that are on their way out."""
+        """The group's members on each node, less those on their way out, plus those that a volume ties."""
         group = self._groups.of(pod)
-        members, leaving = self._groups.counts(group), self._leaving(pod)
-        if leaving:
+        members, leaving, absent = self._groups.counts(group), self._leaving(pod), self._absent(pod)
+        if leaving or absent:
             members = members.copy()
             for member in leaving:
                 members.add(member.node_name, -1)
+            for node_name in absent.values():
+                members.add(node_name)
         return members
+
+    def _absent(self, pod: Pod) -> dict[str, str]:
+        absent = self._ties.absent(pod, self._key(pod))
+        if absent and _is_tidb(pod) and (cluster := tidb.cluster_of(self.cluster, pod)):
+            for name in cluster.unwanted(tidb.component_of(pod.labels), list(absent)):
+                del absent[name]
+        return absent
 
     def _leaving(self, pod: Pod) -> list[Pod]:
         members = self._groups.members(self._groups.of(pod))
@@ -135,6 +163,7 @@ class HighAvailability(Plugin):
 
     def events(self) -> Iterable[On[Any]]:
         yield from cap_events(self._groups, self._sound_caps)
+        yield from self._ties.events()
         yield On(Pod, Change.ADD | Change.LABELS | Change.OWNER, self._may_lift_the_first_cap)
         yield On(tidb.TidbCluster, Change.ANY, self._tidb_resized)
         for watch in self._groups.watches():
@@ -167,7 +196,7 @@ class HighAvailability(Plugin):
         before, after = (
             (each and (each.spec, each.status.pd, each.status.tikv, each.annotations)) for each in (old, new)
         )
-        return new is not None and _is_tidb(pod) and new.key == tidb.cluster_key(pod) and before != after
+        return new is not None and new is tidb.cluster_of(self.cluster, pod) and before != after
 
 
 def rule_of(pod: Pod) -> str | None:
