@@ -22,6 +22,9 @@ class NodeResourcesBalancedAllocation(Plugin):
         # A pod that asks for nothing changes no balance, and all such pods would flock to one node.
         if not any(each.name in pod.requests for each in self._resources):
             return None
+        return nodes.cached_by_load((self, *pod.requests.items()), lambda some: self._score(pod, some))
+
+    def _score(self, pod: Pod, nodes: Nodes) -> Scores:
         each = list(loads(self._resources, pod.requests, nodes, nominal=False))
         shares = [np.minimum(load.used / load.capacity, 1) for load in each]
         if len(each) == 2 and each[0].present is True and each[1].present is True:

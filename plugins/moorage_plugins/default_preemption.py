@@ -34,7 +34,7 @@ class DefaultPreemption(Plugin):
         if not (self.min_candidate_nodes_percentage or self.min_candidate_nodes_absolute):
             raise ValueError("minCandidateNodesPercentage and minCandidateNodesAbsolute cannot both be 0")
         self._priorities = self.cluster.index(Priorities)
-        self.cluster.index(Budgets)
+        self._budgets = self.cluster.index(Budgets)
 
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         if pod.spec.preemption_policy == "Never":
@@ -57,6 +57,7 @@ class DefaultPreemption(Plugin):
             return Status.unschedulable(self._why_not(len(candidates), int(prospects.has_victims.sum())))
         self.scheduler.nominate(pod, plan.site.node.name)
         for victim in plan.victims or ():
+            self._budgets.spend(victim)
             self.scheduler.evict(victim, pod)
         return None
 

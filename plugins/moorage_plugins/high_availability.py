@@ -109,8 +109,7 @@ class HighAvailability(Plugin):
         yield Cap(key, most, why, of=f" of {size}"), members
 
     def _domains_in_use(self, members: Tally, key: str) -> int:
-        nodes = self.cluster.nodes
-        return int(np.count_nonzero(nodes.label(key).totals(nodes.counts(members))[1:]))
+        return int(np.count_nonzero(self.cluster.nodes.domain_totals(members, key)[1:]))
 
     def _key(self, pod: Pod) -> str:
         if HA_KEY in pod.annotations:

@@ -117,5 +117,6 @@ def _own(pod: Pod, role: Role) -> list[Term]:
 
 def _in_domain(nodes: Nodes, key: str, tally: Tally) -> Scores:
     """Nodes that lack the key are in no domain, rather than in one together."""
-    counts: Scores = nodes.domain_counts(tally, key) * ~nodes.label(key).missing
-    return counts
+    totals = nodes.domain_totals(tally, key)
+    totals[0] = 0
+    return totals.take(nodes.label(key).codes)

@@ -46,14 +46,20 @@ class NodeResourcesFit(Plugin):
         yield nodes.requested("pods") >= nodes.allocatable("pods"), TOO_MANY_PODS
         for resource, amount in self._enforced(pod).items():
             short = nodes.free(resource) < amount
-            if short.any():
+            if np.count_nonzero(short):
                 too_small = nodes.allocatable(resource) < amount
                 yield short & ~too_small, Status.unschedulable(lack_of(resource))
                 yield too_small, Status.unresolvable(lack_of(resource))
 
-    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
+        asked = _scored_requests(pod)
+        return nodes.cached_by_load(
+            (self, *asked.items()), lambda some: np.full(len(some), self._score(asked, some))
+        )
+
+    def _score(self, asked: Mapping[str, int], nodes: Nodes) -> Scores | float:
         strategy = self.scoring_strategy
-        each = loads(strategy.resources or CPU_AND_MEMORY, _scored_requests(pod), nodes, nominal=True)
+        each = loads(strategy.resources or CPU_AND_MEMORY, asked, nodes, nominal=True)
         if strategy.type == "RequestedToCapacityRatio" and self._curve is not None:
             points = [(self._curve[percent_used(load).astype(int)], load) for load in each]
             # Here a resource that scores 0 has no say, and the mean is rounded.

@@ -8,6 +8,7 @@ import numpy as np
 
 from moorage import (
     Change,
+    Column,
     Groups,
     Mask,
     Node,
@@ -71,8 +72,8 @@ class PodTopologySpread(Plugin):
             constraint = spread.constraint
             domains, own = everywhere.label(constraint.topology_key), nodes.label(constraint.topology_key)
             eligible = _eligible(pod, everywhere, constraint, labelled)
-            pods = domains.totals(everywhere.counts(self._tally(spread)) * eligible)
-            existing = pods[domains.totals(eligible) > 0]
+            pods = self._by_domain(self._tally(spread), constraint, eligible)
+            existing = pods[_in_use(domains, eligible)]
             fewest = existing.min() if len(existing) >= max(constraint.min_domains, 1) else 0
             skewed = (pods + spread.counts(pod) - fewest > constraint.max_skew)[own.codes] & ~own.missing
             yield own.missing & undecided, UNLABELLED
@@ -89,25 +90,30 @@ class PodTopologySpread(Plugin):
         scored = nodes.take(labelled)
         if not scored.any():
             return np.zeros(len(nodes))
-        crowding = np.floor(sum(self._crowding(pod, nodes, each, labelled) for each in spreads) + 0.5)
-        least, most = crowding[scored].min(), crowding[scored].max()
+        crowding = np.floor(sum(self._crowding(pod, nodes, each, labelled, scored) for each in spreads) + 0.5)
+        compared = crowding[scored]
+        least, most = compared.min(), compared.max()
         scores: Scores = np.floor((most + least - crowding) * 100 / most) * scored if most else 100 * scored
         return scores
 
-    def _crowding(self, pod: Pod, nodes: Nodes, spread: Spread, labelled: Mask) -> Scores:
+    def _crowding(self, pod: Pod, nodes: Nodes, spread: Spread, labelled: Mask, scored: Mask) -> Scores:
         """A pod weighs more where there are many domains, and a larger maxSkew waters the difference down."""
-        constraint, everywhere, scored = spread.constraint, self.cluster.nodes, nodes.take(labelled)
+        constraint, tally = spread.constraint, self._tally(spread)
         own = nodes.label(constraint.topology_key)
         if constraint.topology_key == HOST:
-            pods, domains = nodes.counts(self._tally(spread)), np.count_nonzero(scored)
-        else:
-            counted = everywhere.counts(self._tally(spread)) * _eligible(
-                pod, everywhere, constraint, labelled
-            )
-            pods = everywhere.label(constraint.topology_key).totals(counted)[own.codes]
-            domains = np.count_nonzero(own.totals(scored))
-        crowding: Scores = (pods * math.log(domains + 2) + (constraint.max_skew - 1)) * ~own.missing
-        return crowding
+            weight = math.log(np.count_nonzero(scored) + 2)
+            crowding: Scores = (nodes.counts(tally) * weight + (constraint.max_skew - 1)) * ~own.missing
+            return crowding
+        pods = self._by_domain(tally, constraint, _eligible(pod, self.cluster.nodes, constraint, labelled))
+        by_domain = pods * math.log(np.count_nonzero(_in_use(own, scored)) + 2) + (constraint.max_skew - 1)
+        by_domain[0] = 0
+        return by_domain.take(own.codes)
+
+    def _by_domain(self, tally: Tally, constraint: SpreadConstraint, eligible: Mask) -> Scores:
+        everywhere = self.cluster.nodes
+        if np.count_nonzero(eligible) == len(eligible):
+            return everywhere.domain_totals(tally, constraint.topology_key)
+        return everywhere.label(constraint.topology_key).totals(everywhere.counts(tally) * eligible)
 
     def _spreads(self, pod: Pod, kind: str) -> list[Spread]:
         if own := pod.spec.topology_spread_constraints:
@@ -156,6 +162,13 @@ def _selector(pod: Pod, constraint: SpreadConstraint) -> PodSelector | None:
 def _having_keys(nodes: Nodes, spreads: list[Spread]) -> Mask:
     keys = {spread.constraint.topology_key for spread in spreads}
     return nodes.matching(Selector(tuple(Requirement(key=key, operator="Exists") for key in sorted(keys))))
+
+
+def _in_use(domains: Column, among: Mask) -> Mask:
+    """By code."""
+    in_use = np.zeros(len(domains.values), np.bool_)
+    in_use[domains.codes[among]] = True
+    return in_use
 
 
 def _eligible(pod: Pod, nodes: Nodes, constraint: SpreadConstraint, labelled: Mask) -> Mask:

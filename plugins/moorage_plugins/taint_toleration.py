@@ -22,7 +22,7 @@ class TaintToleration(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
         counts = _untolerated(pod, nodes, DISCOURAGING, np.int32)
-        return 100 - share_of_best(counts) if counts.any() else 100
+        return 100 - share_of_best(counts) if np.count_nonzero(counts) else 100
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD | Change.TAINTS, newly(tolerates))

@@ -5,12 +5,9 @@ of their constraints waits and says so, unless its profile disables the plugin.
 """
 
 from collections.abc import Iterable
-from typing import Annotated, Any
-
-from msgspec import Meta
+from typing import Any
 
 from moorage import On, Plugin, Pod, Status
-from moorage_plugins.support.resource_scoring import ShapePoint
 
 
 class Unenforced(Plugin):
@@ -25,29 +22,6 @@ class Unenforced(Plugin):
 
     def events(self) -> Iterable[On[Any]]:
         return ()
-
-
-class Claims(Unenforced):
-    def constraint(self, pod: Pod) -> str | None:
-        claims = any(volume.persistent_volume_claim or volume.ephemeral for volume in pod.spec.volumes)
-        return "the placement of persistent volume claims" if claims else None
-
-
-class VolumeBinding(Claims):
-    bind_timeout_seconds: Annotated[int, Meta(ge=0)] = 600
-    shape: tuple[ShapePoint, ...] = ()
-
-
-class VolumeRestrictions(Claims):
-    pass
-
-
-class VolumeZone(Claims):
-    pass
-
-
-class NodeVolumeLimits(Claims):
-    pass
 
 
 class DynamicResources(Unenforced):

@@ -66,6 +66,9 @@ class VolumeBinding(Plugin):
         for key in claim_keys(pod):
             self._supply.let_go(pod, key)
 
+    def pre_bind_pre_flight(self, pod: Pod, node: Node) -> Status | None:
+        return None if self._unbound(pod) else Status.skip()
+
     async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
         if not claim_keys(pod):
             return None

@@ -63,6 +63,11 @@ class SchedulingQueue(Generic[T]):
         return {place.value: self._sizes[place] for place in Place if place is not Place.IN_FLIGHT}
 
     @property
+    def is_listening(self) -> bool:
+        """Whether an event could wake anything, now or when it comes back from a flight."""
+        return len(self._entries) > len(self._active) + len(self._backoff)
+
+    @property
     def events_kept(self) -> int:
         return len(self._flights)
 

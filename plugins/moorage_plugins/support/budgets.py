@@ -25,6 +25,13 @@ class Budget(Object):
 class Budgets(Index):
     def __init__(self) -> None:
         self._keys: SelectorMap[str] = SelectorMap()
+        self._unseen: dict[str, set[str]] = {}  # By budget, the UIDs of victims since it last changed.
+
+    def spend(self, victim: Pod) -> None:
+        """A budget's status lags, and meanwhile a burst of preemptors must not each use the same allowance."""
+        for key in self._keys.selecting(victim):
+            if victim.name not in self.cluster.all(Budget)[key].status.disrupted_pods:
+                self._unseen.setdefault(key, set()).add(victim.uid)
 
     def guarded(self, pods: Iterable[Pod]) -> set[str]:
         """The keys of those that would break a budget, were all of the pods evicted in this order."""
@@ -34,8 +41,9 @@ class Budgets(Index):
             for key in self._keys.selecting(pod):
                 status = self.cluster.all(Budget)[key].status
                 if pod.name not in status.disrupted_pods:  # Those are paid for already.
-                    spent[key] += 1
-                    if spent[key] > status.disruptions_allowed:
+                    unseen = self._unseen.get(key, ())
+                    spent[key] += pod.uid not in unseen  # It is there if its eviction failed.
+                    if spent[key] + len(unseen) > status.disruptions_allowed:
                         guarded.add(pod.key)
         return guarded
 
@@ -45,6 +53,7 @@ class Budgets(Index):
     def _changed(self, old: Budget | None, new: Budget | None) -> None:
         if old is not None:
             self._keys.discard(old.key)
+            self._unseen.pop(old.key, None)
         # As in kube-scheduler, an empty selector guards nothing here.
         if new is not None and new.spec.selector and new.spec.selector.selector.requirements:
             self._keys.put(new.key, PodSelector(new.spec.selector.selector, frozenset([new.namespace])))

@@ -37,26 +37,22 @@ def over_cap(cap: Cap, nodes: Nodes, members: Tally, newest: Tally) -> Iterator[
     """
     domains = nodes.label(cap.key)
     yield domains.missing, Status.unresolvable(f"node(s) lack the label {cap.key}")
-    held = nodes.domain_counts(members, cap.key)
-    full = (held >= cap.most) & ~domains.missing
-    if not full.any():
+    held = nodes.domain_totals(members, cap.key)
+    held[0] = 0
+    codes = np.flatnonzero(held >= cap.most)
+    if not len(codes):
         return
-    stalled = newest != members and (nodes.domain_counts(newest, cap.key)[full] < cap.most).any()
+    stalled = newest != members and (nodes.domain_totals(newest, cap.key)[codes] < cap.most).any()
     ending = f"{cap.of} members; {cap.rule}{ROLLOUT_ADVICE if stalled else ''}"
     noun = "node" if cap.key == "kubernetes.io/hostname" else cap.key.rpartition("/")[2]
-    codes = np.flatnonzero(np.bincount(domains.codes[full]))
     if len(codes) > MAX_NAMED:
         where = "node(s) already hold" if noun == "node" else f"node(s) are in a {noun} that already holds"
-        yield full, Status.unresolvable(f"{where} at least {held[full].min():.0f}{ending}")
+        full = (held >= cap.most).take(domains.codes)
+        yield full, Status.unresolvable(f"{where} at least {held[codes].min():.0f}{ending}")
         return
     for code in codes.tolist():
-        here = domains.codes == code
-        yield (
-            here,
-            Status.unresolvable(
-                f"{noun} {domains.values[code]} already holds {held[here.argmax()]:.0f}{ending}"
-            ),
-        )
+        reason = f"{noun} {domains.values[code]} already holds {held[code]:.0f}{ending}"
+        yield domains.codes == code, Status.unresolvable(reason)
 
 
 def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Tally]]]) -> Iterator[On[Any]]:

@@ -43,7 +43,12 @@ def loads(
                 asked.get(name, 0)
             )
             capacity, present = _capacity(nodes, name)
-            yield Load(used, capacity, True if present.all() else present, resource.weight or 1)
+            yield Load(
+                used,
+                capacity,
+                True if np.count_nonzero(present) == len(present) else present,
+                resource.weight or 1,
+            )
 
 
 def _capacity(nodes: Nodes, name: str) -> tuple[Floats, Mask]:

@@ -1,6 +1,7 @@
 """Many nodes at once, as arrays: what the array forms of the hooks are given."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from moorage.cluster.column import Column, Mask
 from moorage.cluster.table import InternedArray, NodeArray, NodeTable, read_only
-from moorage.cluster.tally import Tally, as_array
+from moorage.cluster.tally import Tally, as_array, by_domain
 from moorage.cluster.usage import Usage
 from moorage.model.node import Node
 from moorage.model.requests import NOMINAL
@@ -49,7 +50,7 @@ class Nodes:
 
     def take(self, of_all: NDArray[Any]) -> NDArray[Any]:
         """These nodes' entries of an array over all of `Cluster.nodes`."""
-        return of_all if self._rows is None else of_all[self._rows]
+        return of_all if self._rows is None else of_all.take(self._rows, axis=0)
 
     # Resources: CPU in millicores, the rest in whole units, saturating at the top of int64.
 
@@ -78,28 +79,45 @@ class Nodes:
     def counts(self, tally: Tally) -> Amounts:
         return self.take(as_array(tally, self._table))
 
-    def domain_counts(self, tally: Tally, *keys: str) -> NDArray[np.float64]:
-        """For each node, the tally's sum over all of the cluster's nodes that share its `label(*keys)`."""
-        everywhere = Nodes(self._table, self._usage)
-        domains = everywhere.label(*keys)
-        return np.take(domains.totals(everywhere.counts(tally)), self.take(domains.codes))
+    def domain_totals(self, tally: Tally, key: str, *more: str) -> NDArray[np.float64]:
+        """For each code of `label(key, *more)`, the tally's sum over all of the cluster's nodes that have it."""
+        return by_domain(tally, self._labels(key, *more))
+
+    def domain_counts(self, tally: Tally, key: str, *more: str) -> NDArray[np.float64]:
+        """For each node, its domain's entry of `domain_totals`."""
+        column = self._labels(key, *more)
+        return by_domain(tally, column).take(self.take(column.read()))
 
     # What depends on the nodes alone, and is worked out again only when they change.
 
     def label(self, key: str, *more: str) -> Column:
         """The value of a label, None where it is absent. For several keys, the tuple of their values."""
-        if more:
-            return self._interned((key, *more), lambda node: tuple(map(node.labels.get, (key, *more))))
-        return self._interned(key, lambda node: node.labels.get(key))
+        return self._column(self._labels(key, *more))
 
     def column(self, value_of: Callable[[Node], Hashable]) -> Column:
         """Anything about a node. The function is the key of the cache, so pass the same one every time."""
-        return self._interned(value_of, value_of)
+        return self._column(self._interned(value_of, value_of))
 
     def cached(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
         """These nodes' part of `build(all nodes)`, which is kept under `key` until a node changes."""
         table = self._table
         return self.take(table.results.get(key, lambda: read_only(build(Nodes(table, self._usage)))))
+
+    def cached_by_load(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
+        """Like `cached`, for a value that depends on nothing but its node and what is requested there.
+
+        From one attempt to the next only a node or two has changed, and `build` is given just those.
+        """
+        table, usage = self._table, self._usage
+        kept = table.results.get((_ByLoad, key), _ByLoad)
+        changed = None if kept.values is None else usage.changed_since(kept.version)
+        if kept.values is None or changed is None:
+            kept.values = np.array(build(Nodes(table, usage)))
+        elif rows := [table.row_of[name] for name in changed if name in table.row_of]:
+            at = np.array(rows)
+            kept.values[at] = build(Nodes(table, usage, at))
+        kept.version = usage.version
+        return self.take(read_only(kept.values.view()))
 
     def named(self, names: Iterable[str]) -> Mask:
         row_of = self._table.row_of
@@ -110,14 +128,34 @@ class Nodes:
     def matching(self, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:
         return self.cached((_match, selector), lambda nodes: _match(nodes, selector))
 
-    def _interned(self, key: Hashable, value_of: Callable[[Node], Hashable]) -> Column:
-        array = self._table.columns.get(("interned", key), lambda: InternedArray(self._table, value_of))
+    def _column(self, array: InternedArray) -> Column:
         return Column(array, self.take(array.read()))
+
+    def _labels(self, key: str, *more: str) -> InternedArray:
+        if more:
+            return self._interned((key, *more), lambda node: tuple(map(node.labels.get, (key, *more))))
+        return self._interned(key, lambda node: node.labels.get(key))
+
+    def _interned(self, key: Hashable, value_of: Callable[[Node], Hashable]) -> InternedArray:
+        array: InternedArray = self._table.columns.get(
+            ("interned", key), lambda: InternedArray(self._table, value_of)
+        )
+        return array
+
+
+class _ByLoad:
+    values: NDArray[Any] | None = None
+    version = 0
 
 
 def rows_of(nodes: Nodes) -> Rows:
     """Their positions in `Cluster.nodes`."""
-    return np.arange(len(nodes)) if nodes._rows is None else nodes._rows
+    return _every_row(len(nodes)) if nodes._rows is None else nodes._rows
+
+
+@lru_cache(maxsize=1)
+def _every_row(size: int) -> Rows:
+    return read_only(np.arange(size))
 
 
 def _match(nodes: Nodes, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:

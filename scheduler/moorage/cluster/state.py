@@ -197,7 +197,7 @@ class ClusterState(Cluster):
             usage.charge(pod, 1)
             by_node.setdefault(pod.node_name, {})[key] = pod
         assert by_node == self._by_node
-        assert vars(usage) == vars(self._usage)
+        assert (usage.requested, usage.nominal) == (self._usage.requested, self._usage.nominal)
         for tally in (*self._usage.requested.values(), *self._usage.nominal.values()):
             expected = [min(tally[name], MAX_REQUEST) for name in self._table.names]
             np.testing.assert_array_equal(self._nodes.counts(tally), expected)

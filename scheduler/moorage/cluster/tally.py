@@ -1,12 +1,12 @@
 """Something counted per node: exact and sparse in itself, and an array when a plugin asks."""
 
 from collections.abc import Hashable, ItemsView
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.table import NodeArray, NodeTable
+from moorage.cluster.table import InternedArray, NodeArray, NodeTable
 from moorage.model.quantity import MAX_REQUEST
 
 # For a tally of few nodes an array is made anew each time. That bounds the memory that each count can cost.
@@ -15,14 +15,22 @@ _FEW, _FEW_AMONG = 16, 128
 K = TypeVar("K", bound=Hashable)
 
 
+class _Totals(NamedTuple):
+    """A large tally's sums over the domains of some labels, good while no node changes."""
+
+    version: int
+    by_column: dict[InternedArray, tuple[NDArray[np.intp], NDArray[np.float64]]]
+
+
 class Tally:
     """A whole number for each node name, zero unless added to. `Nodes.counts` gives it as an array."""
 
-    __slots__ = ("_array", "_counts")
+    __slots__ = ("_array", "_counts", "_totals")
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
         self._array: NodeArray | None = None
+        self._totals: _Totals | None = None
 
     def add(self, node_name: str, amount: int = 1) -> None:
         count = self._counts[node_name] = self._counts.get(node_name, 0) + amount
@@ -32,6 +40,9 @@ class Tally:
             row = array.table.row_of.get(node_name)
             if row is not None and row < len(array.values):
                 array.values[row] = count if count < MAX_REQUEST else MAX_REQUEST
+            if row is not None and self._totals and self._totals.version == array.table.version:
+                for codes, totals in self._totals.by_column.values():
+                    totals[codes[row]] += amount
 
     def __getitem__(self, node_name: str) -> int:
         return self._counts.get(node_name, 0)
@@ -74,7 +85,7 @@ def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
     """By row, saturated."""
     counts = tally._counts
     if tally._array is None:
-        if len(counts) <= max(_FEW, len(table.nodes) // _FEW_AMONG):
+        if _is_small(tally, table):
             array = np.zeros(len(table.nodes), np.int64)
             for name, count in counts.items():
                 if name in table.row_of:
@@ -82,3 +93,27 @@ def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
             return array
         tally._array = NodeArray(table, lambda node: min(counts.get(node.name, 0), MAX_REQUEST), np.int64)
     return tally._array.read()
+
+
+def by_domain(tally: Tally, column: InternedArray) -> NDArray[np.float64]:
+    """By code of the column. The array is the caller's own."""
+    table, codes = column.table, column.read()
+    if tally._array is None and _is_small(tally, table):
+        totals = np.zeros(len(column.distinct))
+        for name, count in tally._counts.items():
+            if name in table.row_of:
+                totals[codes[table.row_of[name]]] += count
+        return totals
+    if not tally._totals or tally._totals.version != table.version or len(tally._totals.by_column) > _FEW:
+        tally._totals = _Totals(table.version, {})
+    kept = tally._totals.by_column
+    if column not in kept:
+        kept[column] = (
+            codes,
+            np.asarray(np.bincount(codes, as_array(tally, table), len(column.distinct)), np.float64),
+        )
+    return kept[column][1].copy()
+
+
+def _is_small(tally: Tally, table: NodeTable) -> bool:
+    return len(tally._counts) <= max(_FEW, len(table.nodes) // _FEW_AMONG)

@@ -6,6 +6,7 @@ The rotation breaks ties and decides which nodes a sampled search sees, so every
 from collections import Counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Rows
 from moorage.cluster.table import NodeTable
@@ -31,11 +32,12 @@ class NodeTree:
         """A node came, went or changed zone."""
         self._position = None
 
-    def turns(self, rows: Rows) -> Rows:
+    def turns(self, rows: Rows) -> NDArray[np.uintp]:
         """For each row, a number that grows with how long the walk takes to reach it."""
-        position = self._positions()[rows]
-        size = len(self._table.nodes)
-        return position + size * (position < self._start % max(size, 1))
+        start = self._start % max(len(self._table.nodes), 1)
+        return (self._positions()[rows] - start).view(
+            np.uintp
+        )  # Those before the start wrap round to the end.
 
     def move_past(self, row: int) -> None:
         self._start = int(self._positions()[row]) + 1

@@ -1,8 +1,13 @@
 """What the pods on each node request in all."""
 
+from collections import deque
+from itertools import islice
+
 from moorage.cluster.tally import Tallies
 from moorage.model.pod import Pod
 from moorage.model.requests import NOMINAL
+
+REMEMBERED_CHARGES = 256
 
 
 class Usage:
@@ -11,9 +16,18 @@ class Usage:
     def __init__(self) -> None:
         self.requested: Tallies[str] = Tallies()
         self.nominal: Tallies[str] = Tallies()
+        self.version = 0
+        self._charged: deque[str] = deque(maxlen=REMEMBERED_CHARGES)
+
+    def changed_since(self, version: int) -> set[str] | None:
+        """The names of the nodes whose load has changed, or None if that is too long ago to tell."""
+        missed = self.version - version
+        return set(islice(reversed(self._charged), missed)) if missed <= len(self._charged) else None
 
     def charge(self, pod: Pod, sign: int) -> None:
         node_name = pod.node_name
+        self.version += 1
+        self._charged.append(node_name)
         self.requested.add("pods", node_name, sign)
         for resource, amount in pod.requests.items():
             self.requested.add(resource, node_name, sign * amount)

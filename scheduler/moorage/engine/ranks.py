@@ -21,7 +21,7 @@ Rank = tuple[str, NDArray[Any]]  # Whose it is, and a value for each node.
 class Tier(NamedTuple):
     nodes: Nodes
     ranked_by: str = ""  # The plugin whose rank last set these nodes apart from others.
-    runner_up: str = ""  # The best of those others.
+    runner_up: str = ""  # The best of those others, if it set just one node apart.
 
 
 def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[Nodes, list[Rank]]:
@@ -80,10 +80,12 @@ def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
     # The best tier nearly always has a node, and narrowing down to it is much cheaper than sorting.
     best, ranked_by, runner_up = np.arange(len(nodes)), "", ""
     for name, array in ranks:
-        values = array[best]
+        values = array.take(best)
         first = values == values.min()
-        if not first.all():
-            ranked_by, runner_up = name, nodes[best[~first][values[~first].argmin()]].name
+        if (winners := np.count_nonzero(first)) < len(best):
+            ranked_by = name
+            if winners == 1:
+                runner_up = nodes[best[np.where(first, np.inf, values).argmin()]].name
             best = best[first]
     yield Tier(nodes.select(best), ranked_by, runner_up)
 

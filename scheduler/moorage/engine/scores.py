@@ -70,7 +70,7 @@ class Scorers:
             problem = f"{plugin.name} gave a score of {high if low >= 0 else low:g}; scores run from 0 to 100"
             raise Stop(plugin.name, Status.error(problem))
         weight = self._profile.weights[plugin.name]
-        weighted: NDArray[Any] | float = scores if weight == 1 else scores * weight
+        weighted: NDArray[Any] | float = scores * weight  # A copy, which the record may keep.
         return weighted
 
 

@@ -39,7 +39,7 @@ def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Dec
     pod = decision.pod
     filters = Filters(profile, pod, cluster.nodes, decision.refusals)
     passed = filters.sift(nodes)
-    passing = nodes if passed.all() else nodes.select(passed)
+    passing = nodes if np.count_nonzero(passed) == len(nodes) else nodes.select(passed)
     survivors = leaving_held_room(cluster, holds, profile, pod, passing, decision.refusals)
     if len(survivors) < len(passing):
         held = cluster.nodes.select(np.setdiff1d(rows_of(passing), rows_of(survivors), assume_unique=True))

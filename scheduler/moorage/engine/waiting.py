@@ -57,7 +57,7 @@ class Waiting:
 
     def announce(self, event: Event, cause: str = "") -> None:
         """`cause` is the key of the pod whose own coming or going this is."""
-        if event.change:
+        if event.change and self.queue.is_listening:
             self.queue.notify(self.hints.signal(event, cause))
 
     def turn_away(self, decision: Decision, *, may_go_early: bool = True) -> None:

@@ -1,9 +1,12 @@
 """What all API objects share: metadata, and where their kind lives on the server."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import ClassVar, NamedTuple, dataclass_transform
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, dataclass_transform
 
 import msgspec
+
+V = TypeVar("V")
 
 
 @dataclass_transform(
@@ -11,6 +14,20 @@ import msgspec
 )  # Tells type checkers what subclasses inherit.
 class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """Part of an API object. Declare the fields that you read, in snake case; the rest is never decoded."""
+
+
+class cached(Generic[V]):
+    """`functools.cached_property` without the lock, which in Python 3.11 costs more than most values do."""
+
+    def __init__(self, compute: Callable[[Any], V]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> V:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 class Kind(NamedTuple):
@@ -69,7 +86,7 @@ class Object(Fields, dict=True):
     def annotations(self) -> dict[str, str]:
         return self.metadata.annotations
 
-    @property
+    @cached
     def key(self) -> str:
         """`namespace/name`, or the name alone for a kind without namespaces."""
         return key_of(self.metadata.namespace, self.metadata.name)

@@ -1,9 +1,8 @@
 """Nodes and their taints."""
 
-from functools import cached_property
 from typing import ClassVar
 
-from moorage.model.meta import Fields, Kind, Object
+from moorage.model.meta import Fields, Kind, Object, cached
 from moorage.model.quantity import MAX_ALLOCATABLE, Quantity, amounts, parse_all
 
 
@@ -34,7 +33,7 @@ class Node(Object):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
-    @cached_property
+    @cached
     def allocatable(self) -> dict[str, int]:
         """What pods may use in all: CPU in millicores, the rest in whole units."""
         return amounts(parse_all(self.status.allocatable), MAX_ALLOCATABLE)

@@ -1,15 +1,14 @@
 """Pods."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from moorage.model.meta import Kind, Object
+from moorage.model.meta import Kind, Object, cached
 from moorage.model.node import Taint
 from moorage.model.pod_spec import PodSpec, PodStatus
-from moorage.model.requests import effective_requests, nominal_requests
+from moorage.model.requests import NOMINAL, effective_requests, nominal_requests
 
 T = TypeVar("T")
 
@@ -34,14 +33,17 @@ class Pod(Object):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
-    @cached_property
+    @cached
     def requests(self) -> dict[str, int]:
         """What the pod takes from its node, zeros left out: CPU in millicores, the rest in whole units."""
         return effective_requests(self.spec, self.status, {})
 
-    @cached_property
+    @cached
     def nominal_requests(self) -> dict[str, int]:
         """`requests`, with 100m of CPU and 200Mi of memory for each container that names none."""
+        containers = self.spec.containers + self.spec.init_containers
+        if all(NOMINAL.keys() <= each.resources.requests.keys() for each in containers):
+            return self.requests
         return nominal_requests(self.spec, self.status)
 
     def derived(self, read: Callable[["Pod"], T]) -> T:

@@ -1,0 +1,31 @@
+"""What is kept from one attempt to the next equals what would be worked out afresh."""
+
+import random
+from collections import Counter
+
+import numpy as np
+
+from moorage import Tally
+from moorage.testing import Harness, node, pod
+
+
+def test_kept_totals_and_kept_scores_follow_pods_and_nodes():
+    rng, h, tally = random.Random(7), Harness(validate=False), Tally()
+    names = [f"n{i}" for i in range(60)]
+    for step in range(600):
+        name = rng.choice(names)
+        if step < 60 or rng.random() < 0.1:
+            h.add(node(name, zone=rng.choice("abc")))
+        elif rng.random() < 0.05 and name in h.engine.cluster.node_names:
+            h.delete(node(name))
+        else:
+            tally.add(name, rng.choice([-1, 1, 2]))
+            h.add(pod(f"p{rng.randrange(99)}", cpu=1, nodeName=name))
+        nodes, zones = h.engine.cluster.nodes, Counter()
+        for each in nodes:
+            zones[each.labels["topology.kubernetes.io/zone"]] += tally[each.name]
+        expected = [zones[each.labels["topology.kubernetes.io/zone"]] for each in nodes]
+        assert nodes.domain_counts(tally, "topology.kubernetes.io/zone").tolist() == expected
+        np.testing.assert_array_equal(
+            nodes.cached_by_load("free", lambda some: some.free("cpu")), nodes.free("cpu")
+        )
