@@ -94,6 +94,19 @@ def test_the_choice_of_victims(cluster, victims):
     assert bool(h.node_of("p")) == bool(victims)
 
 
+@pytest.mark.parametrize(("replenished", "second_victim"), [(False, "unguarded"), (True, "x2")])
+def test_two_preemptors_do_not_spend_one_allowance_twice(replenished, second_victim):
+    twin = on("b", "x2", 4, 1)
+    twin["metadata"]["labels"] = {"app": "x"}
+    h = run(on("a", "x", 4), twin, on("c", "unguarded", 4, 2), budget("x", 1), URGENT, nodes="abc")
+    if replenished:
+        h.patch(budget("x"), status={"disruptionsAllowed": 0})
+        h.patch(budget("x"), status={"disruptionsAllowed": 1})
+    h.add(pod("q", cpu=4, priority=100))
+    h.run()
+    assert h.evicted == ["x", second_victim]
+
+
 def test_events_during_an_eviction_neither_strand_the_preemptor_nor_make_it_evict_again():
     h = run(on("a", "x", 2), on("a", "y", 2), on("b", "z", 4, 1), URGENT, nodes="ab")
     h.patch(node("a"), metadata={"labels": {"new": "label"}})
