@@ -69,3 +69,13 @@ def it_is_alone_of_its_group_in_the_zone(pod, node, nodes, pods):
         each for each in pods if each.labels.get("moorage.dev/group") == group and not each.terminating
     ]
     return "moorage.dev/max-per" not in pod.annotations or not in_zone(node.labels[ZONE], nodes, members)
+
+
+def claims(pod):
+    return [volume.persistent_volume_claim.claim_name for volume in pod.spec.volumes]
+
+
+@RULES.append
+def it_can_have_its_volume(pod, node, nodes, pods):
+    taken = "solo" in claims(pod) and any("solo" in claims(each) for each in pods)
+    return not taken and ("on-n1" not in claims(pod) or node.name == "n1")

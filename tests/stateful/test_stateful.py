@@ -6,6 +6,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from moorage import Node, Pod, Status
 from moorage.testing import Harness, container, node, pod
+from tests.plugins.volumes.support import bound, mounts
 from tests.stateful import reference
 
 NODES = st.sampled_from(["n0", "n1", "n2"])
@@ -25,6 +26,8 @@ QUIRKS = {
     "clinging": {"affinity": {"podAffinity": REQUIRED}},
     "shunning": {"affinity": {"podAntiAffinity": REQUIRED}},
     "spreading": {"topologySpreadConstraints": [TERM | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]},
+    "exclusive": {"volumes": mounts("solo")},
+    "tied": {"volumes": mounts("on-n1")},
     "capped": {
         "labels": {"moorage.dev/group": "g"},
         "annotations": {"moorage.dev/max-per": f"{reference.ZONE}=1"},
@@ -38,6 +41,7 @@ class Scheduling(RuleBasedStateMachine):
         self.h = Harness()
         self.h.auto_bind = False
         self.cluster = self.h.engine.cluster
+        self.h.add(*bound("solo", modes=["ReadWriteOncePod"]), *bound("on-n1", on="n1"))
 
     def fits(self, pod, node, without=(), held=False):
         """With `held`, it must also leave the room that is held for others."""

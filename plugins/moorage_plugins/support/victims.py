@@ -1,6 +1,6 @@
 """Which pods must leave one node for a preemptor, and what that costs, by kube-scheduler's criteria."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from moorage import Cluster, Node, Pod, Scheduler
@@ -29,6 +29,10 @@ def is_leaving(scheduler: Scheduler, pod: Pod) -> bool:
     return scheduler.is_evicting(pod) if due is None else due.timestamp() + STUCK_SECONDS > scheduler.now
 
 
+def _takes(pod: Pod, resource: str) -> int:
+    return 1 if resource == "pods" else pod.requests.get(resource, 0)
+
+
 class Site:
     """A node, and its pods that the preemptor outranks. Those that are leaving anyway cost nothing."""
 
@@ -53,25 +57,25 @@ class Site:
 
     def victims_by_resources(self, wanted: Mapping[str, int], coming: Iterable[Pod]) -> list[Pod] | None:
         """By arithmetic alone, which is exact unless a filter objects to something besides what is `wanted`."""
-        spare = {
-            name: self.node.allocatable.get(name, 0)
-            - self._cluster.requested_on(self.node.name, name)
-            - amount
-            for name, amount in wanted.items()
-        }
-
-        def charge(pod: Pod, sign: int) -> bool:
-            for name in spare:
-                spare[name] -= sign * (1 if name == "pods" else pod.requests.get(name, 0))
-            return min(spare.values(), default=0) >= 0
-
-        for each in coming:
-            charge(each, 1)
-        for each in (*self.leaving, *self.staying):
-            charge(each, -1)
-        if min(spare.values(), default=0) < 0:
+        node, names = self.node, list(wanted)
+        free = [
+            node.allocatable.get(name, 0) - self._cluster.requested_on(node.name, name) - wanted[name]
+            for name in names
+        ]
+        for sign, pods in ((-1, coming), (1, self.leaving), (1, self.staying)):
+            for each in pods:
+                for index, name in enumerate(names):
+                    free[index] += sign * _takes(each, name)
+        if min(free, default=0) < 0:
             return None
-        return self._spare(lambda each: charge(each, 1), lambda each: charge(each, -1))
+        victims = []
+        for each in self.staying:
+            left = [amount - _takes(each, name) for amount, name in zip(free, names, strict=True)]
+            if left and min(left) < 0:
+                victims.append(each)
+            else:
+                free = left
+        return victims
 
     def victims_by_trial(self) -> list[Pod] | None:
         """Take all of them off, and put back each with which the preemptor still passes every filter."""
@@ -80,12 +84,13 @@ class Site:
                 trial.remove(each)
             if self._scheduler.refusal(self._pod, self.node.name):
                 return None
-
-            def put_back(pod: Pod) -> bool:
-                trial.add(pod)
-                return self._scheduler.refusal(self._pod, self.node.name) is None
-
-            return self._spare(put_back, trial.remove)
+            victims = []
+            for each in self.staying:
+                trial.add(each)
+                if self._scheduler.refusal(self._pod, self.node.name):
+                    trial.remove(each)
+                    victims.append(each)
+            return victims
 
     def cost(self, victims: list[Pod]) -> Cost:
         if not victims:
@@ -105,14 +110,6 @@ class Site:
             return FREE
         latest = max((self._start(each) for each in self.staying if each.priority == highest), default=0)
         return Cost(0, highest, highest + _ABOVE_ZERO, 1, -latest)
-
-    def _spare(self, put_back: Callable[[Pod], bool], take_off: Callable[[Pod], object]) -> list[Pod]:
-        victims = []
-        for each in self.staying:
-            if not put_back(each):
-                take_off(each)
-                victims.append(each)
-        return victims
 
     def _start(self, pod: Pod) -> float:
         return pod.status.start_time.timestamp() if pod.status.start_time else self._scheduler.now
