@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass
 
+from moorage.testing.client import concurrently
 from moorage.testing.control_plane import wait_for
 from tests.e2e.differential.scenario import Probe
 from tests.e2e.differential.verdict import Verdict
@@ -19,14 +20,26 @@ class Answer:
 
 def build_cluster(client, scenario):
     """Creates the scenario's objects, and gives them as the server has them."""
-    stored = []
-    for manifest in scenario.objects:
-        created = client.create(manifest)
-        name, namespace = created["metadata"]["name"], created["metadata"].get("namespace")
-        if created["kind"] == "Pod" and name in scenario.statuses:
-            created = client.patch("Pod", name, {"status": scenario.statuses[name]}, namespace, "status")
-        stored.append(created)
-    return stored
+
+    def settle(manifest):
+        name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
+        stored = client.create(manifest)
+        if name in scenario.terminating:  # While it is unfinished: a finished pod would go at once.
+            client.delete("Pod", name, namespace, grace_seconds=600)
+            stored = client.get("Pod", name, namespace)
+        if name in scenario.statuses:
+            stored = client.patch("Pod", name, {"status": scenario.statuses[name]}, namespace, "status")
+        return stored
+
+    # A namespace must be there before what it holds.
+    namespaces = client.create_all(each for each in scenario.objects if each["kind"] == "Namespace")
+    others = client.create_all(each for each in scenario.objects if each["kind"] != "Namespace")
+    return [
+        client.get("Namespace", "default"),
+        *namespaces,
+        *others,
+        *concurrently(settle, scenario.residents),
+    ]
 
 
 def ask_kube_scheduler(plane, scenario):

@@ -3,8 +3,8 @@
 Traits apply in the order of this file, so those that look at all containers come after those that add some.
 """
 
-from moorage.testing.manifests import container, pod
-from tests.e2e.differential import node_selectors, vocabulary
+from moorage.testing.manifests import container, controlled_by, pod
+from tests.e2e.differential import neighbours, node_selectors, vocabulary
 from tests.e2e.differential.vocabulary import FPGA, GPU, HUGE_PAGES, STORAGE, some
 
 CPUS = [None, "0", "10m", "100m", "333m", "0.5", "1", "1500m", "3"]
@@ -50,8 +50,12 @@ def add_init_container(rng, manifest, **fields):
     others.insert(rng.randint(0, len(others)), random_container(rng, f"init-{len(others)}", **fields))
 
 
-def node_affinity(manifest):
-    return manifest["spec"].setdefault("affinity", {}).setdefault("nodeAffinity", {})
+def affinity(manifest, kind):
+    return manifest["spec"].setdefault("affinity", {}).setdefault(kind, {})
+
+
+def spread(manifest):
+    return manifest["spec"].setdefault("topologySpreadConstraints", [])
 
 
 @trait(0.2)
@@ -77,7 +81,7 @@ def no_requests(rng, manifest, _):
         each["resources"]["requests"].clear()
 
 
-@trait(0.06)
+@trait(0.1)
 def very_large(rng, manifest, _):
     resource, amount = rng.choice([("cpu", "15"), ("cpu", "63"), ("memory", "31Gi"), ("memory", "1Ti")])
     manifest["spec"]["containers"][0]["resources"]["requests"][resource] = amount
@@ -152,14 +156,62 @@ def node_selector(rng, manifest, _):
 
 @trait(0.25)
 def required_node_affinity(rng, manifest, node_names):
-    node_affinity(manifest).update(node_selectors.required(rng, node_names))
+    affinity(manifest, "nodeAffinity").update(node_selectors.required(rng, node_names))
 
 
 @trait(0.1)
 def named_nodes(rng, manifest, node_names):
-    node_affinity(manifest).update(node_selectors.required_by_name(rng, node_names))
+    affinity(manifest, "nodeAffinity").update(node_selectors.required_by_name(rng, node_names))
 
 
 @trait(0.35)
 def preferred_node_affinity(rng, manifest, node_names):
-    node_affinity(manifest).update(node_selectors.preferred(rng, node_names))
+    affinity(manifest, "nodeAffinity").update(node_selectors.preferred(rng, node_names))
+
+
+@trait(0.25)
+def other_namespace(rng, manifest, _):
+    manifest["metadata"]["namespace"] = rng.choice(list(vocabulary.NAMESPACES))
+
+
+@trait(0.9)
+def labels(rng, manifest, _):
+    chosen = {key: rng.choice(values) for key, values in vocabulary.POD_LABELS.items() if rng.random() < 0.8}
+    manifest["metadata"]["labels"] = chosen
+
+
+@trait(0.35)
+def controller(rng, manifest, _):
+    app = manifest["metadata"]["labels"].get("app", "web")
+    owner = neighbours.controller(rng.choice(neighbours.CONTROLLERS), app)
+    manifest["metadata"]["ownerReferences"] = [controlled_by(owner)]
+
+
+@trait(0.2)
+def hard_spread(rng, manifest, _):
+    spread(manifest).extend(neighbours.constraints(rng, neighbours.HARD))
+
+
+@trait(0.25)
+def soft_spread(rng, manifest, _):
+    spread(manifest).extend(neighbours.constraints(rng, neighbours.SOFT))
+
+
+@trait(0.12)
+def required_pod_affinity(rng, manifest, _):
+    affinity(manifest, "podAffinity")[node_selectors.REQUIRED] = neighbours.required(rng)
+
+
+@trait(0.12)
+def required_pod_anti_affinity(rng, manifest, _):
+    affinity(manifest, "podAntiAffinity")[node_selectors.REQUIRED] = neighbours.required(rng)
+
+
+@trait(0.2)
+def preferred_pod_affinity(rng, manifest, _):
+    affinity(manifest, "podAffinity")[node_selectors.PREFERRED] = neighbours.preferred(rng)
+
+
+@trait(0.2)
+def preferred_pod_anti_affinity(rng, manifest, _):
+    affinity(manifest, "podAntiAffinity")[node_selectors.PREFERRED] = neighbours.preferred(rng)

@@ -1,13 +1,15 @@
 """A random configuration, with a profile for each way of setting the plugins up."""
 
-from tests.e2e.differential import node_selectors
+from tests.e2e.differential import neighbours, node_selectors
 from tests.e2e.differential.vocabulary import FPGA, GPU, HUGE_PAGES, STORAGE, some
 
 SCORE_PLUGINS = [
     "ImageLocality",
+    "InterPodAffinity",
     "NodeAffinity",
     "NodeResourcesBalancedAllocation",
     "NodeResourcesFit",
+    "PodTopologySpread",
     "TaintToleration",
 ]
 
@@ -18,12 +20,21 @@ def random_config(rng, node_names):
     weights = [{"name": name, "weight": rng.randint(1, 9)} for name in some(rng, SCORE_PLUGINS, 3, least=1)]
     ignored = rng.choice([{"ignoredResources": [FPGA]}, {"ignoredResourceGroups": ["nvidia.com"]}])
     disabled = rng.choice(["NodePorts", "NodeUnschedulable", "TaintToleration", "NodeAffinity"])
+    kinds = some(rng, [neighbours.HARD, neighbours.SOFT], 2, least=1)
+    listed = [each for kind in kinds for each in neighbours.constraints(rng, kind, own=False)]
     profiles = {
         "defaults": {},
         "least-allocated": strategy(rng, "LeastAllocated"),
         "most-allocated": strategy(rng, "MostAllocated"),
         "capacity-ratio": strategy(rng, "RequestedToCapacityRatio", **ratio),
         "added-affinity": arguments(NodeAffinity={"addedAffinity": added}),
+        "neighbourly": arguments(
+            PodTopologySpread={"defaultingType": "List", "defaultConstraints": listed},
+            InterPodAffinity={
+                "hardPodAffinityWeight": rng.choice([0, 7, 100]),
+                "ignorePreferredTermsOfExistingPods": rng.random() < 0.5,
+            },
+        ),
         "reweighted": {"plugins": {"score": {"enabled": weights}}},
         "lenient": {
             **arguments(NodeResourcesFit=ignored),

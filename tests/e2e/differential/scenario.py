@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from tests.e2e.differential import pods
+from tests.e2e.differential import neighbours, pods
 from tests.e2e.differential.nodes import random_node
 from tests.e2e.differential.profiles import random_config
 from tests.e2e.differential.vocabulary import RUNTIME_CLASS
@@ -22,6 +22,12 @@ RESIDENT_TRAITS = [
     pods.overhead,
     pods.pod_level_resources,
     pods.host_ports,
+    pods.other_namespace,
+    pods.labels,
+    pods.required_pod_affinity,
+    pods.required_pod_anti_affinity,
+    pods.preferred_pod_affinity,
+    pods.preferred_pod_anti_affinity,
 ]
 
 
@@ -34,7 +40,9 @@ class Probe:
 @dataclass
 class Scenario:
     config: dict
-    objects: list[dict]  # Created in this order, before either scheduler starts.
+    objects: list[dict]  # Created before either scheduler starts, as are the residents after them.
+    residents: list[dict]
+    terminating: set[str]  # Names of residents.
     statuses: dict[str, dict]  # By pod name. The server drops the status of a pod that is being created.
     probes: list[Probe]  # Offered one at a time. One that is placed stays, so the cluster fills up.
 
@@ -50,7 +58,15 @@ def random_scenario(seed):
     profiles = [profile["schedulerName"] for profile in config["profiles"]]
     return Scenario(
         config=config,
-        objects=[RUNTIME_CLASS, *(random_node(rng, name) for name in names), *residents],
+        objects=[
+            RUNTIME_CLASS,
+            *neighbours.namespaces(),
+            *neighbours.services(rng),
+            *neighbours.controllers(rng),
+            *(random_node(rng, name) for name in names),
+        ],
+        residents=residents,
+        terminating={each["metadata"]["name"] for each in residents if rng.random() < 0.1},
         statuses={each["metadata"]["name"]: random_status(rng) for each in residents if rng.random() < 0.3},
         probes=[
             Probe(*pods.random_pod(rng, f"probe-{i}", names, schedulerName=rng.choice(profiles)))

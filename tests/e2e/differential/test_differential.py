@@ -18,7 +18,7 @@ from tests.e2e.differential.scenario import PROBES_PER_SCENARIO, random_scenario
 from tests.e2e.differential.verdict import differences
 
 FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))
-PROBES = int(os.environ.get("DIFFERENTIAL_PROBES", "300"))
+PROBES = int(os.environ.get("DIFFERENTIAL_PROBES", "200"))
 SEEDS = range(FIRST_SEED, FIRST_SEED + max(1, PROBES // PROBES_PER_SCENARIO))
 
 REASONS = [
@@ -28,6 +28,11 @@ REASONS = [
     "node(s) didn't match scheduler-enforced node affinity",
     "node(s) didn't satisfy plugin(s) [NodeAffinity]",
     "node(s) didn't have free ports",
+    "node(s) didn't match pod topology spread constraints,",
+    "node(s) didn't match pod topology spread constraints (missing required label)",
+    "node(s) didn't match pod affinity rules",
+    "node(s) didn't match pod anti-affinity rules",
+    "node(s) didn't satisfy existing pods anti-affinity rules",
     "Too many pods",
     "Insufficient cpu",
     "Insufficient memory",

@@ -4,9 +4,13 @@ GPU = "nvidia.com/gpu"
 FPGA = "example.com/fpga"
 HUGE_PAGES = "hugepages-2Mi"
 STORAGE = "ephemeral-storage"
+ZONE = "topology.kubernetes.io/zone"
+HOST = "kubernetes.io/hostname"
 
+POD_LABELS = {"app": ["web", "db", "cache"], "tier": ["front", "back"], "revision": ["1", "2"]}
+NAMESPACES = {"shop": {"team": "red"}, "bank": {"team": "blue"}}  # Besides default, which has no team.
 LABELS = {
-    "topology.kubernetes.io/zone": ["a", "b", "c"],
+    ZONE: ["a", "b", "c"],
     "disk": ["ssd", "hdd", ""],
     "generation": ["1", "2", "03", "10", "new"],
 }
