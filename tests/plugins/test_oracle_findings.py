@@ -32,6 +32,15 @@ def test_under_pod_level_requests_nothing_stands_in_for_a_resource_that_another_
     assert fit_score_on_n1(placed, pod("p")) == 70
 
 
+def test_after_an_infeasible_resize_a_resource_that_the_status_lacks_gets_its_stand_in():
+    status = {
+        "containerStatuses": [{"name": "app", "resources": {"requests": {"cpu": "100m"}}}],
+        "conditions": [{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}],
+    }
+    placed = {**pod("placed", nodeName="n1", cpu=9, memory="9Gi"), "status": status}
+    assert fit_score_on_n1(placed, pod("p")) == 80
+
+
 def test_nodes_that_a_pod_does_not_name_are_tallied_once():
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
     affinity = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}

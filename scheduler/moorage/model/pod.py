@@ -42,7 +42,8 @@ class Pod(Object):
     def nominal_requests(self) -> dict[str, int]:
         """`requests`, with 100m of CPU and 200Mi of memory for each container that names none."""
         containers = self.spec.containers + self.spec.init_containers
-        if all(NOMINAL.keys() <= each.resources.requests.keys() for each in containers):
+        all_named = all(NOMINAL.keys() <= each.resources.requests.keys() for each in containers)
+        if all_named and not self.status.condition("PodResizePending"):  # The status may replace the spec.
             return self.requests
         return nominal_requests(self.spec, self.status)
 
