@@ -13,6 +13,7 @@ from moorage.engine.attempt import attempt
 from moorage.engine.commands import Bind, Command, Evict
 from moorage.engine.decision import Decision
 from moorage.engine.handle import Handle
+from moorage.engine.overfills import Overfills
 from moorage.engine.parts import Parts
 from moorage.engine.pod_changes import follow_pod
 from moorage.engine.subscriptions import Subscriptions
@@ -40,6 +41,7 @@ class Engine:
     ) -> None:
         self.parts = parts = Parts(settings, now, sweep_after)
         self.cluster, self.queue, self.profiles = parts.cluster, parts.waiting.queue, parts.profiles
+        self.overfills = Overfills(parts)
         self._started = False
         parts.outbox.on_work = on_work
         self.tick(now)
@@ -88,10 +90,17 @@ class Engine:
         if (old := self.cluster.get(kind, key)) is not None:
             self._change(kind, key, old, None)
 
+    def listing(self, kind: type[Object]) -> None:
+        """A fresh list begins, which `retain` will end."""
+        if kind is Pod:
+            self.overfills.defer()
+
     def retain(self, kind: type[Object], keys: Set[str]) -> None:
         """A fresh list had just these."""
         for key in self.cluster.all(kind).keys() - keys:
             self.delete(kind, key)
+        if kind is Pod:
+            self.overfills.resume()
 
     def start(self, server_version: tuple[int, int] = (1, 34)) -> None:
         """Every first list is in, so attempts may begin."""
@@ -135,6 +144,14 @@ class Engine:
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
         events = follow_pod(self.parts, key, new) if kind is Pod else [event_of(old, new)]
+        if (
+            kind is Pod
+            and self._started
+            and new
+            and new.node_name
+            and not (new.finished or (old and old.node_name))
+        ):
+            self.overfills.newly_bound(new)
         for listener in self._subscriptions.listeners.get(kind, ()):
             self.parts.outbox.guarded(listener, old, new)
         for event in events:
