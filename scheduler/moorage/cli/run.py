@@ -17,7 +17,9 @@ def run(
     plugin: Plugins = None,
     leader_elect: Annotated[
         bool | None,
-        typer.Option("--leader-elect/--no-leader-elect", help="Not enforced: run only one replica."),
+        typer.Option(
+            "--leader-elect/--no-leader-elect", help="Schedule only while holding the Lease. On by default."
+        ),
     ] = None,
     feature_gates: Annotated[
         str, typer.Option(metavar="A=true,B=false", help="Turn features on or off.")
@@ -50,9 +52,10 @@ def run(
     from moorage.kube.timing import Timeouts
 
     try:
-        lifecycle.run(settings, kubeconfig, host, port, Timeouts())
+        code = lifecycle.run(settings, kubeconfig, host, port, Timeouts())
     except (ConfigError, CredentialsError, ListenError) as error:
         refuse(error)
+    raise typer.Exit(code)
 
 
 def _address(text: str) -> tuple[str, int]:

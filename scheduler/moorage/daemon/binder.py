@@ -26,6 +26,7 @@ class _Binding:
     command: Bind
     began: float
     posted: bool = False  # Past `pre_bind`, so the server may have it.
+    ended: bool = False  # Its outcome is known.
 
 
 class Binder:
@@ -41,6 +42,10 @@ class Binder:
 
     def __len__(self) -> int:
         return len(self._tasks)
+
+    @property
+    def in_doubt(self) -> int:
+        return sum(binding.posted and not binding.ended for binding in self._tasks.values())
 
     def start(self, command: Bind, began: float) -> None:
         binding = _Binding(command, began)
@@ -76,7 +81,7 @@ class Binder:
         command = binding.command
         pod, profile = command.pod, command.profile
         failure = await self._bind(binding)
-        seconds = monotonic() - binding.began
+        binding.ended, seconds = True, monotonic() - binding.began
         if failure:
             plugin, status = failure
             self._store.bind_failed(command, plugin, status)

@@ -4,12 +4,15 @@ import gc
 import signal
 from importlib.util import find_spec
 from pathlib import Path
+from time import monotonic
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 
 from moorage.daemon import logs
 from moorage.daemon.background import supervise
+from moorage.daemon.leadership import Leadership
 from moorage.daemon.loop import Loop
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.readings import Readings
@@ -22,48 +25,59 @@ from moorage.kube.credentials import Credentials
 from moorage.kube.mirror import Mirror
 from moorage.kube.pool import Server
 from moorage.kube.timing import Timeouts
+from moorage.kube.version import server_version
 
 log = structlog.get_logger()
 
-# Together they stay inside a pod's default grace period of 30 s.
-SETTLE_SECONDS = 15
+# With settling and giving the Lease back, it stays inside a pod's default grace period of 30 s.
 FLUSH_SECONDS = 5
 
 
-def run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> None:
-    """Schedule until SIGTERM or SIGINT. Bad input raises ConfigError, CredentialsError or ListenError."""
+def run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> int:
+    """Gives the exit code. Bad input raises ConfigError, CredentialsError or ListenError."""
     logs.configure()
     # The state is large, long-lived and all but free of cycles: the default would keep scanning it.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     options = {"use_uvloop": find_spec("uvloop") is not None}
-    anyio.run(_run, settings, kubeconfig, host, port, timeouts, backend_options=options)
+    return anyio.run(_run, settings, kubeconfig, host, port, timeouts, backend_options=options)
 
 
-async def _run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> None:
+async def _run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> int:
     store = EngineStore(settings)
     credentials = await Credentials.load(kubeconfig)
     connection = settings.client_connection
     async with Client(Server(credentials, timeouts), connection.qps, connection.burst) as client:
-        daemon = Daemon(store, client)
-        async with serving(host, port, daemon.metrics.registry, daemon.unready):
+        daemon = Daemon(store, client, settings)
+        async with serving(host, port, daemon.metrics.registry, daemon.stuck, daemon.unready):
             log.info("starting", server=credentials.current.server, profiles=list(store.engine.profiles))
             for warning in settings.warnings:
                 log.warning(warning)
-            if settings.leader_election.leader_elect:
-                log.warning("leader election is not enforced: run only one replica")
-            await daemon.run()
+            return await daemon.run()
 
 
 class Daemon:
-    def __init__(self, store: EngineStore, client: Client) -> None:
+    def __init__(self, store: EngineStore, client: Client, settings: Settings) -> None:
         self._engine = engine = store.engine
         self._client = client
         self.metrics = Metrics(engine.profiles)
         self._loop = Loop(store, client, self.metrics)
         self._mirrors = [Mirror(client.watches, watch, store) for watch in engine.watches]
         self._stopping = anyio.Event()
-        self.metrics.registry.register(Readings(engine, client, self._loop, self._mirrors))
+        self._everything = anyio.CancelScope()
+        self._starting = anyio.CancelScope()
+        self._plugin_tasks = anyio.CancelScope()
+        election = settings.leader_election
+        self._leadership = Leadership(client, election, self._abort) if election.leader_elect else None
+        self.metrics.registry.register(
+            Readings(engine, client, self._loop, self._mirrors, election.resource_name, self._leading)
+        )
+
+    def stuck(self) -> str:
+        seconds = monotonic() - self._loop.turned_at
+        if seconds < self._client.server.timeouts.stuck:
+            return ""
+        return f"the scheduling loop has been stuck for {seconds:.0f} s"
 
     def unready(self) -> str:
         if self._stopping.is_set():
@@ -71,54 +85,82 @@ class Daemon:
         unlisted = [mirror.type.kind.plural for mirror in self._mirrors if not mirror.listed.is_set()]
         return f"waiting for the first list of {', '.join(unlisted)}" if unlisted else ""
 
-    async def run(self) -> None:
-        try:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._heed_signals, tasks.cancel_scope)
-                tasks.start_soon(self._client.server.credentials.keep_fresh)
-                for mirror in self._mirrors:
-                    tasks.start_soon(mirror.run)
-                tasks.start_soon(self._schedule)
-                await self._stopping.wait()
-                await self._finish()
-                tasks.cancel_scope.cancel()
-        finally:
-            self._loop.binder.abandon()
-            self._loop.evictor.abandon()
+    async def run(self) -> int:
         loop = self._loop
+        try:
+            with self._everything:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._heed_signals)
+                    tasks.start_soon(self._client.server.credentials.keep_fresh)
+                    for mirror in self._mirrors:
+                        tasks.start_soon(mirror.run)
+                    for part in (loop, loop.reporter, loop.recorder):
+                        tasks.start_soon(part.run)
+                    tasks.start_soon(self._start, tasks)
+                    await self._stopping.wait()
+                    await self._finish()
+                    tasks.cancel_scope.cancel()
+        finally:
+            unsettled = len(loop.binder)
+            self._abort()
+            if self._leadership:
+                await self._leadership.election.lane.close()
         unwritten = len(loop.reporter.backlog) + len(loop.recorder.backlog)
-        log.info("stopped", unsettled_bindings=len(loop.binder), unwritten=unwritten)
+        log.info("stopped", unsettled_bindings=unsettled, unwritten=unwritten)
+        return 1 if self._leadership and self._leadership.lost else 0
 
-    async def _schedule(self) -> None:
-        """Everything that writes to the cluster starts here."""
-        for mirror in self._mirrors:
-            await mirror.listed.wait()
-        gc.freeze()
-        log.info("ready", nodes=len(self._engine.cluster.nodes), pods=len(self._engine.cluster.pods))
-        async with anyio.create_task_group() as tasks:
-            for part in (self._loop, self._loop.reporter, self._loop.recorder):
-                tasks.start_soon(part.run)
-            for profile in self._engine.profiles.values():
-                for plugin in profile.plugins:
-                    if overrides(type(plugin), "run"):
-                        tasks.start_soon(supervise, plugin, self._client)
+    def _leading(self) -> bool:
+        return self._leadership.election.leading if self._leadership else self._loop.started
 
-    async def _heed_signals(self, everything: anyio.CancelScope) -> None:
+    def _abort(self) -> None:
+        self._everything.cancel()
+        self._loop.stop_popping()
+        self._loop.binder.abandon()
+        self._loop.evictor.abandon()
+
+    async def _start(self, background: TaskGroup) -> None:
+        """Nothing is written to the cluster before this."""
+        with self._starting:
+            for mirror in self._mirrors:
+                await mirror.listed.wait()
+            gc.freeze()
+            log.info("ready", nodes=len(self._engine.cluster.nodes), pods=len(self._engine.cluster.pods))
+            if self._leadership:
+                await self._leadership.win(background, self._mirrors, self._engine.profiles)
+            self._loop.start(await server_version(self._client.watches))
+            log.info("scheduling")
+            background.start_soon(self._run_plugins)
+
+    async def _run_plugins(self) -> None:
+        with self._plugin_tasks:
+            async with anyio.create_task_group() as tasks:
+                for profile in self._engine.profiles.values():
+                    for plugin in profile.plugins:
+                        if overrides(type(plugin), "run"):
+                            tasks.start_soon(supervise, plugin, self._client)
+
+    async def _heed_signals(self) -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             log.info("stopping", signal=(await anext(signals)).name)
             self._stopping.set()
             await anext(signals)
-            everything.cancel()
+            self._everything.cancel()
 
     async def _finish(self) -> None:
         """The watches run on meanwhile: they settle a binding whose reply was lost."""
         loop = self._loop
+        self._starting.cancel()
         loop.stop_popping()
-        with anyio.move_on_after(SETTLE_SECONDS):
+        with anyio.move_on_after(self._client.server.timeouts.settle):
             await loop.binder.settle()
             await loop.evictor.settle()
+        if self._leadership:
+            self._plugin_tasks.cancel()
+            await self._leadership.resign(loop.binder.in_doubt)
         with anyio.move_on_after(FLUSH_SECONDS):
             while True:
                 await anyio.sleep(0.02)  # The loop first hands out the last bindings' events.
+                if not self._leading():  # The next leader attempts these pods, and says why they wait.
+                    loop.reporter.backlog.waiting.clear()
                 if not (loop.reporter.backlog or loop.recorder.backlog):
                     return

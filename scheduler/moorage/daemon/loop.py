@@ -15,7 +15,6 @@ from moorage.daemon.store import EngineStore
 from moorage.engine.commands import Bind, Cancel, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.kube.client import Client
-from moorage.kube.version import server_version
 
 log = structlog.get_logger()
 
@@ -29,6 +28,8 @@ class Loop:
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or bool(self.reporter.backlog.waiting))
         self.evictor = Evictor(store, client, self.recorder)
+        self.started = False
+        self.turned_at = monotonic()
         self._store = store
         self._engine = store.engine
         self._client = client
@@ -40,10 +41,10 @@ class Loop:
         client.bindings.on_room = store.changed.set
 
     async def run(self) -> None:
-        changed, version = self._store.changed, await server_version(self._client.watches)
-        self._engine.tick(self._store.now())
-        self._engine.start(version)
+        """Until `start` it only keeps the engine's time, and drops what the engine asks for."""
+        changed = self._store.changed
         while True:
+            self.turned_at = monotonic()
             changed.clear()
             if self._store.failure:
                 raise self._store.failure
@@ -52,6 +53,12 @@ class Loop:
             await asyncio.sleep(0)  # The new bindings reach their lane, which then counts them.
             if not (self._behind and self._room()):
                 await changed.wait()
+
+    def start(self, server_version: tuple[int, int]) -> None:
+        self._engine.tick(self._store.now())
+        self.started = True
+        self._engine.start(server_version)
+        self._store.changed.set()
 
     def stop_popping(self) -> None:
         self._popping = self._behind = False
@@ -83,6 +90,10 @@ class Loop:
         started = 0
         for command in self._engine.commands():
             match command:
+                case Problem():
+                    log.error("a plugin failed", error=command.message)
+                case _ if not self.started:
+                    pass
                 case Decision():
                     self._decided(command, monotonic() - began)
                 case Bind() if self._popping:
@@ -101,8 +112,6 @@ class Loop:
                 case Cancel():
                     self.reporter.drop(command.pod)
                     self.binder.cancel(command.pod)
-                case Problem():
-                    log.error("a plugin failed", error=command.message)
         return started
 
     def _decided(self, decision: Decision, seconds: float) -> None:

@@ -1,6 +1,6 @@
 """Metrics that are read off the daemon's parts at each scrape, and so cost nothing per pod."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,11 +20,15 @@ class Readings(Collector):
     client: Client
     loop: Loop
     mirrors: Sequence[Mirror]
+    lease_name: str
+    leading: Callable[[], bool]
 
     def collect(self) -> Iterator[Metric]:
         yield from self._engine()
         yield from self._writes()
         yield from self._watches()
+        status = {self.lease_name: int(self.leading())}
+        yield _family("leader_election_master_status", "1 on the leader, 0 on a standby.", "name", status)
 
     def _engine(self) -> Iterator[Metric]:
         queue, cluster = self.engine.queue, self.engine.cluster
@@ -42,6 +46,11 @@ class Readings(Collector):
             "moorage_pods_unseen_by_autoscalers",
             "Pods that only rules which autoscalers do not know hold back.",
             len(self.engine.parts.waiting.unseen_by_autoscalers),
+        )
+        yield CounterMetricFamily(
+            "moorage_node_overfills_total",
+            "Pods whose binding left a node over its allocatable.",
+            self.engine.overfills.count,
         )
 
     def _writes(self) -> Iterator[Metric]:

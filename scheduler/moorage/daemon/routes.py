@@ -1,13 +1,21 @@
-"""Metrics and health over HTTP. They share the scheduling loop's thread, so a stuck loop fails its probe."""
+"""Metrics and health over HTTP, from a thread of their own, so that a stuck loop fails its probe with an answer."""
 
-from collections.abc import AsyncIterator, Callable
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import structlog
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
+Handler = Callable[[web.Request], Awaitable[web.Response]]
+
+SCRAPE_SECONDS = 10
 
 
 class ListenError(Exception):
@@ -16,36 +24,65 @@ class ListenError(Exception):
 
 @asynccontextmanager
 async def serving(
-    host: str, port: int, registry: CollectorRegistry, unready: Callable[[], str]
+    host: str, port: int, registry: CollectorRegistry, stuck: Callable[[], str], unready: Callable[[], str]
 ) -> AsyncIterator[None]:
-    """`unready` gives the reason not to be ready, or ""."""
-
-    async def metrics(_: web.Request) -> web.Response:
-        media = "text/plain; version=0.0.4; charset=utf-8"
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": media})
-
-    async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
-
-    async def ready(_: web.Request) -> web.Response:
-        reason = unready()
-        return web.Response(text=reason or "ok", status=503 if reason else 200)
-
+    """`stuck` and `unready` give the reason to fail a probe, or "". They are called from the other thread."""
     app = web.Application()
-    for path, handler in {"/metrics": metrics, "/healthz": alive, "/livez": alive, "/readyz": ready}.items():
-        app.router.add_get(path, handler)
+    app.router.add_get("/metrics", _metrics(registry, asyncio.get_running_loop()))
+    for path, trouble in {
+        "/healthz": stuck,
+        "/livez": stuck,
+        "/readyz": lambda: stuck() or unready(),
+    }.items():
+        app.router.add_get(path, _probe(trouble))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="routes", daemon=True)
+    thread.start()
     try:
-        try:
-            await web.TCPSite(runner, host or None, port).start()
-        except OSError as error:
-            raise ListenError(f"cannot listen on {_address(host, port)}: {error.strerror}") from None
-        for address in runner.addresses:
-            log.info("listening", address=_address(*address[:2]))
+        await _on(loop, _listen(runner, host, port))
         yield
     finally:
-        await runner.cleanup()
+        await _on(loop, runner.cleanup())
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host or None, port).start()
+    except OSError as error:
+        raise ListenError(f"cannot listen on {_address(host, port)}: {error.strerror}") from None
+    for address in runner.addresses:
+        log.info("listening", address=_address(*address[:2]))
+
+
+def _probe(trouble: Callable[[], str]) -> Handler:
+    async def handler(_: web.Request) -> web.Response:
+        reason = trouble()
+        return web.Response(text=reason or "ok", status=503 if reason else 200)
+
+    return handler
+
+
+def _metrics(registry: CollectorRegistry, scheduling: asyncio.AbstractEventLoop) -> Handler:
+    async def read() -> bytes:
+        return generate_latest(registry)
+
+    async def handler(_: web.Request) -> web.Response:
+        try:  # The state has no locks, so only its own thread may read it.
+            body = await asyncio.wait_for(_on(scheduling, read()), SCRAPE_SECONDS)
+        except TimeoutError:
+            return web.Response(text="the scheduling loop does not answer", status=503)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    return handler
+
+
+async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 def _address(host: str, port: int) -> str:

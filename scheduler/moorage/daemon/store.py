@@ -27,6 +27,9 @@ class EngineStore:
     def delete(self, kind: type[Object], key: str) -> None:
         self._enter().delete(kind, key)
 
+    def listing(self, kind: type[Object]) -> None:
+        self.engine.listing(kind)
+
     def retain(self, kind: type[Object], keys: set[str]) -> None:
         self._enter().retain(kind, keys)
 

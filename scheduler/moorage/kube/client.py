@@ -1,6 +1,7 @@
 """The API server as plugins and the daemon use it: which request goes through which lane."""
 
 import asyncio
+import re
 from typing import Self
 
 import anyio
@@ -17,6 +18,7 @@ from moorage.model.pod import DECISION_ANNOTATION, Pod
 
 # Spares the server a second, strict reading of bodies whose fields are fixed.
 UNCHECKED = "?fieldValidation=Ignore"
+_NEWER_VERSION = re.compile(r"ResourceVersion in object meta: (\w+)")
 
 
 class Client:
@@ -69,18 +71,28 @@ class Client:
         await lane.request("DELETE", object_path(kind.kind, key), encode(options))
 
     async def bind(self, pod: Pod) -> None:
-        """Raises only if no try can have landed: the pod's room is given away on failure."""
-        path, body = object_path(Pod.kind, pod.key, "binding") + UNCHECKED, _binding(pod)
+        """Raises only if no try can have landed: the pod's room is given away on failure.
+
+        Each try names the pod's version, which lets the next leader void it: see `fence`.
+        """
+        path, version = object_path(Pod.kind, pod.key, "binding") + UNCHECKED, pod.metadata.resource_version
         confirmed = self._confirmed[pod.uid] = asyncio.Event()
         backoff, in_doubt = Backoff(), False
         try:
             while not confirmed.is_set():
                 try:
-                    await self.bindings.request("POST", path, body)
+                    await self.bindings.request("POST", path, _binding(pod, version))
                     return
                 except RequestError as error:
                     if error.status == 409 and f'is already assigned to node "{pod.node_name}"' in str(error):
                         return
+                    if (
+                        error.status == 409
+                        and (newer := _NEWER_VERSION.search(str(error)))
+                        and newer[1] != version
+                    ):
+                        version = newer[1]
+                        continue
                     in_doubt = in_doubt or error.in_doubt
                     if not (in_doubt or error.transient):
                         raise
@@ -100,12 +112,13 @@ class Client:
             confirmed.set()
 
 
-def _binding(pod: Pod) -> bytes:
+def _binding(pod: Pod, version: str) -> bytes:
     decision = pod.annotations.get(DECISION_ANNOTATION)
     metadata = {
         "name": pod.name,
         "namespace": pod.namespace,
         "uid": pod.uid,
+        "resourceVersion": version,
         "annotations": {DECISION_ANNOTATION: decision} if decision else None,
     }
     target = {"kind": "Node", "name": pod.node_name}

@@ -12,16 +12,18 @@ OUTAGE_PAUSE_SECONDS = 0.25
 
 
 class Lane:
-    def __init__(self, server: Server, slots: int, rate: RateLimit | None) -> None:
+    def __init__(
+        self, server: Server, slots: int, rate: RateLimit | None, timeout: float | None = None
+    ) -> None:
         self.slots = slots
         self.load = 0  # Requests in flight, or waiting for a slot.
         self.on_room: Callable[[], None] = lambda: None  # Called when a request ends and no other waits.
-        self._pool = Pool(server, server.timeouts.request)
+        self.pool = Pool(server, timeout or server.timeouts.request)
         self._free = asyncio.Semaphore(slots)
         self._rate = rate
 
     async def close(self) -> None:
-        await self._pool.close()
+        await self.pool.close()
 
     async def request(self, method: str, path: str, body: bytes | None = None, media: str = JSON) -> bytes:
         self.load += 1
@@ -30,7 +32,7 @@ class Lane:
                 if self._rate:
                     await self._rate.wait()
                 try:
-                    return await self._pool.request(method, path, body, media)
+                    return await self.pool.request(method, path, body, media)
                 except RequestError as error:
                     if not error.sent:
                         await asyncio.sleep(OUTAGE_PAUSE_SECONDS)

@@ -23,6 +23,7 @@ from moorage.model.meta import Object, key_of
 log = structlog.get_logger()
 
 PAGE_SIZE = 500
+MOST_STALLS = 2
 OBJECTS_PER_TURN = 100  # A few milliseconds' work, after which other tasks get the loop.
 UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
@@ -32,6 +33,9 @@ class Store(Protocol):
         """May refuse the object with ValueError."""
 
     def delete(self, kind: type[Object], key: str) -> None: ...
+
+    def listing(self, kind: type[Object]) -> None:
+        """A list begins. If it is read to its end, `retain` follows."""
 
     def retain(self, kind: type[Object], keys: set[str]) -> None: ...
 
@@ -72,7 +76,8 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Mirror:
-    def __init__(self, pool: Pool, watch: Watch[Any], store: Store) -> None:
+    def __init__(self, pool: Pool, watch: Watch[Any], store: Store, *, fields: str = "") -> None:
+        """`fields` is a field selector."""
         self.type: type[Object] = watch.kind
         self.listed = anyio.Event()
         self.counts: Counter[str] = Counter()  # Of "lists" and of "undecodable" objects.
@@ -80,14 +85,38 @@ class Mirror:
         self._store = store
         self._timeouts = pool.server.timeouts
         self._path = collection_path(self.type.kind, watch.namespace)
-        self._filter = {"labelSelector": watch.label_selector} if watch.label_selector else {}
+        selectors = {"labelSelector": watch.label_selector, "fieldSelector": fields}
+        self._filter = {name: selector for name, selector in selectors.items() if selector}
         self._decode = msgspec.json.Decoder(self.type).decode
         self._version = ""  # Where to resume the watch. Without one, a list is due.
         self._keys: set[str] = set()  # Of the list that is being read.
         self._absent = False
         self._backoff = Backoff()
+        self._stalls = 0  # Watches that outlived their time and brought nothing, since one ended well.
+        self._following = anyio.CancelScope()
+        self._next_list = anyio.Event()  # Set when a list that begins from now on is in.
 
     async def run(self) -> None:
+        while True:
+            with anyio.CancelScope() as self._following:
+                await self._follow()
+            self._version = ""
+
+    async def catch_up(self) -> None:
+        """Returns when the store holds all that the server had at the call. A watch cannot show that."""
+        done = self._next_list = anyio.Event()
+        self._following.cancel()
+        await done.wait()
+
+    async def list_once(self) -> None:
+        while not self.listed.is_set():
+            try:
+                await self._list()
+            except RequestError as error:
+                self._note(error)
+                await anyio.sleep(self._backoff.pause(error.retry_after))
+
+    async def _follow(self) -> None:
         while True:
             try:
                 if not self._version:
@@ -117,6 +146,8 @@ class Mirror:
             )
 
     async def _list(self) -> None:
+        done = self._next_list
+        self._store.listing(self.type)
         try:
             try:
                 version, absent = await self._read_pages(), False
@@ -132,6 +163,7 @@ class Mirror:
             log.info("the server lacks this kind; taking it as empty", kind=kind.name, api=kind.api_version)
         self._version, self._absent = version, absent
         self.listed.set()
+        done.set()
 
     async def _read_pages(self) -> str:
         """With no version named, the pages are one snapshot, no older than the first request."""
@@ -170,10 +202,18 @@ class Mirror:
             "timeoutSeconds": str(seconds),
         }
         stream = self._pool.lines(f"{self._path}?{urlencode(query)}", seconds + self._timeouts.watch_grace)
-        async with aclosing(stream):
-            async for lines in stream:
-                await _in_turns(self._take_event, lines)
-                self._backoff.reset()
+        due = anyio.current_time() + seconds
+        try:
+            async with aclosing(stream):
+                async for lines in stream:
+                    await _in_turns(self._take_event, lines)
+                    self._backoff.reset()
+        except RequestError:
+            self._stalls += anyio.current_time() > due and self._version == query["resourceVersion"]
+            if self._stalls >= MOST_STALLS:  # Whatever holds streams back may let a list through.
+                self._version, self._stalls = "", 0
+            raise
+        self._stalls = 0
 
     def _take_item(self, item: Raw) -> None:
         self._keys.add(self._upsert(item)[0])

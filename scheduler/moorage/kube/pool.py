@@ -1,7 +1,7 @@
 """Requests with raw replies, over connections that nothing else can use up."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 import aiohttp
 import structlog
@@ -39,6 +39,7 @@ class Pool:
 
     def __init__(self, server: Server, timeout: float) -> None:
         self.server = server
+        self.before_sending: Callable[[], None] = lambda: None  # May refuse, with RequestError.
         self._timeout = timeout
         # When a link dies silently, its idle connections expire before the first request has timed out.
         idle = 0.75 * server.timeouts.request
@@ -83,9 +84,11 @@ class Pool:
         identity = self.server.credentials.current
         try:
             if identity.proxy:
+                self.before_sending()
                 reply = await _read(await self._open(method, path, body, media, self._timeout))
             else:
-                reply = await self._wire.exchange(identity, method, path, _headers(identity, media), body)
+                headers = _headers(identity, media)
+                reply = await self._wire.exchange(identity, method, path, headers, body, self.before_sending)
         except _NO_ANSWER as error:
             raise self._no_answer(method, error) from None
         self._answered(method, reply.status)

@@ -16,6 +16,8 @@ class Timeouts:
     watch: int = 25  # The server is asked to end a watch after this, plus up to 40%.
     watch_grace: float = 10  # A stream that stays open this much longer is taken for dead.
     absent_kind: float = 10
+    stuck: float = 30  # The scheduling loop turns at least each second. After this long, it is stuck.
+    settle: float = 15  # For the bindings under way at SIGTERM.
 
 
 class Backoff:

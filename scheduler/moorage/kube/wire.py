@@ -4,6 +4,7 @@ Each pod costs two writes, and through aiohttp's general client those cost more 
 """
 
 import asyncio
+from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple, cast
 
@@ -37,7 +38,13 @@ class Wire:
             self._idle.pop().transport.abort()
 
     async def exchange(
-        self, identity: Identity, method: str, path: str, headers: dict[str, str], body: bytes | None
+        self,
+        identity: Identity,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        before_sending: Callable[[], None],
     ) -> Reply:
         """`path` and `headers` are sent as they are: the caller has quoted them."""
         connection = self._reuse(identity) or await self._connect(identity)
@@ -45,6 +52,7 @@ class Wire:
         length = "" if body is None else f"Content-Length: {len(body)}\r\n"
         head = f"{method} {connection.root}{path} HTTP/1.1\r\nHost: {connection.host}\r\n{fields}{length}\r\n"
         try:
+            before_sending()  # Only now, since connecting takes time.
             reply = await connection.exchange(head.encode() + (body or b""), self._reply_seconds)
         except BaseException:
             connection.transport.abort()  # A late reply must not be taken for the next request's.

@@ -1,9 +1,11 @@
 """A loopback proxy in front of the real API server, through which a test disturbs chosen requests."""
 
 import asyncio
+import json
 import re
 import ssl
 import threading
+import time
 from dataclasses import dataclass
 
 import aiohttp
@@ -11,6 +13,7 @@ from aiohttp import web
 from yarl import URL
 
 BINDING = r"POST .*/binding"
+WATCH = r"GET .*watch=true"
 POD_WATCH = r"GET /api/v1/pods\?.*watch=true"
 
 
@@ -33,6 +36,8 @@ class Proxy:
         self._plane = plane
         self._faults = []
         self._streams = set()
+        self._connections = set()
+        self._silenced = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -61,8 +66,14 @@ class Proxy:
 
         self._call(cut())
 
-    async def forward(self, request):
+    def silence_connections(self):
+        """Those made so far stay open and carry nothing more, as when a firewall forgets them."""
+        self._silenced = self._connections.copy()
+
+    async def forward(self, request, delay=0, **replaced):
+        """`delay` holds back each part of a stream. Keywords replace headers."""
         headers = {k: v for k, v in request.headers.items() if k not in ("Host", "Content-Length")}
+        headers |= replaced
         url = URL(self._plane.url + request.rel_url.raw_path_qs, encoded=True)
         body = await request.read()
         async with self._session.request(request.method, url, headers=headers, data=body) as reply:
@@ -70,9 +81,19 @@ class Proxy:
                 return web.Response(status=reply.status, body=await reply.read())
             stream = web.StreamResponse()
             await stream.prepare(request)
-            async for chunk in reply.content.iter_any():
-                await stream.write(chunk)
-            return stream
+            parts = asyncio.Queue()
+            reading = asyncio.create_task(_read_into(parts, reply))
+            try:
+                while True:
+                    arrived, chunk = await parts.get()
+                    await asyncio.sleep(arrived + delay - time.monotonic())
+                    if request.transport in self._silenced:
+                        await hang(request, self)
+                    if not chunk:
+                        return stream
+                    await stream.write(chunk)
+            finally:
+                reading.cancel()
 
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(30)
@@ -94,6 +115,9 @@ class Proxy:
         line = f"{request.method} {request.path_qs}"
         self.seen.append(line)
         transport = request.transport
+        self._connections.add(transport)
+        if transport in self._silenced:
+            await hang(request, self)
         if "watch" in request.query:
             self._streams.add(transport)
         try:
@@ -104,6 +128,32 @@ class Proxy:
             return await self.forward(request)
         finally:
             self._streams.discard(transport)
+
+
+async def _read_into(parts, reply):
+    try:
+        async for chunk in reply.content.iter_any():
+            parts.put_nowait((time.monotonic(), chunk))
+    finally:
+        parts.put_nowait((time.monotonic(), b""))
+
+
+class Withheld:
+    """A handler that keeps writes in the network, to arrive when the test says, even after their sender died."""
+
+    def __init__(self):
+        self.requests = []
+
+    async def __call__(self, request, proxy):
+        self.requests.append((request.method, request.path_qs, json.loads(await request.read())))
+        await hang(request, proxy)
+
+    def deliver(self, plane):
+        plane.client.request(*self.requests[0])
+
+
+def lag(seconds):
+    return lambda request, proxy: proxy.forward(request, seconds)
 
 
 def answer(status, **headers):

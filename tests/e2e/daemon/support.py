@@ -12,7 +12,7 @@ def write_kubeconfig(path, plane, server=None, **user):
     cluster = {"server": server or plane.url, "certificate-authority": str(plane.ca_file)}
     document = {
         "clusters": [{"name": "local", "cluster": cluster}],
-        "users": [{"name": "user", "user": user or {"token": plane.token}}],
+        "users": [{"name": "user", "user": user or {"token": plane.moorage_token}}],
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": "user"}}],
         "current-context": "local",
     }
@@ -63,7 +63,7 @@ def wait_logged(process, event):
     return wait_for(lambda: logged(process, event), f"{event!r} in the log")[0]
 
 
-def metric(process, name, **labels):
+def metric(process, name, /, **labels):
     families = text_string_to_metric_families(process.get("/metrics"))
     samples = [s for family in families for s in family.samples if s.name == name]
     assert samples, f"no metric {name}"

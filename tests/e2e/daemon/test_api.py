@@ -53,11 +53,23 @@ async def test_a_binding_spares_a_new_pod_of_the_same_name_and_one_bound_elsewhe
     assert node_of(plane, "web") == "n2"
 
 
-@pytest.mark.parametrize("fault", [answer(500), answer(429), lose_the_reply, hang])
-async def test_a_binding_is_retried_until_it_is_known_to_be_stored(plane, proxy, proxied, connect, fault):
+# After a stored try, the second learns the pod's new version, and the third that it is bound.
+@pytest.mark.parametrize(
+    ("fault", "tries"), [(answer(500), 2), (answer(429), 2), (lose_the_reply, 3), (hang, 2)]
+)
+async def test_a_binding_is_retried_until_it_is_known_to_be_stored(
+    plane, proxy, proxied, connect, fault, tries
+):
     proxy.on(BINDING, fault, times=1)
     await asyncio.wait_for((await connect(proxied)).bind(assumed(plane)), 20)
-    assert (node_of(plane, "web"), proxy.count(BINDING)) == ("n1", 2)
+    assert (node_of(plane, "web"), proxy.count(BINDING)) == ("n1", tries)
+
+
+async def test_a_pod_that_changed_since_it_was_seen_is_still_bound(plane, connect):
+    web = assumed(plane)
+    plane.client.patch("Pod", "web", {"metadata": {"labels": {"changed": "yes"}}})
+    await (await connect(plane.kubeconfig)).bind(web)
+    assert node_of(plane, "web") == "n1"
 
 
 async def test_retry_after_is_obeyed(plane, proxy, proxied, connect):
@@ -131,12 +143,15 @@ async def test_a_server_whose_certificate_is_not_trusted_gets_no_request(plane, 
 
 
 async def test_requests_go_through_the_kubeconfigs_proxy_url(plane, proxy, connect, tmp_path):
-    kubeconfig = write_kubeconfig(tmp_path / "config", plane, plane.url.replace("https", "http"))
+    kubeconfig = write_kubeconfig(
+        tmp_path / "config", plane, plane.url.replace("https", "http"), token=plane.token
+    )
     kubeconfig.write_text(kubeconfig.read_text().replace("server:", f"proxy-url: {proxy.url}\n    server:"))
     assert (await (await connect(kubeconfig)).create(Node, node("n1"))).name == "n1"
     assert proxy.seen == ["POST /api/v1/nodes"]
 
 
+@pytest.mark.rights({"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]})
 async def test_a_connection_is_reused_but_never_after_its_request_was_given_up(
     plane, proxy, proxied, connect
 ):

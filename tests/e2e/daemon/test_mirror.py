@@ -58,6 +58,9 @@ class Store(dict):
     def delete(self, kind, key):
         self.pop(key, None)
 
+    def listing(self, kind):
+        pass
+
     def retain(self, kind, keys):
         for key in self.keys() - keys:
             del self[key]

@@ -4,19 +4,18 @@ import re
 import time
 from pathlib import Path
 
+import pytest
 import urllib3
-import yaml
 
 from moorage.testing.control_plane import wait_for
 from moorage.testing.manifests import node, pod
+from tests.e2e.daemon.pace import COMMAND, PATIENCE
 from tests.e2e.daemon.support import (
     bound_count,
     events,
-    grant,
     logged,
     metric,
     node_of,
-    service_account_token,
     wait_bound,
     wait_logged,
     wait_refused,
@@ -28,19 +27,10 @@ from tests.e2e.rules.support import recorded, records
 MANUAL = (Path(__file__).parents[3] / "docs" / "running.md").read_text()
 
 
-def documented_token(plane):
-    blocks = re.findall(r"```yaml\n(rules:.*?)```", MANUAL, re.DOTALL)
-    everywhere, in_kube_system = (yaml.safe_load(block)["rules"] for block in blocks)
-    token = service_account_token(plane, "moorage", everywhere)
-    grant(plane, "moorage", in_kube_system, "kube-system")
-    return token
-
-
 def test_with_the_documented_permissions_a_stable_record_is_made_changed_and_dropped(plane, tmp_path):
     profile = {"pluginConfig": [{"name": "StableScheduling", "args": {"forgetAfterSeconds": 1}}]}
     config = write_config(tmp_path / "config.yaml", profiles=[profile])
-    kubeconfig = write_kubeconfig(tmp_path / "config", plane, token=documented_token(plane))
-    plane.start_moorage("--kubeconfig", kubeconfig, "--config", config)
+    plane.start_moorage("--config", config)
     plane.client.create(node("n"))
     for name in ("db-0", "db-1"):
         plane.client.create(pod(name, annotations={"moorage.dev/stable": "preferred"}))
@@ -51,9 +41,10 @@ def test_with_the_documented_permissions_a_stable_record_is_made_changed_and_dro
 
 
 def test_with_the_documented_permissions_a_pod_is_refused_then_bound_and_all_is_told(plane, tmp_path):
-    token = documented_token(plane)
+    token = plane.moorage_token
     plane.client.create_all([node("small", cpu=1), pod("web", cpu=2), pod("theirs", schedulerName="other")])
-    moorage = plane.start_moorage("--kubeconfig", write_kubeconfig(tmp_path / "config", plane, token=token))
+    kubeconfig = write_kubeconfig(tmp_path / "config", plane, token=token)
+    moorage = plane.start_moorage("--kubeconfig", kubeconfig, "--leader-elect")
 
     refusal = wait_refused(plane, "web")
     assert refusal["reason"] == "Unschedulable"
@@ -77,11 +68,11 @@ def test_with_the_documented_permissions_a_pod_is_refused_then_bound_and_all_is_
     assert node_of(plane, "theirs") is None
 
     served = set(
-        re.findall(r"^# TYPE ((?:scheduler|moorage|rest)_\w+)", moorage.get("/metrics"), re.MULTILINE)
+        re.findall(r"^# TYPE ((?:scheduler|moorage|rest|leader)_\w+)", moorage.get("/metrics"), re.MULTILINE)
     )
-    assert served == set(re.findall(r"^\| `((?:scheduler|moorage|rest)_\w+)`", MANUAL, re.MULTILINE))
+    assert served == set(re.findall(r"^\| `((?:scheduler|moorage|rest|leader)_\w+)`", MANUAL, re.MULTILINE))
     assert moorage.stop() == 0
-    assert logged(moorage, "leader election is not enforced: run only one replica")
+    assert logged(moorage, "gave the Lease back")
     assert not logged(moorage, "missing permission")
     assert token not in moorage.log()
 
@@ -104,7 +95,7 @@ def test_each_profile_places_its_own_pods_within_the_rate_limit(plane, tmp_path)
     assert time.monotonic() - began >= 1
     plane.client.create(pod("held", schedulerName="strict"))
     wait_refused(plane, "held", "untolerated taint")
-    assert "leader election" not in moorage.log()
+    assert "Lease" not in moorage.log()
 
 
 def test_an_api_server_that_is_down_is_waited_for_and_port_0_picks_a_port(plane):
@@ -153,6 +144,7 @@ class Hooks(Plugin):
 """
 
 
+@pytest.mark.rights({"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]})
 def test_hooks_that_raise_or_take_long_hold_up_no_other_pod(plane, tmp_path):
     (tmp_path / "hooks.py").write_text(HOOKS, encoding="utf-8")
     plane.client.create_all([node("n1"), pod("broken"), *(pod(f"slow-{n}") for n in range(80))])
@@ -191,3 +183,35 @@ def test_a_background_task_sees_time_pass_in_a_quiet_cluster(plane, tmp_path):
     config = write_config(tmp_path / "config.yaml", profiles=[{"plugins": off}])
     moorage = plane.start_moorage("--plugin", tmp_path / "clock.py", "--config", config)
     assert wait_logged(moorage, "a plugin failed")["error"] == "ClockWatcher: time passes"
+
+
+STUCK = """
+import pathlib, time
+from moorage import Plugin
+
+class Stuck(Plugin):
+    def pre_filter(self, pod):
+        while not pathlib.Path(__file__).with_name("go").exists():
+            time.sleep(0.01)
+"""
+
+
+def test_livez_fails_with_an_answer_while_the_loop_is_stuck(plane, tmp_path):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    plane.client.create_all([node("n1"), pod("web")])
+    moorage = plane.start_moorage("--plugin", tmp_path / "stuck.py", command=COMMAND)
+    wait_logged(moorage, "scheduling")
+    wait_for(lambda: "loop has been stuck" in moorage.get("/livez"), "the probe to fail", PATIENCE)
+    assert urllib3.request("GET", f"{moorage.url}/livez", retries=False).status == 503
+    (tmp_path / "go").touch()
+    wait_for(lambda: moorage.get("/livez") == "ok", "the probe to pass")
+
+
+def test_an_overfill_by_another_scheduler_is_counted_and_told(plane):
+    plane.client.create_all([node("n1", cpu=4), pod("ours", cpu=3)])
+    moorage = plane.start_moorage()
+    wait_bound(plane, "ours")
+    plane.client.create(pod("theirs", cpu=3, schedulerName="default-scheduler", nodeName="n1"))
+    [event] = wait_for(lambda: events(plane, "NodeOverfilled"), "the warning")
+    assert (event["type"], event["involvedObject"]["name"]) == ("Warning", "theirs")
+    assert metric(moorage, "moorage_node_overfills_total") == 1
