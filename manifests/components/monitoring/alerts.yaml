@@ -1,0 +1,77 @@
+# Critical means that pods are not being placed. docs/alerts.md says what to do about each.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: moorage
+  namespace: moorage-system
+spec:
+  groups:
+    - name: moorage
+      rules:
+        - alert: MoorageAbsent
+          expr: absent(up{job="moorage", namespace="moorage-system"})
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: Prometheus finds no Moorage pod in {{ $labels.namespace }}.
+        - alert: MoorageNoLeader
+          expr: |
+            count by (namespace) (up{job="moorage"})
+            unless count by (namespace) (leader_election_master_status{job="moorage"} == 1)
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: No replica in {{ $labels.namespace }} leads, so no pod is placed.
+        - alert: MoorageStalled
+          expr: |
+            scheduler_pending_pods{job="moorage", queue="active"} > 0
+            and on (namespace, pod) leader_election_master_status{job="moorage"} == 1
+            and on (namespace, pod) sum by (namespace, pod) (rate(scheduler_schedule_attempts_total{job="moorage"}[2m])) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.pod }} leads and has pods queued, but finishes no attempt."
+        # One broken pod is retried every 10 s, which is 0.1 a second and pages nobody.
+        - alert: MoorageAttemptsFailing
+          expr: |
+            sum by (namespace) (rate(scheduler_schedule_attempts_total{job="moorage", result="error"}[5m])) > 0.5
+            unless sum by (namespace) (rate(scheduler_schedule_attempts_total{job="moorage", result="scheduled"}[5m])) > 0
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: Attempts in {{ $labels.namespace }} end in errors, and none binds a pod.
+        - alert: MoorageNoStandby
+          expr: sum by (namespace) (up{job="moorage"}) == 1
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: Only one replica in {{ $labels.namespace }} is up.
+        - alert: MoorageRestarting
+          expr: changes(process_start_time_seconds{job="moorage"}[1h]) > 2
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.pod }} has restarted {{ $value }} times in an hour."
+        - alert: MoorageRequestsFailing
+          expr: |
+            sum by (namespace) (rate(rest_client_requests_total{job="moorage", code=~"401|403|429|5..|<error>"}[5m]))
+            / sum by (namespace) (rate(rest_client_requests_total{job="moorage"}[5m])) > 0.05
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of the requests from {{ $labels.namespace }} to the API server fail."
+        - alert: MoorageNodeOverfilled
+          expr: sum by (namespace) (increase(moorage_node_overfills_total{job="moorage"}[30m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Moorage in {{ $labels.namespace }} and another scheduler filled the same room.
+        - alert: MoorageUndecodableObjects
+          expr: sum by (namespace, kind) (increase(moorage_undecodable_objects_total{job="moorage"}[30m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: Moorage in {{ $labels.namespace }} cannot read a {{ $labels.kind }}.
+        - alert: MoorageAutoscalerWillNotHelp
+          expr: max by (namespace) (moorage_pods_unseen_by_autoscalers{job="moorage"}) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} pods wait for a node that no autoscaler will add."

@@ -1,0 +1,15 @@
+# kubectl apply -k manifests. See docs/installing.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - deployment.yaml
+# The ConfigMap's name ends in a hash of the file, so a change to it rolls the pods.
+configMapGenerator:
+  - name: moorage-config
+    namespace: moorage-system
+    files: [config.yaml]
+    options: {immutable: true}
+labels:
+  - pairs: {app.kubernetes.io/name: moorage}
