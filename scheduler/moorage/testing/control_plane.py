@@ -22,6 +22,7 @@ from moorage.testing.waiting import wait_for
 
 __all__ = ["ApiError", "ControlPlane", "ControlPlaneError", "Process", "wait_for"]
 
+_REFERENCE_VERSION = "1.34"
 _SYSTEM_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 
 
@@ -34,6 +35,7 @@ class ControlPlane:
     def __init__(self, controllers: Sequence[str] = (), kubelet: bool = False, version: str = "1.34") -> None:
         self.version = version
         self.token = secrets.token_hex(16)
+        self.moorage_token = self.token  # What `start_moorage` signs in with.
         self._controllers = controllers
         self._wants_kubelet = kubelet
         self._kubelets: list[Kubelet] = []
@@ -48,7 +50,7 @@ class ControlPlane:
             self._etcd = self._start_etcd()
             self.start_api_server()
             wait_for(self._is_bootstrapped, "the API server to create its own objects")
-            self._initial_objects = take_inventory(self.client)
+            self.keep_objects()
             self._start_extras()
             self._cleanup = cleanup.pop_all()
         return self
@@ -66,8 +68,12 @@ class ControlPlane:
                 self._group.processes.remove(process)
         if not self.api_server.running:
             self.start_api_server()
-        delete_all_but(self.client, self._initial_objects)
+        delete_all_but(self.client, self._kept_objects)
         self._start_extras()
+
+    def keep_objects(self) -> None:
+        """Makes `reset` spare the objects that exist now."""
+        self._kept_objects = take_inventory(self.client)
 
     @property
     def processes(self) -> list[Process]:
@@ -90,18 +96,23 @@ class ControlPlane:
         return done.stdout
 
     def program(self, name: str) -> Path:
-        """Where `kubectl`, `kube-scheduler` or another of this version's programs is."""
-        return find_program(name, self.version)
+        """Where `kubectl` or another of this version's programs is. kube-scheduler is always the one we match."""
+        return find_program(name, _REFERENCE_VERSION if name == "kube-scheduler" else self.version)
 
     def start_moorage(
         self, *args: str | Path, command: Sequence[str | Path] = (), env: Mapping[str, str] | None = None
     ) -> Process:
-        """Starts `moorage run` and does not wait. `command` replaces this Python's `-m moorage`."""
+        """Starts `moorage run` and does not wait. `command` replaces this Python's `-m moorage`.
+
+        It elects no leader unless `args` has `--leader-elect`, so that no successor waits out a Lease.
+        """
         address = f"127.0.0.1:{free_port()}"
         moorage = command or (sys.executable, "-m", "moorage")
+        kubeconfig = self.folder / f"kubeconfig-{secrets.token_hex(4)}"
+        self._write_kubeconfig(kubeconfig, self.moorage_token)
         return self._group.start(
             "moorage",
-            [*moorage, "run", "--kubeconfig", self.kubeconfig, "--listen", address, *args],
+            [*moorage, "run", "--kubeconfig", kubeconfig, "--listen", address, "--no-leader-elect", *args],
             url=f"http://{address}",
             ready_path="/readyz",
             http=urllib3.PoolManager(retries=False, timeout=10),
@@ -181,16 +192,7 @@ class ControlPlane:
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-        cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
-        kubeconfig = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "local", "cluster": cluster}],
-            "users": [{"name": "admin", "user": {"token": self.token}}],
-            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin"}}],
-            "current-context": "local",
-        }
-        self.kubeconfig.write_text(yaml.safe_dump(kubeconfig))
+        self._write_kubeconfig(self.kubeconfig, self.token)
         self._http = urllib3.PoolManager(
             headers={"Authorization": f"Bearer {self.token}"},
             ca_certs=str(self.ca_file),
@@ -199,6 +201,18 @@ class ControlPlane:
             timeout=120,
         )
         self.client = Client(self.url, self._http)
+
+    def _write_kubeconfig(self, file: Path, token: str) -> None:
+        cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": "local", "user": {"token": token}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+            "current-context": "local",
+        }
+        file.write_text(yaml.safe_dump(kubeconfig))
 
     def _start_etcd(self) -> Process:
         url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
