@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo sandbox test test-fast differential lint format bench lock
+.PHONY: demo sandbox test test-fast test-faults differential lint format bench soak lock
 
 demo: $(READY)  ## Watch Moorage place pods on a real, local control plane
 	@$(BIN)/python -m moorage.testing.demo
@@ -11,11 +11,15 @@ demo: $(READY)  ## Watch Moorage place pods on a real, local control plane
 sandbox: $(READY)  ## Keep a local control plane and Moorage running, for kubectl
 	@$(BIN)/python -m moorage.testing.sandbox $(ARGS)
 
-test: $(READY)  ## All tests, the end-to-end ones included
-	$(BIN)/pytest $(ARGS)
+KUBERNETES ?= 1.34
+test: $(READY)  ## All tests, the end-to-end ones against that version's API server
+	MOORAGE_TEST_KUBERNETES=$(KUBERNETES) $(BIN)/pytest $(ARGS)
 
 test-fast: $(READY)  ## The tests that need no cluster
 	$(BIN)/pytest --ignore tests/e2e $(ARGS)
+
+test-faults: $(READY)  ## The fault and failover tests, with the real time-outs
+	FAULT_TIMEOUTS=real $(BIN)/pytest tests/e2e/daemon/test_crowded_faults.py tests/e2e/daemon/test_failover.py $(ARGS)
 
 PROBES ?= 1000
 SEED ?= 0
@@ -34,6 +38,9 @@ format: $(READY)
 
 bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
+
+soak: $(READY)  ## 20 minutes of churn; fails if the daemon grows or its state goes wrong
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 lock: $(READY)  ## Pin the dependencies anew after editing pyproject.toml
 	$(BIN)/pip install --quiet uv

@@ -1,0 +1,23 @@
+"""The soak's verdict can go either way."""
+
+from benchmarks.soak.growth import faults, read_sample
+
+
+def run(mib=lambda step: 90, bound=lambda step: step, label=lambda step: 'kind="Pod"'):
+    pages = (
+        f"process_resident_memory_bytes {mib(step) * 2**20}\n"
+        f'scheduler_schedule_attempts_total{{result="scheduled"}} {bound(step)}\n'
+        f"other{{{label(step)}}} 1\n"
+        for step in range(40)
+    )
+    return list(faults([read_sample(page) for page in pages]))
+
+
+def test_growth_during_the_warm_up_and_a_late_status_code_pass():
+    assert run(mib=lambda step: 80 + min(step, 15), label=lambda step: f'code="{400 + step // 30}"') == []
+
+
+def test_a_slow_leak_an_unbounded_label_and_a_stall_each_fail():
+    assert run(mib=lambda step: 90 + step / 5) == ["memory grew from 93.7 to 97.3 MiB"]
+    assert run(label=lambda step: f'node="n{step}"') == ["1 new metric series, such as other{'node': 'n39'}"]
+    assert run(bound=lambda step: min(step, 25)) == ["no pod was bound towards the end"]
