@@ -12,6 +12,7 @@ from moorage.model.selectors import Requirement, Selector
 V = TypeVar("V", bound=Hashable)
 
 MAX_SELECTORS = 8192
+RECENT_SELECTORS = 512  # These are kept even if they match no pod.
 _MANY_NAMESPACES = 8  # A selector over more is filed as if it were over all.
 _Shelf = tuple[str | None, str | None, str | None]  # Namespace, label key, label value. None is any.
 
@@ -68,11 +69,12 @@ class SelectorMap(Generic[V]):
 
 
 class PodCounts(Index):
-    """How many pods on each node match a selector. Once asked for, a count is kept up to date."""
+    """How many pods on each node match a selector. A count in use is kept up to date: ask in each attempt."""
 
     def __init__(self) -> None:
         self._tallies: OrderedDict[tuple[PodSelector, bool], Tally] = OrderedDict()
         self._selectors: SelectorMap[tuple[PodSelector, bool]] = SelectorMap()
+        self._misses = 0
         self._by_label: dict[
             str, dict[str, dict[str, Pod]]
         ] = {}  # For the keys that selectors have demanded.
@@ -84,6 +86,9 @@ class PodCounts(Index):
         if tally is not None:
             self._tallies.move_to_end(key)
             return tally
+        self._misses += 1
+        if self._misses % RECENT_SELECTORS == 0:
+            self._forget_idle()
         if len(self._tallies) >= MAX_SELECTORS:
             self._selectors.discard(self._tallies.popitem(last=False)[0])
         tally = self._tallies[key] = _count(self._likely(selector), *key)
@@ -109,6 +114,13 @@ class PodCounts(Index):
         """All of it is a cache, so it equals a fresh one when each count is right."""
         pods = self.cluster.pods.values()
         return all(tally == _count(pods, *key) for key, tally in self._tallies.items())
+
+    def _forget_idle(self) -> None:
+        """Workloads that are long gone would otherwise fill the cache, each perhaps with an array."""
+        for key in list(self._tallies)[:-RECENT_SELECTORS]:
+            if not self._tallies[key]:
+                del self._tallies[key]
+                self._selectors.discard(key)
 
     def _tally(self, pod: Pod, sign: int) -> None:
         for key in self._selectors.selecting(pod):
