@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from moorage.testing.control_plane import ApiError, wait_for
-from moorage.testing.manifests import node, pod
+from moorage.testing.manifests import member, node, pod
 from tests.e2e.daemon.crowd import add_nodes, add_pods, wait_packed
 from tests.e2e.daemon.pace import COMMAND, LEASE, PATIENCE
 from tests.e2e.daemon.proxy import BINDING, Proxy, Withheld, go_silent, hang, hold_until, lose_the_reply
@@ -22,7 +22,7 @@ from tests.e2e.daemon.support import (
     write_config,
     write_kubeconfig,
 )
-from tests.rules.support import HOST
+from tests.rules.support import HOST, stateful_set
 
 NAMESPACE = "kube-system"
 ENDLESS = {"leaseDuration": "1h", "renewDeadline": "50m"}  # No test can wait this one out.
@@ -170,7 +170,9 @@ def test_a_leader_outlasts_lost_replies_and_a_deleted_lease_but_not_another_hold
     faults.append(proxy.on("PUT .*/leases", lose_the_reply, times=1))
     wait_for(lambda: all(fault.fired for fault in faults), "the lost replies")
     plane.client.delete("Lease", "moorage", NAMESPACE)
-    wait_for(lambda: plane.client.list("Lease", NAMESPACE), "the Lease to be made again")
+    wait_for(
+        lambda: plane.client.list("Lease", NAMESPACE, fieldSelector="metadata.name=moorage"), "a new Lease"
+    )
     assert lease(plane)["holderIdentity"] == identity
     plane.client.patch("Lease", "moorage", {"spec": {"holderIdentity": "another"}}, NAMESPACE)
     assert leader.wait() == 1
@@ -181,14 +183,13 @@ def test_a_leader_outlasts_lost_replies_and_a_deleted_lease_but_not_another_hold
     ("end", "timing"), [("stop", ENDLESS), ("kill", LEASE)], ids=["terminated", "killed"]
 )
 def test_stable_members_return_across_a_change_of_leader(plane, replica, end, timing):
-    def member(name):
-        return pod(name, cpu=3, annotations={"moorage.dev/stable": "preferred"})
-
+    db = plane.client.create(stateful_set(4, cpu=3, stable="preferred"))
+    members = [member(db, n) for n in range(4)]
     add_nodes(plane, 12)
     leader = replica(timing, leads=True)
     names = [f"db-{n}" for n in range(4)]
     # Left to itself, a scheduler would choose the larger nodes that come later.
-    plane.client.create_all(map(member, names))
+    plane.client.create_all(members)
     homes = {name: wait_bound(plane, name) for name in names}
     plane.client.create_all(node(f"large{n}", cpu=64) for n in range(4))
     standby = replica(ENDLESS, leads=False)
@@ -198,7 +199,7 @@ def test_stable_members_return_across_a_change_of_leader(plane, replica, end, ti
     getattr(leader, end)()
     for name in names:
         plane.client.delete("Pod", name)
-    plane.client.create_all(map(member, names))
+    plane.client.create_all(members)
     wait_leading(standby)
     assert {name: wait_bound(plane, name) for name in names} == homes
     assert node_of(plane, "rival") is None
