@@ -1,27 +1,24 @@
 import pytest
 
 from moorage.testing.manifests import node
-from tests.e2e.daemon.support import write_config, write_kubeconfig
-from tests.e2e.daemon.test_run import documented_token
+from tests.e2e import account
+from tests.e2e.daemon.support import write_config
 
 CONTROLLERS = ("persistentvolume-binder", "pvc-protection", "ephemeral-volume", "statefulset")
 
 
 @pytest.fixture(scope="module")
 def cluster(shared_plane, tmp_path_factory):
-    """The controllers and Moorage, which has only the documented permissions, for all tests of a module."""
+    """The controllers and Moorage, which has only the manifests' rights, for all tests of a module."""
     plane, folder = shared_plane, tmp_path_factory.mktemp("volumes")
-    token = documented_token(plane)
     impatient = [{"name": "VolumeBinding", "args": {"bindTimeoutSeconds": 1}}]
     profiles = [{"schedulerName": "moorage"}, {"schedulerName": "impatient", "pluginConfig": impatient}]
-    moorage = plane.start_moorage(
-        *("--config", write_config(folder / "config.yaml", profiles=profiles), "--no-leader-elect"),
-        *("--kubeconfig", write_kubeconfig(folder / "kubeconfig", plane, token=token)),
-    )
+    moorage = plane.start_moorage("--config", write_config(folder / "config.yaml", profiles=profiles))
     try:
         plane.start_controllers(*CONTROLLERS)
         moorage.wait_ready()
         yield plane
+        assert account.forbidden_calls(plane) == []
         assert "a plugin failed" not in moorage.log()
     finally:
         plane.reset()
