@@ -58,7 +58,7 @@ class DefaultPreemption(Plugin):
         self.scheduler.nominate(pod, plan.site.node.name)
         for victim in plan.victims or ():
             self._budgets.spend(victim)
-            self.scheduler.evict(victim, pod)
+            self.scheduler.evict(victim, pod, breaks_budget=victim.key in plan.site.guarded)
         return None
 
     def _room_is_coming(self, pod: Pod) -> bool:

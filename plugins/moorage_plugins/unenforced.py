@@ -29,17 +29,3 @@ class DynamicResources(Unenforced):
 
     def constraint(self, pod: Pod) -> str | None:
         return "resourceClaims" if pod.spec.resource_claims else None
-
-
-class Gang(Unenforced):
-    reads = ("moorage.dev/gang", "moorage.dev/gang-size", "moorage.dev/gang-topology-key")
-
-    @classmethod
-    def requirement(cls, pod: Pod) -> str | None:
-        marks = ("moorage.dev/gang", "scheduling.x-k8s.io/pod-group", "scheduling.k8s.io/group-name")
-        return next(
-            (f"gangs ({mark})" for mark in marks if mark in pod.annotations or mark in pod.labels), None
-        )
-
-    def constraint(self, pod: Pod) -> str | None:
-        return self.requirement(pod)

@@ -110,7 +110,22 @@ class SchedulingQueue(Generic[T]):
         first = self._active.first() or self._early.first()
         if first is None:
             return None
-        entry = first[0]
+        return self._take_off(first[0])
+
+    def take(self, key: str) -> Entry[T] | None:
+        """Pop this entry out of turn, unless it is gated or in flight already."""
+        entry = self._entries.get(key)
+        return (
+            None if entry is None or entry.place in (Place.GATED, Place.IN_FLIGHT) else self._take_off(entry)
+        )
+
+    def put_back(self, key: str) -> None:
+        """It was popped, but its attempt is yet to be made."""
+        entry = self._entries[key]
+        entry.attempts -= 1
+        self._move(entry, Place.ACTIVE, {}, "PutBack")
+
+    def _take_off(self, entry: Entry[T]) -> Entry[T]:
         entry.attempts += 1
         entry.recalled_to = None
         self._move(entry, Place.IN_FLIGHT, {}, "")

@@ -13,6 +13,7 @@ from moorage.framework.events import Change, On
 from moorage.framework.plugin import Plugin, Refusal, Scores
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
+from moorage.framework.together import Together
 from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
@@ -60,6 +61,7 @@ __all__ = [
     "Taint",
     "Tallies",
     "Tally",
+    "Together",
     "Watch",
     "Workload",
     "split_ordinal",

@@ -71,7 +71,7 @@ def test_flags_override_the_file():
     ("config", "flags", "message"),
     [
         (Path("absent.yaml"), {}, "absent.yaml: cannot be read: No such file"),
-        ({"extenders": [{"urlPrefix": "http://127.0.0.1"}]}, {}, "extenders: Moorage does not call"),
+        ({"extenders": [{"prioritizeVerb": "p"}]}, {}, "needs a weight above 0"),
         ({"leaderElection": {"retryPeriod": "9s"}}, {}, "10s must exceed 1.2 times retryPeriod, 9s"),
         ({"profiles": [{"schedulerName": "a"}, {"schedulerName": "b"}]}, {"scheduler_name": "a"}, "several"),
         (None, {"scheduler_name": ""}, "--scheduler-name: the name is empty"),

@@ -7,7 +7,6 @@ from moorage.testing import Harness, node, pod
     ("fields", "named"),
     [
         ({"resourceClaims": [{"name": "gpu"}]}, "resourceClaims"),
-        ({"annotations": {"moorage.dev/gang": "g"}}, "gangs"),
     ],
 )
 def test_a_constraint_that_is_not_enforced_makes_the_pod_wait_and_say_so(fields, named):

@@ -17,6 +17,9 @@ STABLE = "moorage.dev/stable"
 PLACEMENT = "moorage.dev/placement"
 WEIGHTS = "moorage.dev/spread-weights"
 MAX_PER = "moorage.dev/max-per"
+GANG = "moorage.dev/gang"
+GANG_SIZE = "moorage.dev/gang-size"
+GANG_KEY = "moorage.dev/gang-topology-key"
 
 MAX_LEVELS = 8
 MAX_LIMITS = 8
@@ -25,6 +28,8 @@ MAX_NUMBER = 1_000_000
 MAX_LENGTH = 32_768
 
 _EXAMPLES = {
+    GANG: '"train"',
+    GANG_SIZE: '"8"',
     HA: '"quorum" or "copies=3"',
     HA_REPLICAS: '"5"',
     STABLE: '"preferred" or "required"',

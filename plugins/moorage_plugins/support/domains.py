@@ -80,7 +80,11 @@ def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Tally]]
             return True
         return any(each and groups.of_workload(each) == groups.of(pod) for each in (old, new))
 
-    yield On(Pod, Change.DELETE | Change.TERMINATING | Change.LABELS | Change.OWNER, member_left)
+    yield On(
+        Pod,
+        Change.DELETE | Change.TERMINATING | Change.LABELS | Change.ANNOTATIONS | Change.OWNER,
+        member_left,
+    )
     yield On(Node, Change.ADD | Change.DELETE | Change.LABELS, domain_opened)
     for watch in groups.watches():
         yield On(watch.kind, Change.ADD | Change.DELETE | Change.OWNER, regrouped)

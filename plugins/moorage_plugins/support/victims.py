@@ -43,10 +43,10 @@ class Site:
         self.leaving = [each for each in lower if is_leaving(scheduler, each)]
         staying = [each for each in lower if not each.terminating and not scheduler.is_evicting(each)]
         staying.sort(key=lambda each: (-each.priority, self._start(each)))
-        self._guarded = cluster.index(Budgets).guarded(staying)
+        self.guarded = cluster.index(Budgets).guarded(staying)
         # The order in which they are spared if they can be: guarded pods first, each kind by importance.
         self.staying = (
-            sorted(staying, key=lambda each: each.key not in self._guarded) if self._guarded else staying
+            sorted(staying, key=lambda each: each.key not in self.guarded) if self.guarded else staying
         )
 
     def fits_without(self, victims: Iterable[Pod]) -> bool:
@@ -97,7 +97,7 @@ class Site:
             return FREE
         highest = max(each.priority for each in victims)
         return Cost(
-            sum(each.key in self._guarded for each in victims),
+            sum(each.key in self.guarded for each in victims),
             highest,
             sum(each.priority + _ABOVE_ZERO for each in victims),
             len(victims),

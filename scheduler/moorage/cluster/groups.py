@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 from moorage.cluster.index import Index
 from moorage.cluster.tally import Tallies, Tally
 from moorage.cluster.watch import Watch
-from moorage.model.meta import Object, OwnerReference, key_of
+from moorage.model.meta import Metadata, Object, OwnerReference, key_of
 from moorage.model.pod import Pod
+from moorage.model.selectors import as_int64
 from moorage.model.workloads import WORKLOADS, ReplicaSet, StatefulSet, Workload, split_ordinal
 
 GROUP_LABEL = "moorage.dev/group"
 
 
 class Group(NamedTuple):
-    """`kind` is that of the workload, or "label" for a group that labels make."""
+    """`kind` is that of the workload, "label" for a group that labels make, or "gang"."""
 
     namespace: str
     kind: str
@@ -40,7 +41,7 @@ class Groups(Index):
 
     def of(self, pod: Pod) -> Group:
         """The group that its labels name, or else its workload. A pod with neither is a group of one."""
-        if group := _labelled_group(pod.namespace, pod.labels):
+        if group := _labelled_group(pod.namespace, pod.metadata):
             return group
         owner = self._owner(pod)
         return (
@@ -51,7 +52,7 @@ class Groups(Index):
         """The group of the pods that it makes."""
         owner = _deployment_of(workload)
         itself = Group(workload.namespace, owner.kind, owner.name) if owner else _itself(workload)
-        return _labelled_group(workload.namespace, workload.spec.template.metadata.labels) or itself
+        return _labelled_group(workload.namespace, workload.spec.template.metadata) or itself
 
     def workload(self, pod: Pod) -> Workload | None:
         """Its controller, or for a ReplicaSet the Deployment. None if that is unknown or of another kind."""
@@ -77,7 +78,9 @@ class Groups(Index):
         if owner and (owner.api_version, owner.kind) in WORKLOADS and self.workload(pod) is None:
             return None  # The watch has yet to show it, and a sum without it would be too small.
         workloads = self.workloads(pod)
-        return sum(each.desired for each in workloads) if workloads else None
+        if workloads:
+            return sum(each.desired for each in workloads)
+        return as_int64(pod.annotations.get("moorage.dev/gang-size", "").strip())
 
     @staticmethod
     def revision(pod: Pod) -> str:
@@ -165,9 +168,14 @@ class Groups(Index):
                     self.add(pod)
 
 
-def _labelled_group(namespace: str, labels: Mapping[str, str]) -> Group | None:
+def _labelled_group(namespace: str, metadata: Metadata) -> Group | None:
+    labels = metadata.labels
     if name := labels.get(GROUP_LABEL):
         return Group(namespace, "label", name)
+    if name := metadata.annotations.get("moorage.dev/gang", "").strip() or labels.get(
+        "scheduling.x-k8s.io/pod-group"
+    ):
+        return Group(namespace, "gang", name)
     if labels.get("app.kubernetes.io/managed-by") == "tidb-operator":
         instance, component = (
             labels.get("app.kubernetes.io/instance"),
@@ -181,7 +189,7 @@ def _labelled_group(namespace: str, labels: Mapping[str, str]) -> Group | None:
 def _template_group(workload: Workload) -> Group | None:
     if _deployment_of(workload):
         return None  # The Deployment's replicas stand for its ReplicaSets'.
-    return _labelled_group(workload.namespace, workload.spec.template.metadata.labels)
+    return _labelled_group(workload.namespace, workload.spec.template.metadata)
 
 
 def _deployment_of(workload: Workload) -> OwnerReference | None:

@@ -26,6 +26,8 @@ from moorage.kube.mirror import Mirror
 from moorage.kube.pool import Server
 from moorage.kube.timing import Timeouts
 from moorage.kube.version import server_version
+from moorage.model.node import Node
+from moorage.model.pod import Pod
 
 log = structlog.get_logger()
 
@@ -62,7 +64,10 @@ class Daemon:
         self._client = client
         self.metrics = Metrics(engine.profiles)
         self._loop = Loop(store, client, self.metrics)
-        self._mirrors = [Mirror(client.watches, watch, store) for watch in engine.watches]
+        self._mirrors = [
+            Mirror(client.watches, watch, store, raw=bool(settings.extenders) and watch.kind in (Pod, Node))
+            for watch in engine.watches
+        ]
         self._stopping = anyio.Event()
         self._everything = anyio.CancelScope()
         self._starting = anyio.CancelScope()
@@ -103,6 +108,7 @@ class Daemon:
         finally:
             unsettled = len(loop.binder)
             self._abort()
+            await loop.consultant.client.close()
             if self._leadership:
                 await self._leadership.election.lane.close()
         unwritten = len(loop.reporter.backlog) + len(loop.recorder.backlog)
@@ -117,6 +123,7 @@ class Daemon:
         self._loop.stop_popping()
         self._loop.binder.abandon()
         self._loop.evictor.abandon()
+        self._loop.consultant.abandon()
 
     async def _start(self, background: TaskGroup) -> None:
         """Nothing is written to the cluster before this."""

@@ -3,7 +3,8 @@
 import asyncio
 from time import monotonic, time
 
-from moorage.engine.commands import Bind, Evict
+from moorage.engine.advice import Advice
+from moorage.engine.commands import Bind, Consult, Evict
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
 from moorage.framework.status import Status
@@ -38,6 +39,9 @@ class EngineStore:
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
         self._enter().bind_failed(command, plugin, status)
+
+    def consulted(self, command: Consult, advice: Advice) -> None:
+        self._enter().consulted(command, advice)
 
     def eviction_failed(self, command: Evict, reason: str) -> None:
         self._enter().eviction_failed(command, reason)

@@ -29,6 +29,7 @@ MAX_PERMIT_SECONDS = 900
 class Assumption:
     command: Bind
     awaited: dict[str, float] = field(default_factory=dict)  # Plugins in `permit`, and their time-outs.
+    keeps_room: bool = False  # If its binding fails: others were bound on the strength of it.
     bound: bool = False  # The API server has said so, but the watch has not.
 
 
@@ -47,8 +48,8 @@ class Assumptions:
     def __contains__(self, key: str) -> bool:
         return key in self._assumed
 
-    def assume(self, entry: Entry[Pod], profile: Profile, decision: Decision) -> None:
-        """Take the chosen node. If a plugin objects, the decision says so and nothing is left."""
+    def prepare(self, entry: Entry[Pod], profile: Profile, decision: Decision) -> Assumption | None:
+        """Take the chosen node, telling nobody yet. If a plugin objects, the decision says so instead."""
         assert decision.node is not None
         pod = placed_on(entry.item, decision.node, decision.summary)
         node = self._cluster.all(Node)[decision.node]
@@ -57,18 +58,26 @@ class Assumptions:
         try:
             self._reserve_and_permit(assumption)
         except Stop as stop:
-            # No event was sent, so this failure wakes nobody.
-            self._unreserve(assumption)
-            self._cluster.place(pod.key, None)
+            self.abandon(assumption)
             decision.node, decision.verdict = None, (stop.plugin, stop.status)
-            return
+            return None
+        return assumption
+
+    def abandon(self, assumption: Assumption) -> None:
+        """Undo `prepare`. No event was sent, so this wakes nobody."""
+        self._unreserve(assumption)
+        self._cluster.place(assumption.command.pod.key, None)
+
+    def commit(self, assumption: Assumption, unbound: Pod) -> None:
+        """Make it known, and go on to the binding."""
+        pod = assumption.command.pod
         self._assumed[pod.key] = assumption
         self._holds.release_unless_on(pod.key, pod.node_name)
         self._waiting.stop_reporting(pod.key)
         self._waiting.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
         if self.nominating and (assumption.awaited or self._has_work_before_binding(assumption.command)):
-            self._waiting.tell(Report(entry.item, "", "", pod.node_name))
+            self._waiting.tell(Report(unbound, "", "", pod.node_name))
 
     def allow(self, pod: Pod, plugin: str) -> None:
         assumption = self._in_permit(pod)
@@ -96,8 +105,9 @@ class Assumptions:
             return
         key = command.pod.key
         self._drop(key)
-        self._unreserve(assumption)
-        self._cluster.place(key, None)
+        self.abandon(assumption)
+        if assumption.keeps_room:
+            self._holds.put(command.pod, command.pod.node_name, None)
         if status.code not in REFUSING:
             status = Status.error(status.reason or f"{plugin} answered {status.code.value} while binding")
         names = self._cluster.node_names

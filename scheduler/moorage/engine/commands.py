@@ -1,8 +1,10 @@
 """What the engine asks its driver to do. The engine itself performs no I/O."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from moorage.engine.decision import Decision
+from moorage.framework.config.extenders import Extender
 from moorage.framework.profile import Profile
 from moorage.model.node import Node
 from moorage.model.pod import Pod
@@ -20,6 +22,25 @@ class Bind:
     profile: Profile
     attempts: int
     queued_at: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Consult:
+    """Have these extenders filter and score the nodes, or else judge the plans. Answer with `Engine.consulted`."""
+
+    pod: Pod
+    extenders: Sequence[Extender]
+    nodes: Sequence[Node]
+    plans: Sequence["Rehearsal"] = ()
+
+
+@dataclass
+class Rehearsal:
+    """What `post_filter` would do."""
+
+    node_name: str = ""
+    victims: list[Pod] = field(default_factory=list)
+    broken_budgets: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,4 +100,4 @@ class Problem:
 
 
 # A Decision asks for nothing. It is there for the log and the metrics.
-Command = Bind | Evict | Report | Notify | Cancel | Confirm | Problem | Decision
+Command = Bind | Consult | Evict | Report | Notify | Cancel | Confirm | Problem | Decision

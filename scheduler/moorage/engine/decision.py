@@ -38,6 +38,7 @@ class Decision:
     # An answer that concerns the pod rather than some nodes: from pre_filter, reserve, permit, or an error.
     verdict: tuple[str, Status] | None = None
     post_filter: dict[str, Status | None] = field(default_factory=dict)  # None from one that made room.
+    shared_refusers: dict[str, Code] = field(default_factory=dict)  # Of a pod that it goes together with.
     scored: Rows | None = None
     scores: dict[str, NDArray[Any] | float] = field(default_factory=dict)  # Weighted, over `scored`.
 
@@ -68,7 +69,7 @@ class Decision:
     def refusers(self) -> dict[str, Code]:
         """The plugins that keep the pod waiting. One that was Pending on any node counts as Pending."""
         if self.verdict:
-            return {self.verdict[0]: self.verdict[1].code}
+            return {**self.shared_refusers, self.verdict[0]: self.verdict[1].code}
         codes: dict[str, Code] = {}
         for refusal in self.first_refusals if self.node is None else ():
             if codes.get(refusal.plugin) is not Code.PENDING:
@@ -98,10 +99,14 @@ class Decision:
         return sorted({refusal.plugin for refusal in self.first_refusals if spared[refusal.where].any()})
 
     @property
+    def reasons(self) -> str:
+        return self.verdict[1].reason[:MAX_REASON_LENGTH] if self.verdict else self._tally()
+
+    @property
     def message(self) -> str:
         if self.node is not None:
             return f"Successfully assigned {self.pod.key} to {self.node}"
-        reasons = self.verdict[1].reason[:MAX_REASON_LENGTH] if self.verdict else self._tally()
+        reasons = self.reasons
         if self.result == "error":
             return reasons
         more = (

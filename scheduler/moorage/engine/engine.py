@@ -9,9 +9,11 @@ from functools import partial
 from typing import Any
 
 from moorage.cluster.watch import Watch
+from moorage.engine.advice import Advice
 from moorage.engine.attempt import attempt
-from moorage.engine.commands import Bind, Command, Evict
+from moorage.engine.commands import Bind, Command, Consult, Evict
 from moorage.engine.decision import Decision
+from moorage.engine.ensemble import put_partly_bound_first
 from moorage.engine.handle import Handle
 from moorage.engine.overfills import Overfills
 from moorage.engine.parts import Parts
@@ -113,12 +115,16 @@ class Engine:
         for entry in self.queue:
             if entry.item.status.nominated_node_name:
                 self.parts.holds.put(entry.item, entry.item.status.nominated_node_name, None)
+        put_partly_bound_first(self.parts)
 
     def bound(self, command: Bind) -> None:
         self.parts.assumptions.bound(command)
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
         self.parts.assumptions.failed(command, plugin, status)
+
+    def consulted(self, command: Consult, advice: Advice) -> None:
+        self.parts.consultations.answered(command, advice)
 
     def eviction_failed(self, command: Evict, reason: str) -> None:
         """The preemptor loses its nomination, and tries again after a backoff."""
@@ -133,9 +139,11 @@ class Engine:
     def step(self) -> bool:
         """Make one attempt, if there is one to make."""
         self.parts.outbox.catch_up()
+        if self.parts.consultations.advance():
+            return True
         entry = self.queue.pop() if self._started else None
         if entry is not None:
-            self.parts.outbox.send(attempt(self.parts, entry))
+            attempt(self.parts, entry)
         return entry is not None
 
     def commands(self) -> list[Command]:

@@ -1,8 +1,12 @@
 """Pods that the driver has been asked to evict, until the watch shows them terminating or gone."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 from moorage.cluster.state import Cluster
 from moorage.engine.assumptions import Assumptions
-from moorage.engine.commands import Evict
+from moorage.engine.commands import Evict, Rehearsal
 from moorage.engine.outbox import Outbox
 from moorage.model.pod import Pod
 
@@ -10,12 +14,29 @@ from moorage.model.pod import Pod
 class Evictions:
     def __init__(self, cluster: Cluster, assumptions: Assumptions, outbox: Outbox) -> None:
         self._cluster, self._assumptions, self._outbox = cluster, assumptions, outbox
+        self.rehearsing: Rehearsal | None = None
         self._under_way: dict[str, Evict] = {}
 
     def __contains__(self, key: str) -> bool:
         return key in self._under_way
 
-    def begin(self, victim: Pod, preemptor: Pod, plugin: str) -> None:
+    @contextmanager
+    def rehearsal(self) -> Iterator[Rehearsal]:
+        """Meanwhile nominations and evictions are only noted."""
+        self.rehearsing = Rehearsal()
+        try:
+            yield self.rehearsing
+        finally:
+            self.rehearsing = None
+
+    def request(self, victim: Pod, preemptor: Pod, plugin: str, breaks_budget: bool = False) -> None:
+        if self.rehearsing:
+            self.rehearsing.broken_budgets += breaks_budget
+            self.rehearsing.victims.append(victim)
+        else:
+            self._outbox.soon(partial(self._begin, victim, preemptor, plugin))
+
+    def _begin(self, victim: Pod, preemptor: Pod, plugin: str) -> None:
         current = self._cluster.pods.get(victim.key)
         if (
             current is None

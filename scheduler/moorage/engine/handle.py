@@ -54,6 +54,9 @@ class Handle:
         return self._parts.holds.against(pod, nodes)
 
     def nominate(self, pod: Pod, node_name: str) -> None:
+        if rehearsal := self._parts.evictions.rehearsing:
+            rehearsal.node_name = node_name
+            return
         self._parts.holds.put(pod, node_name, None)
         # They may not fit any more. Their next attempt renews each nomination or clears it.
         for other in self.nominees(node_name):
@@ -67,8 +70,8 @@ class Handle:
     def nominees(self, node_name: str) -> list[Pod]:
         return self._parts.holds.nominees(node_name)
 
-    def evict(self, victim: Pod, preemptor: Pod) -> None:
-        self._soon(partial(self._parts.evictions.begin, victim, preemptor, self._plugin))
+    def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
+        self._parts.evictions.request(victim, preemptor, self._plugin, breaks_budget)
 
     def is_evicting(self, pod: Pod) -> bool:
         return pod.key in self._parts.evictions

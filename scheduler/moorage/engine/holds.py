@@ -4,7 +4,8 @@ A hold is not in the cluster state, so it is never scored or evicted. Instead, a
 priority must pass the filters both with and without it.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator, Set
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Holds:
 
     def __init__(self, placed: Container[str], clock: Clock, announce: Callable[[Event, str], None]) -> None:
         self._placed, self._clock, self._announce = placed, clock, announce
+        self._suspended: set[str] = set()
         self._by_key: dict[str, Hold] = {}
         self._by_node: dict[str, dict[str, Pod]] = {}
 
@@ -86,9 +88,19 @@ class Holds:
         held = (hold.pod for hold in self._by_key.values())
         return [other for other in held if self._binds(pod, other) and _family(other) == family]
 
+    @contextmanager
+    def suspended(self, keys: Set[str]) -> Iterator[None]:
+        """Pods that are placed in one attempt do not keep room from each other."""
+        self._suspended = set(keys)
+        try:
+            yield
+        finally:
+            self._suspended = set()
+
     def _binds(self, pod: Pod, other: Pod) -> bool:
         # A hold outlasts its pod's assumption, in case the binding fails, but must not count twice.
-        return other.priority >= pod.priority and other.key != pod.key and other.key not in self._placed
+        counts = other.key not in self._suspended and other.key not in self._placed
+        return counts and other.priority >= pod.priority and other.key != pod.key
 
 
 def _family(pod: Pod) -> tuple[str, str]:

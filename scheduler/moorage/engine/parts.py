@@ -5,6 +5,7 @@ from functools import partial
 from moorage.cluster.state import ClusterState
 from moorage.engine.assumptions import Assumptions
 from moorage.engine.clock import Clock
+from moorage.engine.consultations import Consultations
 from moorage.engine.evictions import Evictions
 from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
@@ -20,6 +21,7 @@ class Parts:
         self.profiles: dict[str, Profile] = {}
         self.clock = Clock(now)
         self.outbox = Outbox()
+        self.consultations = Consultations(self.outbox)
         self.cluster = ClusterState(self.outbox.problem)
         self.holds = Holds(self.cluster.pods, self.clock, self._hold_ended)
         self.waiting = Waiting(settings, self.profiles, self.holds, self.outbox, sweep_after)

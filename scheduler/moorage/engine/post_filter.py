@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from moorage.cluster.nodes import Nodes
+from moorage.cluster.nodes import Nodes, rows_of
 from moorage.engine.calls import REFUSING, Stop, call, checked
 from moorage.engine.decision import Decision
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code
 
 
-def post_filter(nodes: Nodes, profile: Profile, decision: Decision) -> None:
+def post_filter(nodes: Nodes, profile: Profile, decision: Decision, among: Nodes | None = None) -> None:
     # A Pending pod is about to get what it needs, so nobody is evicted for it.
     if (
         not profile.post_filter
@@ -18,6 +18,8 @@ def post_filter(nodes: Nodes, profile: Profile, decision: Decision) -> None:
     ):
         return
     candidates, reasons = _resolvable(nodes, decision)
+    if among is not None:
+        candidates = candidates.select(np.isin(rows_of(candidates), rows_of(among)))
     try:
         for plugin in profile.post_filter:
             answer = call(plugin, plugin.post_filter, decision.pod, candidates, reasons)

@@ -66,7 +66,7 @@ class Scorers:
                 low, high = scores.min(), scores.max()
         except (TypeError, ValueError) as error:
             raise failure(plugin, "score", error) from error
-        if not (low >= 0 and high <= 100):
+        if not (low >= 0 and high <= 100) and plugin.name not in self._profile.unbounded:
             problem = f"{plugin.name} gave a score of {high if low >= 0 else low:g}; scores run from 0 to 100"
             raise Stop(plugin.name, Status.error(problem))
         weight = self._profile.weights[plugin.name]

@@ -19,17 +19,21 @@ from moorage.model.pod import Pod
 MAX_SUMMARY_BYTES = 256
 
 
-def search(cluster: ClusterState, holds: Holds, profile: Profile, pod: Pod) -> Decision:
+def search(
+    cluster: ClusterState, holds: Holds, profile: Profile, pod: Pod, among: Nodes | None = None
+) -> Decision:
+    nodes = cluster.nodes if among is None else among
     decision = Decision(pod, profile.name, cluster.node_names)
     try:
         check_requirements(profile, pod)
-        if nomination := holds.nomination(pod.key):
+        nomination = holds.nomination(pod.key)
+        if nomination and (among is None or among.named([nomination.node_name]).any()):
             _search(cluster, holds, profile, decision, cluster.only(nomination.node_name))
         if decision.node is not None:
             decision.summary = "its nominated node fits"
         elif len(cluster.nodes):
             decision = Decision(pod, profile.name, cluster.node_names)
-            _search(cluster, holds, profile, decision, cluster.nodes)
+            _search(cluster, holds, profile, decision, nodes)
     except Stop as stop:
         decision.verdict = (stop.plugin, stop.status)
     return decision
@@ -110,7 +114,7 @@ def _choose(
 
 
 def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: int) -> list[str]:
-    top, totals[best] = totals[best], -1
+    top, totals[best] = totals[best], -np.inf
     second = int(totals.argmax())
     if tied > 1:
         return [f"{tied} tied at score {top:g}, next in rotation", f"runner-up {nodes[second].name}"]

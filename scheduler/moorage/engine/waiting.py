@@ -16,7 +16,7 @@ from moorage.framework.events import Event
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.pod import Pod
-from moorage_queue import SchedulingQueue
+from moorage_queue import Entry, SchedulingQueue
 
 
 class Waiting:
@@ -34,6 +34,7 @@ class Waiting:
         )
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
+        self._hurried: set[str] = set()
         self._unchecked: set[str] = set()  # Pods for which `pre_enqueue` raised.
         self.unseen_by_autoscalers: set[str] = set()  # Pods that only rules of our own hold back.
 
@@ -49,7 +50,18 @@ class Waiting:
     def remove(self, key: str) -> None:
         self.queue.remove(key)
         self._unchecked.discard(key)
+        self._hurried.discard(key)
         self.stop_reporting(key)
+
+    def holds(self, entry: Entry[Pod]) -> bool:
+        """Whether the pod of an attempt that had to wait is still there."""
+        return self.queue.get(entry.key) is entry
+
+    def hurry(self, key: str) -> None:
+        """Put the pod before those that equal it in the first part of their sort keys, which is priority."""
+        if entry := self.queue.get(key):
+            self._hurried.add(key)
+            self.queue.update(key, entry.item, wake=True)
 
     def stop_reporting(self, key: str) -> None:
         self._reports.pop(key, None)
@@ -113,7 +125,8 @@ class Waiting:
     def _order(self, pod: Pod) -> tuple[Any, ...]:
         sort = self._profiles[pod.spec.scheduler_name].queue_sort
         try:
-            return (0, *map(_comparable, sort.queue_sort(pod)))
+            parts = tuple(map(_comparable, sort.queue_sort(pod)))
+            return (0, parts[:1], pod.key not in self._hurried, parts[1:])
         except Exception as error:
             self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
             return (1,)  # It goes last.

@@ -8,7 +8,7 @@ HOOKS_AT: dict[str, tuple[str, ...]] = {
     "preEnqueue": ("pre_enqueue",),
     "queueSort": ("queue_sort",),
     "preFilter": ("pre_filter",),
-    "filter": ("filter", "filter_nodes"),
+    "filter": ("filter", "filter_nodes", "together"),
     "postFilter": ("post_filter",),
     "prefer": ("prefer", "prefer_nodes"),
     "preScore": ("pre_score",),

@@ -13,6 +13,7 @@ from moorage.framework.api import Api
 from moorage.framework.events import On
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
+from moorage.framework.together import Together
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 
@@ -69,6 +70,9 @@ class Plugin:
         return ()
 
     # Choosing a node. These hooks must not block or change anything: they also run on what-if states.
+
+    def together(self, pod: Pod) -> Together | None:
+        """Name the pods that must be placed in one attempt with this one, all or none."""
 
     def pre_filter(self, pod: Pod) -> Status | Set[str] | None:
         """Refuse all nodes at once, name the only ones to try, or skip this plugin's filter and prefer."""

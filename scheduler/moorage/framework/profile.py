@@ -36,12 +36,14 @@ class Profile:
         self.pre_filter = at("preFilter")
         self.filter_nodes = at("filter", "filter_nodes")
         self.filter = at("filter", "filter", unless="filter_nodes")
+        self.together = at("filter", "together")
         self.post_filter = at("postFilter")
         self.prefer = at("prefer")
         self.pre_score = at("preScore")
         self.score_nodes = at("score", "score_nodes")
         self.score = at("score", "score", unless="score_nodes")
         self.normalizing = {plugin.name for plugin in at("score", "normalize_score")}
+        self.unbounded: set[str] = set()  # Whose scores come weighted already.
         self.reserve = at("reserve")
         self.permit = at("permit")
         self.pre_bind = at("preBind")

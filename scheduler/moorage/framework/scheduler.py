@@ -52,7 +52,7 @@ class Scheduler(Protocol):
     def nominees(self, node_name: str) -> list[Pod]:
         """The pods that are nominated for the node."""
 
-    def evict(self, victim: Pod, preemptor: Pod) -> None:
+    def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
         """Have the victim deleted. If that fails, the preemptor loses its nomination and is told why."""
 
     def is_evicting(self, pod: Pod) -> bool:

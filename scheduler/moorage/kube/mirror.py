@@ -18,7 +18,7 @@ from moorage.kube.errors import RequestError, refusal
 from moorage.kube.paths import collection_path, group_path
 from moorage.kube.pool import Pool
 from moorage.kube.timing import Backoff
-from moorage.model.meta import Object, key_of
+from moorage.model.meta import Object, keep_raw_json, key_of
 
 log = structlog.get_logger()
 
@@ -76,8 +76,11 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Mirror:
-    def __init__(self, pool: Pool, watch: Watch[Any], store: Store, *, fields: str = "") -> None:
-        """`fields` is a field selector."""
+    def __init__(
+        self, pool: Pool, watch: Watch[Any], store: Store, *, fields: str = "", raw: bool = False
+    ) -> None:
+        """`fields` is a field selector. With `raw`, each object keeps the JSON that it came as."""
+        self._raw = raw
         self.type: type[Object] = watch.kind
         self.listed = anyio.Event()
         self.counts: Counter[str] = Counter()  # Of "lists" and of "undecodable" objects.
@@ -236,6 +239,8 @@ class Mirror:
         """Returns the object's key and version, also if it is refused."""
         try:
             obj = self._decode(raw)
+            if self._raw:
+                keep_raw_json(obj, bytes(raw))
             self._store.upsert(obj)
         except UNDECODABLE as error:
             key, version = _identify(raw)

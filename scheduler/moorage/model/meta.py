@@ -103,5 +103,15 @@ class Object(Fields, dict=True):
         return None
 
 
+def keep_raw_json(obj: Object, text: bytes) -> None:
+    """Extenders are sent whole objects, of which the model decodes only a part."""
+    vars(obj)["_raw"] = text
+
+
+def raw_json(obj: Object) -> bytes:
+    text: bytes = vars(obj).get("_raw") or msgspec.json.encode(obj)
+    return text
+
+
 def key_of(namespace: str, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name

@@ -133,6 +133,8 @@ class PodSpec(Fields):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    workload_ref: Fields | None = None
+    scheduling_group: Fields | None = None
     resource_claims: tuple[Named, ...] = ()
 
 

@@ -29,9 +29,9 @@ def thousandths(quantity: Quantity) -> int:
     return int(_EXACT.to_integral_value(value))
 
 
-def whole_units(quantity: Quantity) -> int:
-    """A quantity such as `10Gi`, rounded up. Raises ValueError if it is none."""
-    return min(-(-thousandths(quantity) // 1000), MAX_REQUEST)
+def whole_units(quantity: Quantity, resource: str = "") -> int:
+    """A quantity such as `10Gi`, rounded up; for `cpu`, in millicores. Raises ValueError if it is none."""
+    return amounts({resource: thousandths(quantity)}, MAX_REQUEST)[resource]
 
 
 def amounts(milli: Mapping[str, int], ceiling: int) -> dict[str, int]:

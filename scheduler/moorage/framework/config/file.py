@@ -19,10 +19,6 @@ def read_configuration(config: Path | Mapping[str, Any], warnings: list[str]) ->
         document = _first_document(config, warnings)
     _check_header(document)
     file: Configuration = decode(document, Configuration)
-    if file.extenders:
-        raise FieldError(
-            "extenders", "Moorage does not call extenders, and will not place pods without their say"
-        )
     if file.pod_max_backoff_seconds < file.pod_initial_backoff_seconds:
         raise FieldError(
             "podMaxBackoffSeconds",

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from moorage.framework.config.errors import ConfigError, FieldError
+from moorage.framework.config.extenders import ignored_resources, resolve_extenders
 from moorage.framework.config.feature_gates import parse_feature_gates
 from moorage.framework.config.file import read_configuration
 from moorage.framework.config.leader_election import resolve_leader_election
@@ -36,8 +37,13 @@ def load_settings(
         file = read_configuration({} if config is None else config, warnings)
         election = resolve_leader_election(file.leader_election, leader_elect)
         profiles = ProfileResolver(registry, gated_off, warnings).resolve(file, scheduler_name)
+        extenders = resolve_extenders(file.extenders)
     except (DocumentError, FieldError) as error:
         raise ConfigError(f"{source}: {error}") from None
+    for profile in profiles:
+        # As in kube-scheduler, these replace any that the profile lists.
+        if (ignored := ignored_resources(extenders)) and (fit := profile.plugins.get("NodeResourcesFit")):
+            fit.arguments["ignored_resources"] = ignored
     client = file.client_connection
     return Settings(
         source=source,
@@ -47,6 +53,7 @@ def load_settings(
         # As in client-go, a negative rate also means no limit.
         client_connection=ClientConnection(client.kubeconfig, max(0.0, client.qps), client.burst or 100),
         leader_election=election,
+        extenders=extenders,
         feature_gates=gates,
         installed=registry.installed,
         warnings=[f"{source}: {warning}" for warning in warnings] + _unused_plugins(registry, profiles),

@@ -4,7 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from moorage.framework.config import schema
+from moorage.framework.config.aliases import ALIASES, resolve_aliases
 from moorage.framework.config.arguments import all_arguments, argument_types, given_arguments
 from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS, SCHEDULER_NAME
 from moorage.framework.config.errors import FieldError, unknown
@@ -37,7 +40,7 @@ class ProfileResolver:
     def _profile(
         self, profile: schema.Profile, name: str, percentage: int | None, path: str
     ) -> ProfileSettings:
-        sets = decode_plugin_sets(profile.plugins, f"{path}.plugins")
+        sets = resolve_aliases(decode_plugin_sets(profile.plugins, f"{path}.plugins"))
         lineup = Lineup(sets, self.registry, self.gated_off, f"{path}.plugins")
         points = {point: lineup.at(point) for point in HOOKS_AT}
         _check_essentials(points, f"{path}.plugins")
@@ -55,7 +58,8 @@ class ProfileResolver:
 
     def _given_arguments(self, profile: schema.Profile, path: str) -> dict[str, dict[str, Any]]:
         given: dict[str, dict[str, Any]] = {}
-        for index, entry in enumerate(profile.plugin_config):
+        for index, written in enumerate(profile.plugin_config):
+            entry = replace(written, name=ALIASES.get(written.name, written.name))
             here = f"{path}[{index}]"
             if entry.name in given:
                 raise FieldError(here, f"{entry.name!r} is already configured in this profile")

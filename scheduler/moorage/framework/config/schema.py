@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from moorage.model.meta import Fields
 
@@ -56,6 +56,37 @@ class LeaderElection(Fields):
     resource_namespace: str = ""
 
 
+class ExtenderTls(Fields):
+    insecure: bool = False
+    server_name: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    ca_file: str = ""
+    cert_data: str = ""
+    key_data: str = ""
+    ca_data: str = ""
+
+
+class ManagedResource(Fields):
+    name: str = ""
+    ignored_by_scheduler: bool = False
+
+
+class Extender(Fields):
+    url_prefix: str = ""
+    filter_verb: str = ""
+    prioritize_verb: str = ""
+    preempt_verb: str = ""
+    bind_verb: str = ""
+    weight: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = 0
+    enable_https: bool = field(default=False, name="enableHTTPS")
+    tls_config: ExtenderTls | None = None
+    http_timeout: str = "0"
+    node_cache_capable: bool = False
+    managed_resources: tuple[ManagedResource, ...] = ()
+    ignorable: bool = False
+
+
 class Configuration(Fields):
     api_version: str = API_VERSION
     kind: str = KIND
@@ -65,7 +96,7 @@ class Configuration(Fields):
     pod_max_backoff_seconds: Seconds = 10
     client_connection: ClientConnection = ClientConnection()
     leader_election: LeaderElection = LeaderElection()
-    extenders: tuple[Any, ...] = ()
+    extenders: tuple[Extender, ...] = ()
     # These mean nothing here.
     parallelism: Annotated[int, Meta(ge=1, lt=2**31)] = 16
     enable_profiling: bool = True

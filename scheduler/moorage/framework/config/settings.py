@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from moorage.framework.config.extenders import Extender
 from moorage.framework.plugin import Plugin
 
 
@@ -47,6 +48,7 @@ class Settings:
     max_backoff: float
     client_connection: ClientConnection
     leader_election: LeaderElection
+    extenders: list[Extender]
     feature_gates: dict[str, bool]
     installed: dict[str, type[Plugin]]
     warnings: list[str]

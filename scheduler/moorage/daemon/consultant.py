@@ -1,0 +1,121 @@
+"""Puts the engine's questions to the extenders, each in a task of its own, and brings back their advice."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import anyio
+
+from moorage.daemon import extender_verbs as verbs
+from moorage.daemon.extender_client import ExtenderClient, ExtenderError
+from moorage.daemon.store import EngineStore
+from moorage.engine.advice import Advice
+from moorage.engine.commands import Consult
+from moorage.framework.config.extenders import Extender
+from moorage.framework.status import Status
+from moorage.kube.complaints import Complaints
+from moorage.model.pod import Pod
+
+# How long a pod keeps its room after a bind call whose outcome is unknown, for the watch to settle it.
+DOUBT_SECONDS = 60
+
+
+class Consultant:
+    def __init__(self, store: EngineStore, complaints: Complaints) -> None:
+        self._extenders = store.engine.parts.settings.extenders
+        self.client = ExtenderClient(self._extenders)
+        self._store, self._complaints = store, complaints
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._confirmed: dict[str, asyncio.Event] = {}
+
+    def start(self, command: Consult) -> None:
+        task = asyncio.create_task(self._run(command))
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+
+    def abandon(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def binder_of(self, pod: Pod) -> Extender | None:
+        return next((each for each in self._extenders if each.spec.bind_verb and each.concerns(pod)), None)
+
+    async def bind(self, extender: Extender, pod: Pod) -> Status | None:
+        """It is not asked twice: binding may do more there than write the Binding."""
+        confirmed = self._confirmed[pod.uid] = asyncio.Event()
+        try:
+            await verbs.bind(self.client, extender, pod)
+        except ExtenderError as error:
+            with anyio.move_on_after(DOUBT_SECONDS if error.in_doubt else 0):
+                await confirmed.wait()
+            return None if confirmed.is_set() else Status.error(str(error))
+        finally:
+            del self._confirmed[pod.uid]
+        return None
+
+    def confirm(self, pod: Pod) -> None:
+        if confirmed := self._confirmed.get(pod.uid):
+            confirmed.set()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._store.fail(error)
+
+    async def _run(self, command: Consult) -> None:
+        try:
+            advice = await (self._about_victims(command) if command.plans else self._about_nodes(command))
+        except ExtenderError as error:
+            advice = Advice(error=str(error))
+        self._store.consulted(command, advice)
+
+    async def _about_nodes(self, command: Consult) -> Advice:
+        advice, nodes = Advice(), command.nodes
+        for extender in command.extenders:
+            if extender.spec.filter_verb and nodes:
+                with self._ignoring(extender.spec.ignorable):
+                    advice.refused |= await verbs.filter_nodes(self.client, extender, command.pod, nodes)
+                nodes = [node for node in nodes if node.name not in advice.refused]
+
+        async def add_scores(extender: Extender) -> None:
+            with self._ignoring(True):
+                for name, score in (
+                    await verbs.prioritize(self.client, extender, command.pod, nodes)
+                ).items():
+                    advice.scores[name] = advice.scores.get(name, 0) + score
+
+        if len(nodes) > 1:
+            await asyncio.gather(
+                *(add_scores(each) for each in command.extenders if each.spec.prioritize_verb)
+            )
+        return advice
+
+    async def _about_victims(self, command: Consult) -> Advice:
+        plans = list(command.plans)
+        for extender in command.extenders:
+            with self._ignoring(extender.spec.ignorable):
+                kept = await verbs.preempt(self.client, extender, command.pod, plans) if plans else {}
+                plans = [
+                    replace(
+                        plan,
+                        victims=[
+                            pod for pod in self._pods_on(plan.node_name) if pod.uid in kept[plan.node_name]
+                        ],
+                    )
+                    for plan in plans
+                    if plan.node_name in kept
+                ]
+        return Advice(victims={plan.node_name: [pod.uid for pod in plan.victims] for plan in plans})
+
+    def _pods_on(self, node_name: str) -> Collection[Pod]:
+        return self._store.engine.cluster.pods_on(node_name)
+
+    @contextmanager
+    def _ignoring(self, ignorable: bool) -> Iterator[None]:
+        try:
+            yield
+        except ExtenderError as error:
+            if not ignorable:
+                raise
+            self._complaints.warn("an extender failed, and is passed over", error=str(error))
