@@ -1,9 +1,13 @@
 """What the subcommands share: flags, and the way that bad input ends."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+
+from moorage.framework.config import ConfigError, Settings, load_settings
+from moorage.whatif.wording import printable
 
 Config = Annotated[
     Path | None,
@@ -23,7 +27,26 @@ Plugins = Annotated[
 ]
 
 
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or for programs.")]
+
+
+def settings_of(config: Path | None, plugin_files: list[Path] | None) -> Settings:
+    try:
+        return load_settings(config, plugin_files=plugin_files or ())
+    except ConfigError as error:
+        refuse(error)
+
+
+def kubeconfig_of(flag: Path | None, settings: Settings) -> Path | None:
+    configured = settings.client_connection.kubeconfig
+    return flag or (Path(configured) if configured else None)
+
+
 def refuse(error: Exception) -> NoReturn:
-    text = "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(error))
-    typer.echo(f"moorage: {text}", err=True)
+    typer.echo(f"moorage: {printable(str(error))}", err=True)
     raise typer.Exit(2)

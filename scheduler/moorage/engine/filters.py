@@ -1,6 +1,7 @@
 """A profile's filters, applied to one pod."""
 
 from collections.abc import Set
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +16,16 @@ from moorage.model.pod import Pod
 
 
 class Filters:
-    """Making one runs `pre_filter`, which raises Stop if it refuses. Refusals are added to `refusals`."""
+    """Making one runs `pre_filter`, which raises Stop if it refuses. Refusals are added to `refusals`.
 
-    def __init__(self, profile: Profile, pod: Pod, everywhere: Nodes, refusals: list[Refused]) -> None:
+    If it is `exhaustive`, no refusal cuts anything short, and every plugin is asked about every node.
+    """
+
+    def __init__(
+        self, profile: Profile, pod: Pod, everywhere: Nodes, refusals: list[Refused], exhaustive: bool = False
+    ) -> None:
+        self._exhaustive = exhaustive
+        self._refuses_all = False
         self.skipped: set[str] = set()
         self._pod, self._everywhere, self._refusals = pod, everywhere, refusals
         self._only: dict[str, Set[str]] = {}
@@ -29,7 +37,7 @@ class Filters:
 
     def sift(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass all array filters."""
-        refused = np.zeros(len(nodes), np.bool_)
+        refused = np.full(len(nodes), self._refuses_all)
         named = {name: nodes.named(only) for name, only in self._only.items()}
         for name, mask in named.items():
             status = Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{name}]")
@@ -52,7 +60,10 @@ class Filters:
 
     def accepts(self, row: int, node: Node) -> bool:
         """Whether the node passes all per-node filters."""
-        for plugin in self.per_node:
+        return self._accepts(self.per_node, row, node)
+
+    def _accepts(self, plugins: list[Plugin], row: int, node: Node) -> bool:
+        for plugin in plugins:
             try:
                 answer = plugin.filter(self._pod, node)
             except Exception as error:
@@ -66,7 +77,11 @@ class Filters:
     def passing(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass the filters of both forms."""
         passed = self.sift(nodes)
-        if self.per_node:
+        if self._exhaustive:
+            rows = rows_of(nodes).tolist()
+            for plugin in self.per_node:
+                passed &= np.fromiter(map(partial(self._accepts, [plugin]), rows, nodes), np.bool_, len(rows))
+        elif self.per_node:
             survivors = nodes.select(passed)
             passed[passed] = list(map(self.accepts, rows_of(survivors).tolist(), survivors))
         return passed
@@ -83,6 +98,10 @@ class Filters:
         if isinstance(answer, (set, frozenset)):
             self._only[plugin.name] = answer
         elif checked(plugin, "pre_filter", answer, Code.SKIP, *REFUSING).code is Code.SKIP:
+            self.skipped.add(plugin.name)
+        elif self._exhaustive:
+            self._refusals.append(Refused(plugin.name, answer, rows_of(self._everywhere)))
+            self._refuses_all = True
             self.skipped.add(plugin.name)
         else:
             raise Stop(plugin.name, answer)

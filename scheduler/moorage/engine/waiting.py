@@ -120,7 +120,7 @@ class Waiting:
 
     def _gate(self, pod: Pod) -> Hashable | None:
         """If a hook raises, the pod is let in so that its attempt can fail, with a message and a backoff."""
-        verdict = self._pre_enqueue(pod)
+        verdict = self.pre_enqueue(pod)
         if verdict and verdict[1].code is Code.ERROR:
             self._unchecked.add(pod.key)
             return None
@@ -128,12 +128,12 @@ class Waiting:
 
     def gate_verdict(self, pod: Pod) -> tuple[str, Status] | None:
         """What `pre_enqueue` says now of a pod for which it had failed."""
-        verdict = self._pre_enqueue(pod) if pod.key in self._unchecked else None
+        verdict = self.pre_enqueue(pod) if pod.key in self._unchecked else None
         if verdict is None:
             self._unchecked.discard(pod.key)
         return verdict
 
-    def _pre_enqueue(self, pod: Pod) -> tuple[str, Status] | None:
+    def pre_enqueue(self, pod: Pod) -> tuple[str, Status] | None:
         try:
             for plugin in self._profiles[pod.spec.scheduler_name].pre_enqueue:
                 if (answer := call(plugin, plugin.pre_enqueue, pod)) is not None:

@@ -47,6 +47,7 @@ class Profile:
         self.pre_bind = at("preBind")
         self.bind = at("bind")
         self.post_bind = at("postBind")
+        self.background = [plugin for plugin in self.plugins if overrides(type(plugin), "run")]
         self.preferring_nodes = {plugin.name for plugin in at("prefer", "prefer_nodes")}
 
         # What pods may ask of the installed plugins, and which of that this profile does not do.

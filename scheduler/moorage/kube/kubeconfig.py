@@ -48,6 +48,16 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     return {"current-context": context, **{section: list(named[section].values()) for section in SECTIONS}}
 
 
+def default_namespace(given: Path | None) -> str:
+    """The one that kubectl would use."""
+    merged = merge(find(given))
+    current: dict[str, Any] = next(
+        (each.value for each in merged["contexts"] if each["name"] == merged["current-context"]), {}
+    )
+    context = current.get("context")
+    return str(context.get("namespace") or "default") if isinstance(context, dict) else "default"
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         document = yaml.safe_load(path.read_bytes())

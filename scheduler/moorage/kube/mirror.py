@@ -91,7 +91,7 @@ class Mirror:
         while True:
             try:
                 if not self._version:
-                    await self._list()
+                    await self.list()
                 if self._absent:
                     await anyio.sleep(self._timeouts.absent_kind)
                     continue
@@ -116,7 +116,8 @@ class Mirror:
                 "cannot list or watch; trying again", kind, kind=kind, error=str(error)
             )
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
+        """Bring the store in line with one whole list. Raises RequestError."""
         try:
             try:
                 version, absent = await self._read_pages(), False

@@ -1,0 +1,51 @@
+"""`moorage explain`."""
+
+from time import time
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import (
+    Config,
+    Format,
+    Kubeconfig,
+    Output,
+    Plugins,
+    kubeconfig_of,
+    refuse,
+    settings_of,
+)
+
+
+def explain(
+    pod: Annotated[str, typer.Argument(metavar="POD", help="Its name, or NAMESPACE/NAME.")],
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="By default, that of the kubeconfig's context.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+    plugin: Plugins = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Say why a pod is Pending, or why it is where it is. Nothing is written."""
+    settings = settings_of(config, plugin)
+
+    import gc
+
+    import msgspec
+
+    from moorage.framework.config import ConfigError
+    from moorage.kube.kubeconfig import CredentialsError, default_namespace
+    from moorage.whatif.explanation import explain_live
+    from moorage.whatif.explanation_text import as_text
+    from moorage.whatif.live import LiveError
+
+    gc.disable()  # All that is read lives until the process ends.
+    name = pod.removeprefix("pod/")  # As `kubectl get -o name` prints it.
+    kubeconfig = kubeconfig_of(kubeconfig, settings)
+    try:
+        key = name if "/" in name else f"{namespace or default_namespace(kubeconfig)}/{name}"
+        answer = explain_live(settings, kubeconfig, key, time())
+    except (ConfigError, CredentialsError, LiveError) as error:
+        refuse(error)
+    typer.echo(msgspec.json.encode(answer) if output is Format.JSON else as_text(answer))

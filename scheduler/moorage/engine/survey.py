@@ -1,0 +1,83 @@
+"""An attempt that leaves nothing out: every refusal, rank and score of every node. It binds nothing."""
+
+from copy import copy
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from moorage.cluster.nodes import rows_of
+from moorage.engine.calls import Stop
+from moorage.engine.commands import Evict
+from moorage.engine.decision import Decision, Refused
+from moorage.engine.feasibility import leaving_held_room
+from moorage.engine.filters import Filters
+from moorage.engine.parts import Parts
+from moorage.engine.post_filter import post_filter
+from moorage.engine.ranks import rank
+from moorage.engine.search import sample_size, search
+from moorage.framework.profile import Profile
+from moorage.framework.status import Code, Status
+from moorage.model.pod import Pod
+
+HELD = "the room is held for a pod on its way"
+
+
+@dataclass
+class Survey:
+    decision: Decision
+    gate: tuple[str, Status] | None = None  # Who holds the pod out of the queue.
+    sampled: bool = False  # A real attempt would look at only some of the nodes.
+    refusals: list[Refused] = field(default_factory=list)
+    ranks: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # By node, then by plugin.
+    nominated: str = ""
+    victims: list[Pod] = field(default_factory=list)
+
+
+def survey(parts: Parts, pod: Pod) -> Survey:
+    """For an engine that is thrown away afterwards: it moves the rotation, and may nominate the pod."""
+    cluster, real = parts.cluster, parts.profiles[pod.spec.scheduler_name]
+    profile = copy(real)
+    profile.percentage_of_nodes_to_score = 100
+    found = Survey(search(cluster, parts.holds, profile, pod), parts.waiting.pre_enqueue(pod))
+    enough = sample_size(
+        len(cluster.nodes), real.percentage_of_nodes_to_score, bool(real.filter or real.score)
+    )
+    found.sampled = enough < found.decision.feasible
+    try:
+        _look_at_every_node(parts, profile, pod, found)
+    except Stop as stop:
+        found.refusals.append(Refused(stop.plugin, stop.status, rows_of(cluster.nodes)))
+    verdict = found.decision.verdict
+    if verdict and not any(each.status == verdict[1] for each in found.refusals):
+        found.refusals.append(Refused(*verdict, rows_of(cluster.nodes)))
+    if found.decision.node is None and found.gate is None:
+        _try_to_make_room(parts, profile, found)
+    return found
+
+
+def _look_at_every_node(parts: Parts, profile: Profile, pod: Pod, found: Survey) -> None:
+    cluster, nodes = parts.cluster, parts.cluster.nodes
+    filters = Filters(profile, pod, nodes, found.refusals, exhaustive=True)
+    passing = nodes.select(filters.passing(nodes))
+    with_holds: list[Refused] = []
+    feasible = leaving_held_room(cluster, parts.holds, profile, pod, passing, with_holds)
+    for each in with_holds:
+        found.refusals.append(
+            each._replace(status=Status(Code.UNSCHEDULABLE, f"{each.status.reason} ({HELD})"))
+        )
+    if len(feasible):
+        feasible, ranks = rank(profile, pod, feasible, filters)
+        found.ranks = {node.name: {} for node in feasible}
+        for plugin, array in ranks:
+            for by_plugin, value in zip(found.ranks.values(), np.add(array, 0.0).tolist(), strict=True):
+                by_plugin.setdefault(plugin, []).append(value)
+    found.refusals += [each for each in found.decision.refusals if each.raised]  # Scores, too, may raise.
+
+
+def _try_to_make_room(parts: Parts, profile: Profile, found: Survey) -> None:
+    key = found.decision.pod.key
+    before = parts.holds.nomination(key)
+    post_filter(parts.cluster.nodes, profile, found.decision)
+    found.victims = [command.victim for command in parts.outbox.drain() if isinstance(command, Evict)]
+    after = parts.holds.nomination(key)
+    found.nominated = after.node_name if after is not None and after is not before else ""

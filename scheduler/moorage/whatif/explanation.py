@@ -1,0 +1,138 @@
+"""Why a pod is where it is, or nowhere. `Explanation` is also the JSON that `explain -o json` prints."""
+
+from difflib import get_close_matches
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from moorage.engine.engine import Engine
+from moorage.engine.survey import Survey, survey
+from moorage.framework.config import Settings
+from moorage.framework.config.defaults import DEFAULT_PLUGINS
+from moorage.model.pod import DECISION_ANNOTATION, Pod
+from moorage.whatif.live import LiveError, read_cluster
+from moorage.whatif.wording import binding_hooks_note
+
+
+class Reason(msgspec.Struct, frozen=True):
+    plugin: str
+    reason: str
+
+
+class NodeAnswer(msgspec.Struct):
+    name: str
+    feasible: bool
+    reasons: list[Reason]
+    ranks: list[float]  # In order of precedence; lower is better.
+    scores: dict[str, float]
+    total: float | None
+    lacks: dict[
+        str, int
+    ] = {}  # Of each resource that refused it: CPU in millicores, the rest in whole units.
+
+
+class Preemption(msgspec.Struct):
+    node: str
+    victims: list[str]
+
+
+class Explanation(msgspec.Struct, rename="camel"):
+    pod: str
+    node: str | None  # The choice, as things stand.
+    tied: list[str]  # Every node that is as good, the choice among them.
+    message: str
+    bound_to: str | None
+    recorded_decision: str | None
+    preemption: Preemption | None
+    ranked_by: list[str]  # The plugin of each rank.
+    notes: list[str]
+    nodes: list[NodeAnswer]  # Best first.
+
+
+def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: float) -> Explanation:
+    engine = Engine(settings, now)
+    notes = read_cluster(kubeconfig, engine.watches, engine)
+    pods = engine.cluster.all(Pod)
+    if key not in pods:
+        namespace, _, name = key.partition("/")
+        namesakes = [each.namespace for each in pods.values() if each.name == name]
+        near = [each.name for each in pods.values() if each.namespace == namespace][:5000]
+        hints = [f"there is one in namespace {each}" for each in namesakes[:1]]
+        hints += [f"did you mean {each}?" for each in get_close_matches(name, near, n=1)]
+        raise LiveError("; ".join([f"no pod {name} in namespace {namespace}", *hints[:1]]))
+    answer = explain(engine, pods[key])
+    answer.notes += notes
+    return answer
+
+
+def explain(engine: Engine, pod: Pod) -> Explanation:
+    """The engine must not have started, and is of no use afterwards."""
+    profile = engine.profiles.get(pod.spec.scheduler_name) or next(iter(engine.profiles.values()))
+    # As it would be if it had to be placed now. A pod that has ended or is ending is shown the same way.
+    asking = replace(
+        pod,
+        metadata=replace(pod.metadata, deletion_timestamp=None),
+        spec=replace(pod.spec, node_name="", scheduler_name=profile.name),
+        status=replace(pod.status, phase=""),
+    )
+    engine.upsert(asking)
+    engine.start()
+    found = survey(engine.parts, asking)
+    nodes = _node_answers(engine, found)
+    choice = None if found.gate else found.decision.node
+    best = next((each.total for each in nodes if each.name == choice), None)
+    notes = binding_hooks_note(profile, list(DEFAULT_PLUGINS))
+    if profile.name != pod.spec.scheduler_name:
+        notes.append(
+            f"Its scheduler is {pod.spec.scheduler_name}; this is the answer of profile {profile.name}."
+        )
+    if found.sampled:
+        notes.append(
+            "Every node was scored here. The daemon scores a sample, and may pick another that fits."
+        )
+    return Explanation(
+        pod=pod.key,
+        node=choice,
+        tied=[each.name for each in nodes if choice and each.total == best],
+        message=found.gate[1].reason if found.gate else found.decision.summary or found.decision.message,
+        bound_to=pod.node_name or None,
+        recorded_decision=pod.annotations.get(DECISION_ANNOTATION) if pod.node_name else None,
+        preemption=Preemption(found.nominated, [each.key for each in found.victims])
+        if found.nominated
+        else None,
+        ranked_by=[plugin for plugin, ranks in next(iter(found.ranks.values()), {}).items() for _ in ranks],
+        notes=notes,
+        nodes=nodes,
+    )
+
+
+def _node_answers(engine: Engine, found: Survey) -> list[NodeAnswer]:
+    names, scores = found.decision.node_names, found.decision.node_scores()
+    reasons: list[dict[Reason, None]] = [{} for _ in names]
+    for refusal in found.refusals:
+        reason = Reason(refusal.plugin, refusal.status.reason)
+        for row in np.arange(len(names))[refusal.where].tolist():
+            reasons[row][reason] = None
+    free = {name: engine.cluster.nodes.free(name).tolist() for name in found.decision.pod.requests}
+    answers = []
+    for row, name in enumerate(names):
+        ranks = [value for values in found.ranks.get(name, {}).values() for value in values]
+        total = sum(scores[name].values()) if name in scores else None
+        lacks = {
+            resource: wanted - free[resource][row]
+            for resource, wanted in found.decision.pod.requests.items()
+            if any(each.reason == f"Insufficient {resource}" for each in reasons[row])
+        }
+        answers.append(
+            NodeAnswer(name, not reasons[row], list(reasons[row]), ranks, scores.get(name, {}), total, lacks)
+        )
+    wanted = found.decision.pod.requests
+    return sorted(answers, key=lambda each: (each.name != found.decision.node, *_merit(each, wanted)))
+
+
+def _merit(node: NodeAnswer, wanted: dict[str, int]) -> tuple[object, ...]:
+    """Feasible nodes by rank and score, then the others by how nearly they fit."""
+    shortfall = max((lack / wanted[resource] for resource, lack in node.lacks.items()), default=0)
+    return len(node.reasons) - len(node.lacks), shortfall, node.ranks, -(node.total or 0), node.name

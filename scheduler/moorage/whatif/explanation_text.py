@@ -1,0 +1,116 @@
+"""An explanation for people: the answer first, and one screen however large the cluster is."""
+
+from collections.abc import Iterator
+
+from moorage.whatif.explanation import Explanation, NodeAnswer, Reason
+from moorage.whatif.wording import amount, printable, some
+
+MAX_REASONS = 8
+MAX_NODES = 5
+MAX_MISSES = 3
+
+
+def as_text(answer: Explanation) -> str:
+    refused = [node for node in answer.nodes if not node.feasible]
+    sections = [
+        _verdict(answer),
+        _best_nodes(answer),
+        _reasons(refused, len(answer.nodes)),
+        _nearest_misses(refused) if len(refused) == len(answer.nodes) else (),
+        _preemption(answer),
+        (f"Note: {note}" for note in answer.notes),
+    ]
+    lines = ([printable(line).replace("\n", r"\n") for line in section] for section in sections)
+    return "\n\n".join(filter(None, map("\n".join, lines)))
+
+
+def _verdict(answer: Explanation) -> Iterator[str]:
+    others = [name for name in answer.tied if name != answer.node]
+    tie = f", or as well on {some(others)}: they tie, and the rotation decides" if others else ""
+    fitting = sum(node.feasible for node in answer.nodes)
+    if answer.bound_to:
+        yield f"{answer.pod} is on {answer.bound_to}."
+        yield (
+            f"Recorded then: {answer.recorded_decision}"
+            if answer.recorded_decision
+            else "No decision was recorded."
+        )
+        if answer.bound_to in answer.tied:
+            today = f"could land there again: {len(answer.tied):,} nodes tie" if others else "would land there again"
+        else:
+            today = f"would land on {answer.node}{tie}" if answer.node else "would stay Pending"
+        yield f"Placed anew today, it {today}."
+    elif answer.node:
+        yield f"{answer.pod} fits {fitting:,} of {len(answer.nodes):,} nodes, and would land on {answer.node}{tie}."
+    elif fitting or not answer.message.startswith("0/"):
+        yield f"{answer.pod} is Pending: {answer.message}"
+    else:
+        yield f"{answer.pod} is Pending: none of {len(answer.nodes):,} nodes fits."
+
+
+def _best_nodes(answer: Explanation) -> Iterator[str]:
+    feasible = [node for node in answer.nodes if node.feasible]
+    shown = feasible[:MAX_NODES] + [node for node in feasible[MAX_NODES:] if node.name == answer.bound_to]
+    if not shown:
+        return
+    yield f"Best of {len(feasible):,} that fit (lower ranks win, and then higher scores):"
+    width = max(len(node.name) for node in shown)
+    scored = [node for node in shown if node.total is not None]
+    # What is the same on every node decides nothing.
+    telling = [name for name in shown[0].scores if len({node.scores.get(name) for node in scored}) > 1]
+    for node in shown:
+        parts = [_ranks(answer, node), "not scored" if node.total is None else f"score {node.total:g}"]
+        details = ", ".join(f"{name} {node.scores[name]:g}" for name in telling if name in node.scores)
+        yield f"  {node.name:{width}}  {'  '.join(filter(None, parts))}{details and f' ({details})'}"
+
+
+def _ranks(answer: Explanation, node: NodeAnswer) -> str:
+    by_plugin: dict[str, list[str]] = {}
+    for plugin, rank in zip(answer.ranked_by, node.ranks, strict=False):
+        by_plugin.setdefault(plugin, []).append(f"{rank:.3g}")
+    return "  ".join(f"{plugin} {'/'.join(ranks)}" for plugin, ranks in by_plugin.items())
+
+
+def _reasons(refused: list[NodeAnswer], total: int) -> Iterator[str]:
+    names: dict[Reason, list[str]] = {}
+    for node in refused:
+        for reason in node.reasons:
+            names.setdefault(reason, []).append(node.name)
+    if names:
+        yield f"Refused by {len(refused):,} of {total:,} (a node may have several reasons):"
+    ordered = sorted(names.items(), key=lambda each: -len(each[1]))
+    for reason, nodes in ordered[:MAX_REASONS]:
+        yield f"  {len(nodes):>{len(f'{total:,}')},}  {reason.reason[:300]} [{reason.plugin}]: {some(nodes, 2)}"
+    if len(ordered) > MAX_REASONS:
+        yield f"  and {len(ordered) - MAX_REASONS:,} more reasons, which -o json lists"
+
+
+def _nearest_misses(refused: list[NodeAnswer]) -> Iterator[str]:
+    if not any(node.lacks for node in refused[:MAX_MISSES]):
+        return  # Without figures they would only repeat the reasons.
+    yield "Nearest misses:"
+    for node in refused[:MAX_MISSES]:
+        others = [
+            each.reason[:100]
+            for each in node.reasons
+            if each.reason.removeprefix("Insufficient ") not in node.lacks
+        ]
+        lacks = " and ".join(amount(*each) for each in node.lacks.items())
+        if not others:
+            yield f"  {node.name} lacks only {lacks}"
+        else:
+            yield f"  {node.name}: {'; '.join([*others[:3], *([f'lacks {lacks}'] if lacks else [])])}"
+
+
+def _preemption(answer: Explanation) -> Iterator[str]:
+    if plan := answer.preemption:
+        evicting = (
+            f"by evicting {some(plan.victims, 4)}"
+            if plan.victims
+            else "once pods that are terminating there are gone"
+        )
+        yield f"Preemption would make room on {plan.node} {evicting}."
+    elif "preemption: not eligible due to preemptionPolicy" in answer.message:
+        yield "It evicts nobody, since its preemptionPolicy is Never."
+    elif "preemption: " in answer.message:
+        yield f"Preemption would not help: {answer.message.rpartition(' nodes are available: ')[2]}"

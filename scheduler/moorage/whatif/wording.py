@@ -1,0 +1,35 @@
+"""How figures and names are put for people."""
+
+from collections.abc import Sequence
+
+from moorage.framework.profile import Profile
+
+
+def printable(text: str) -> str:
+    """Names, labels and messages are users' text, and must not steer a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def amount(resource: str, value: int) -> str:
+    """As in "300m of CPU", "1.5Gi of memory" and "2 nvidia.com/gpu"."""
+    if resource == "cpu":
+        return f"{value}m of CPU" if value % 1000 else f"{value // 1000} CPU"
+    if resource not in ("memory", "ephemeral-storage") and not resource.startswith("hugepages-"):
+        return f"{value} {resource}"
+    for power, unit in reversed(list(enumerate(("Ki", "Mi", "Gi", "Ti"), 1))):
+        if value >= 1024**power:
+            return f"{-(-value * 10 // 1024**power) / 10:g}{unit} of {resource}"
+    return f"{value} bytes of {resource}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """As in "a, b, c and 12 more"."""
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def binding_hooks_note(profile: Profile, built_in: Sequence[str]) -> list[str]:
+    """Outsiders' binding hooks and background tasks may refuse a pod, or feed a rule, and are not run."""
+    hooked = {plugin.name for plugin in (*profile.pre_bind, *profile.bind, *profile.background)}
+    names = sorted(hooked.difference(built_in))
+    return [f"The binding hooks and background tasks of {', '.join(names)} were not run."] if names else []

@@ -1,0 +1,116 @@
+import json
+
+import msgspec
+
+from moorage import Plugin, Status
+from moorage.testing import Harness, node, pod
+from moorage.testing.manifests import member
+from moorage.whatif.explanation import explain
+from moorage.whatif.explanation_text import as_text
+from tests.rules.support import ZONE, stateful_set
+
+TAINT = [{"key": "k", "effect": "NoSchedule"}]
+
+
+def explained(*manifests, plugins=(), name="p"):
+    h = Harness(*plugins)
+    h.add(*manifests)
+    return explain(h.engine, h.pod(name))
+
+
+class Hot(Plugin):
+    def filter(self, pod, node):
+        return Status.unschedulable(node.labels["why"]) if "why" in node.labels else None
+
+
+def test_a_pending_pod_gets_every_reason_of_every_node_and_the_nearest_miss():
+    nodes = [
+        node("far", cpu=1, taints=TAINT, labels={"why": "too hot"}),
+        node("near", cpu="1700m"),
+        node("mid", cpu=1),
+    ]
+    answer = explained(*nodes, pod("p", cpu=2), plugins=[Hot])
+    assert [each.name for each in answer.nodes] == ["near", "mid", "far"]
+    assert [each.plugin for each in answer.nodes[2].reasons] == ["TaintToleration", "NodeResourcesFit", "Hot"]
+    lines = as_text(answer).splitlines()
+    assert lines[0] == "default/p is Pending: none of 3 nodes fits."
+    assert "  3  Insufficient cpu [NodeResourcesFit]: near, mid and 1 more" in lines
+    assert "  near lacks only 300m of CPU" in lines
+
+
+def test_a_refusal_of_the_whole_pod_does_not_hide_the_nodes_own_reasons():
+    answer = explained(node("n", taints=TAINT), pod("p", annotations={"moorage.dev/ha": "?"}))
+    assert [each.plugin for each in answer.nodes[0].reasons] == ["HighAvailability", "TaintToleration"]
+
+
+def test_it_says_what_preemption_would_do():
+    answer = explained(node("n"), pod("low", cpu=4, nodeName="n"), pod("p", cpu=4, priority=9))
+    assert "Preemption would make room on n by evicting default/low." in as_text(answer)
+
+
+def test_a_bound_pod_is_taken_out_and_shown_with_its_recorded_decision():
+    bound = pod("p", cpu=4, nodeName="small", annotations={"moorage.dev/decision": "1/1 nodes fit"})
+    answer = explained(node("small", cpu=4), node("new", cpu=64), bound)
+    assert [each.feasible for each in answer.nodes] == [True, True]
+    assert as_text(answer).splitlines()[:3] == [
+        "default/p is on small.",
+        "Recorded then: 1/1 nodes fit",
+        "Placed anew today, it would land on new.",
+    ]
+
+
+def test_a_tie_is_told_and_another_schedulers_pod_uses_the_first_profile():
+    answer = explained(
+        node("a"), node("b"), node("c", cpu=2), pod("p", cpu=1, schedulerName="default-scheduler")
+    )
+    assert answer.tied == ["a", "b"]
+    assert "they tie" in as_text(answer)
+    assert "Its scheduler is default-scheduler" in answer.notes[0]
+
+
+def test_a_gated_pod_has_no_choice():
+    answer = explained(node("a"), pod("p", schedulingGates=[{"name": "quota"}]))
+    assert answer.node is None
+    assert as_text(answer).startswith("default/p is Pending: waiting for scheduling gates: [quota]")
+
+
+def test_the_json_has_ranks_and_a_total_only_for_nodes_that_were_scored():
+    db = stateful_set(3, placement=f"spread={ZONE}")
+    cluster = [
+        node("a", zone="a"),
+        node("b", zone="b"),
+        node("off", unschedulable=True),
+        db,
+        member(db, 0, nodeName="a"),
+    ]
+    answer = json.loads(msgspec.json.encode(explained(*cluster, member(db, 1), name="db-1")))
+    best, outranked, refused = answer["nodes"]
+    assert (answer["node"], best["ranks"], best["total"]) == ("b", [0, 0], sum(best["scores"].values()))
+    assert outranked == {
+        "name": "a",
+        "feasible": True,
+        "reasons": [],
+        "ranks": [1, 1],
+        "scores": {},
+        "total": None,
+        "lacks": {},
+    }
+    assert refused["reasons"] == [{"plugin": "NodeUnschedulable", "reason": "node(s) were unschedulable"}]
+    assert (
+        " ".join(answer) == "pod node tied message boundTo recordedDecision preemption rankedBy notes nodes"
+    )
+
+
+def test_the_text_fits_a_screen_and_stays_text_whatever_the_nodes_say():
+    nodes = (node(f"n{i}", labels={"why": f"\x1b[2J\n{i}"}) for i in range(5000))
+    text = as_text(explained(*nodes, pod("p"), plugins=[Hot]))
+    assert len(text.splitlines()) <= 24
+    assert "\x1b" not in text
+
+
+def test_it_says_when_a_binding_hook_limits_the_answer():
+    class Prepares(Plugin):
+        async def pre_bind(self, pod, node, api):
+            raise AssertionError
+
+    assert "Prepares were not run" in explained(node("n"), pod("p"), plugins=[Prepares]).notes[0]
