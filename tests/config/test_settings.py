@@ -58,7 +58,7 @@ def test_a_profiles_percentage_overrides_the_files_even_with_zero():
 @pytest.mark.parametrize(("point", "runs"), [("preFilter", True), ("filter", False)])
 def test_a_built_ins_pre_filter_runs_exactly_when_its_filter_is_enabled(point, runs):
     [profile] = load_settings({"profiles": [{"plugins": {point: {"disabled": [{"name": "*"}]}}}]}).profiles
-    assert ("PodTopologySpread" in profile.points["preFilter"]) == runs
+    assert ("NodeAffinity" in profile.points["preFilter"]) == runs
 
 
 def test_flags_override_the_file():
