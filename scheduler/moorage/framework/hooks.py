@@ -4,6 +4,7 @@ from inspect import getattr_static
 
 from moorage.framework.plugin import Plugin
 
+HOOKS = [name for name in vars(Plugin) if not name.startswith("_") and callable(getattr(Plugin, name))]
 HOOKS_AT: dict[str, tuple[str, ...]] = {
     "preEnqueue": ("pre_enqueue",),
     "queueSort": ("queue_sort",),

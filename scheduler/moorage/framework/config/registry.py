@@ -8,6 +8,7 @@ from pathlib import Path
 from moorage.framework.config.errors import ConfigError, FieldError, unknown
 from moorage.framework.config.plugin_files import plugins_in
 from moorage.framework.plugin import Plugin
+from moorage.framework.plugin_faults import faults_of
 
 
 class Registry:
@@ -36,6 +37,8 @@ class Registry:
                 raise TypeError("it is no subclass of moorage.Plugin")
             if plugin.name != entry.name:
                 raise ValueError(f"its entry point must have the plugin's name, {plugin.name!r}")
+            if faults := faults_of(plugin):
+                raise TypeError("; ".join(faults))
             if entry.name in self._origins and self.installed.get(entry.name) is not plugin:
                 raise ValueError(f"{self._origins[entry.name]} has the same name")
         except (Exception, SystemExit) as error:
@@ -47,6 +50,8 @@ class Registry:
         self._origins[entry.name] = entry.value
 
     def _add_extra(self, plugin: type[Plugin], origin: str) -> None:
+        if faults := faults_of(plugin):
+            raise ConfigError("\n".join(f"{origin}: {fault}" for fault in faults))
         if self.installed.setdefault(plugin.name, plugin) is not plugin:
             taken_by = self._origins[plugin.name]
             raise ConfigError(f"{origin}: the plugin name {plugin.name!r} is already taken by {taken_by}")
