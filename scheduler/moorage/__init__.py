@@ -12,11 +12,11 @@ from moorage.framework.api import Api, ApiError
 from moorage.framework.events import Change, On
 from moorage.framework.plugin import Plugin, Refusal, Scores
 from moorage.framework.scheduler import Scheduler
-from moorage.framework.status import Status
+from moorage.framework.status import Code, Status
 from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
-from moorage.model.pod_spec import NodeAffinityTerms, PodAffinityTerm, SpreadConstraint
+from moorage.model.pod_spec import Container, NodeAffinityTerms, PodAffinityTerm, SpreadConstraint, Toleration
 from moorage.model.quantity import whole_units
 from moorage.model.selectors import LabelSelector, NodeSelector, Requirement, Selector
 from moorage.model.volumes import DiskSources
@@ -27,7 +27,9 @@ __all__ = [
     "ApiError",
     "Change",
     "Cluster",
+    "Code",
     "Column",
+    "Container",
     "DiskSources",
     "Fields",
     "Group",
@@ -60,6 +62,7 @@ __all__ = [
     "Taint",
     "Tallies",
     "Tally",
+    "Toleration",
     "Watch",
     "Workload",
     "split_ordinal",

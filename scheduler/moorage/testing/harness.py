@@ -1,10 +1,11 @@
 """Drives the real engine with a fake clock and no cluster, so that a test is a few lines."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,11 +13,15 @@ from moorage.engine.commands import Bind, Cancel, Command, Confirm, Evict, Notif
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
+from moorage.framework.events import Event, event_of
 from moorage.framework.plugin import Plugin
 from moorage.framework.status import Status
 from moorage.model.meta import Object, key_of
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.testing.manifests import Manifest
+from moorage.testing.missing_hints import HintCheck
+
+P = TypeVar("P", bound=Plugin)
 
 START = datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 MAX_ATTEMPTS = 100_000
@@ -26,7 +31,10 @@ class Harness:
     """The default profile with `plugins` added, or whatever `config` says.
 
     Bindings succeed at once, without the binding hooks. Set `auto_bind` to False to end each by hand with
-    `finish_binding`. The five-minute sweep is off, so a missing hint shows as a pod that stays Pending.
+    `finish_binding`. No async hook is run, and the five-minute sweep is off.
+
+    After every change, a parked pod that could go on raises MissingHint. By default that covers the pods
+    which a plugin of yours refused; `check_hints` makes it all pods, or none.
     """
 
     def __init__(
@@ -36,6 +44,7 @@ class Harness:
         feature_gates: str = "",
         validate: bool = True,
         server_version: tuple[int, int] = (1, 34),
+        check_hints: bool | None = None,
     ) -> None:
         self.now = START
         self.auto_bind = True
@@ -51,6 +60,8 @@ class Harness:
         self._decisions: dict[str, list[Decision]] = {}
         self._events: dict[str, list[Notify]] = {}
         self._binding: dict[str, Bind] = {}
+        self._hints = HintCheck(self.engine.parts, self.decision, built_ins_too=bool(check_hints))
+        self._checking = check_hints is not False
 
     # Changing the cluster.
 
@@ -67,9 +78,10 @@ class Harness:
     def delete(self, *manifests: Manifest) -> None:
         for manifest in manifests:
             identity = _identity(manifest)
-            for kind in self._kinds(self._manifests.pop(identity)):
-                self.engine.delete(kind, identity[1])
-            self._carry_out()
+            with self._changing(manifest, "deleted"):
+                for kind in self._kinds(self._manifests.pop(identity)):
+                    self.engine.delete(kind, identity[1])
+                self._carry_out()
 
     # Letting the scheduler work.
 
@@ -78,12 +90,19 @@ class Harness:
         if not self._started:
             self._started = True
             self.engine.start(self._server_version)
-        self._carry_out()
-        attempted = self.engine.step()
-        commands = self._carry_out()
+        with self._unchecked():
+            self._carry_out()
+            attempted = self.engine.step()
+            commands = self._carry_out()
         if self._validate:
             self.engine.cluster.validate()
-        return next(each for each in commands if isinstance(each, Decision)) if attempted else None
+        if not attempted:
+            return None
+        decision = next(each for each in commands if isinstance(each, Decision))
+        key = decision.pod.key
+        happening = f"pod {key} was placed on {decision.node}" if decision.node else f"pod {key} was refused"
+        self._check(happening, _events(None, self._seen(Pod, key)))
+        return decision
 
     def run(self) -> list[str]:
         """Make attempts until none is left to make now, and return the names of the pods attempted."""
@@ -96,14 +115,17 @@ class Harness:
     def advance(self, seconds: float) -> None:
         self.now += seconds
         self.engine.tick(self.now)
-        self._carry_out()
+        with self._unchecked():
+            self._carry_out()
+        self._check(f"{seconds:g} s passed", [])
 
     def finish_binding(self, name: str, failure: Status | None = None, plugin: str = "DefaultBinder") -> None:
         """End a binding as the API server would, or as `plugin` would with `failure`."""
         command = self._binding.pop(_key(name))
         if failure is not None:
-            self.engine.bind_failed(command, plugin, failure)
-            self._carry_out()
+            with self._changing(self._manifests["Pod", command.pod.key], "not bound"):
+                self.engine.bind_failed(command, plugin, failure)
+                self._carry_out()
             return
         self.engine.bound(command)
         self.patch(
@@ -117,6 +139,14 @@ class Harness:
 
     def pod(self, name: str) -> Pod:
         return self.engine.cluster.all(Pod)[_key(name)]
+
+    def plugin(self, kind: type[P], profile: str = "") -> P:
+        """The running instance, by default the first profile's. Give it what its background task would."""
+        chosen = self.engine.profiles[profile or next(iter(self.engine.profiles))]
+        for plugin in chosen.plugins:
+            if isinstance(plugin, kind):
+                return plugin
+        raise LookupError(f"{kind.name} is not enabled in the profile {chosen.name}")
 
     def node_of(self, name: str, namespace: str = "default") -> str | None:
         return self.pod(_key(name, namespace)).node_name or None
@@ -148,10 +178,11 @@ class Harness:
 
     def _store(self, manifest: Manifest) -> None:
         manifest = _merged(manifest, {"metadata": {"resourceVersion": str(next(self._serial))}})
-        self._manifests[_identity(manifest)] = manifest
-        for kind in self._kinds(manifest):
-            self.engine.upsert(msgspec.convert(manifest, kind))
-        self._carry_out()
+        with self._changing(manifest, "changed" if _identity(manifest) in self._manifests else "added"):
+            self._manifests[_identity(manifest)] = manifest
+            for kind in self._kinds(manifest):
+                self.engine.upsert(msgspec.convert(manifest, kind))
+            self._carry_out()
 
     def _kinds(self, manifest: Manifest) -> list[type[Object]]:
         wanted = (manifest["apiVersion"], manifest["kind"])
@@ -201,6 +232,38 @@ class Harness:
 
     def _timestamp(self) -> str:
         return datetime.fromtimestamp(int(self.now), UTC).isoformat()
+
+    # Looking for missing hints.
+
+    @contextmanager
+    def _changing(self, manifest: Manifest, verb: str) -> Iterator[None]:
+        name, key = _identity(manifest)
+        before = {kind: self._seen(kind, key) for kind in self._kinds(manifest)}
+        with self._unchecked():
+            yield
+        events = [event for kind, old in before.items() for event in _events(old, self._seen(kind, key))]
+        self._check(f"{name} {key} was {verb}", events)
+
+    @contextmanager
+    def _unchecked(self) -> Iterator[None]:
+        """The writes that follow from a change are part of it."""
+        checking, self._checking = self._checking, False
+        try:
+            yield
+        finally:
+            self._checking = checking
+
+    def _check(self, happening: str, events: list[Event]) -> None:
+        if self._checking:
+            self._hints.after(happening, events)
+
+    def _seen(self, kind: type[Object], key: str) -> Object | None:
+        """As events see it: a pod is there while it takes up room."""
+        return self.engine.cluster.pods.get(key) if kind is Pod else self.engine.cluster.get(kind, key)
+
+
+def _events(old: Object | None, new: Object | None) -> list[Event]:
+    return [] if old is new else [event_of(old, new)]
 
 
 def _key(name: str, namespace: str = "default") -> str:
