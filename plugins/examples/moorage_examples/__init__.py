@@ -1,0 +1,1 @@
+"""Example plugins for Moorage, written as an outsider would write them."""
