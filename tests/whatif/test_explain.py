@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import msgspec
 
@@ -114,3 +115,11 @@ def test_it_says_when_a_binding_hook_limits_the_answer():
             raise AssertionError
 
     assert "Prepares were not run" in explained(node("n"), pod("p"), plugins=[Prepares]).notes[0]
+
+
+def test_the_example_in_the_manual_and_the_readme_is_what_it_prints():
+    nodes = [node("n1", cpu=8, taints=[{"key": "gpu", "effect": "NoSchedule"}]), node("n2"), node("n3")]
+    pods = [pod("a", cpu="2300m", nodeName="n2"), pod("b", cpu=3, nodeName="n3"), pod("web-0", cpu=2)]
+    shown = f"$ moorage explain web-0\n{as_text(explained(*nodes, *pods, name='web-0'))}\n```"
+    for page in ("README.md", "docs/explain.md"):
+        assert shown in (Path(__file__).parents[2] / page).read_text()

@@ -36,7 +36,11 @@ def _verdict(answer: Explanation) -> Iterator[str]:
             else "No decision was recorded."
         )
         if answer.bound_to in answer.tied:
-            today = f"could land there again: {len(answer.tied):,} nodes tie" if others else "would land there again"
+            today = (
+                f"could land there again: {len(answer.tied):,} nodes tie"
+                if others
+                else "would land there again"
+            )
         else:
             today = f"would land on {answer.node}{tie}" if answer.node else "would stay Pending"
         yield f"Placed anew today, it {today}."

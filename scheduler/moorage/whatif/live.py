@@ -1,12 +1,14 @@
 """Reads a cluster once. It lists, and does nothing else."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anyio
 import structlog
+from msgspec import Raw
 
 from moorage.cluster.watch import Watch
 from moorage.kube.credentials import Credentials
@@ -14,8 +16,10 @@ from moorage.kube.errors import RequestError
 from moorage.kube.mirror import Mirror, Store
 from moorage.kube.pool import Pool, Server
 from moorage.kube.timing import Timeouts
+from moorage.model.meta import Kind, Object
 from moorage.model.node import Node
 from moorage.model.pod import Pod
+from moorage.whatif.manifest import CLUSTER, Manifest
 
 
 class LiveError(Exception):
@@ -24,16 +28,46 @@ class LiveError(Exception):
 
 def read_cluster(kubeconfig: Path | None, watches: Iterable[Watch[Any]], store: Store) -> list[str]:
     """Feed every object to the store. Returns notes on what could not be read; may raise CredentialsError."""
+    return anyio.run(_read, kubeconfig, list(watches), partial(Mirror, store=store))
+
+
+def read_manifests(
+    kubeconfig: Path | None, watches: Iterable[Watch[Any]]
+) -> tuple[list[Manifest], list[str]]:
+    """As `read_cluster`, but gives the objects whole, so that files can be laid over them."""
+    pages: dict[Kind, list[Manifest]] = {}
+    notes = anyio.run(_read, kubeconfig, list(watches), partial(_Collector, pages=pages))
+    return [manifest for manifests in pages.values() for manifest in manifests], notes
+
+
+class _Collector(Mirror):
+    """Lists, and decodes nothing but each object's name."""
+
+    def __init__(self, pool: Pool, watch: Watch[Any], pages: dict[Kind, list[Manifest]]) -> None:
+        super().__init__(pool, watch, _NoStore())
+        self._manifests = pages.setdefault(watch.kind.kind, [])
+
+    def _take_item(self, item: Raw) -> None:
+        self._manifests.append(Manifest.read(CLUSTER, item, *self.type.kind[:2]))
+
+
+class _NoStore:
+    def upsert(self, obj: Object) -> None: ...
+
+    def delete(self, kind: type[Object], key: str) -> None: ...
+
+    def retain(self, kind: type[Object], keys: set[str]) -> None: ...
+
+
+async def _read(
+    kubeconfig: Path | None, watches: list[Watch[Any]], mirror_of: Callable[[Pool, Watch[Any]], Mirror]
+) -> list[str]:
     structlog.configure(processors=[_drop])  # The client logs for a daemon. Here troubles become notes.
-    return anyio.run(_read, kubeconfig, list(watches), store)
-
-
-async def _read(kubeconfig: Path | None, watches: list[Watch[Any]], store: Store) -> list[str]:
     credentials = await Credentials.load(kubeconfig)
     server = Server(credentials, Timeouts())
     pool = Pool(server, server.timeouts.page)
     # The scheduler's own namespace is a setting of the daemon, which whoever asks here need not know.
-    mirrors = [Mirror(pool, replace(watch, namespace=""), store) for watch in watches]
+    mirrors = [mirror_of(pool, replace(watch, namespace="")) for watch in watches]
     failures: dict[Mirror, RequestError] = {}
 
     async def read(mirror: Mirror) -> None:

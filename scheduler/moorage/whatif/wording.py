@@ -33,3 +33,8 @@ def binding_hooks_note(profile: Profile, built_in: Sequence[str]) -> list[str]:
     hooked = {plugin.name for plugin in (*profile.pre_bind, *profile.bind, *profile.background)}
     names = sorted(hooked.difference(built_in))
     return [f"The binding hooks and background tasks of {', '.join(names)} were not run."] if names else []
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 pod" and "5,000 pods"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -24,10 +24,10 @@ def decode(value: Any, target: Any, path: str = "") -> Any:
         return msgspec.convert(_prepare(value, types.type_info(target), path), target, str_keys=True)
     except msgspec.ValidationError as error:
         problem, _, where = str(error).partition(" - at `$")
-        raise FieldError((path + camel_case(where.rstrip("`"))).lstrip("."), _reword(problem)) from None
+        raise FieldError((path + camel_case(where.rstrip("`"))).lstrip("."), reword(problem)) from None
 
 
-def _reword(problem: str) -> str:
+def reword(problem: str) -> str:
     if missing := re.fullmatch("Object missing required field `(.*)`", problem):
         return f"{camel_case(missing[1])} is required"
     if problem.startswith("Expected"):

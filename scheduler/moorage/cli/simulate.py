@@ -1,0 +1,99 @@
+"""`moorage simulate`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import time
+from typing import Annotated
+
+import typer
+
+from moorage.cli.options import (
+    Config,
+    Format,
+    Kubeconfig,
+    Output,
+    Plugins,
+    kubeconfig_of,
+    refuse,
+    settings_of,
+)
+from moorage.whatif.wording import printable
+
+
+def simulate(
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", metavar="FILE|DIR|-", help="Manifests or dumps. May be repeated."),
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Start from the current cluster, with the files on top.")
+    ] = False,
+    lose: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SELECTOR", help="Remove the nodes with these labels, and place their pods again."
+        ),
+    ] = None,
+    headroom: Annotated[
+        str | None, typer.Option(metavar="KIND/NAME", help="Say how many more replicas of it fit.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="For objects that name none. With --live, the context's."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    config: Config = None,
+    plugin: Plugins = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Say where pods would land. Exits 0 if all are placed, 1 if some are not, and 2 on bad input."""
+    if not (files or live):
+        refuse(ValueError("nothing to simulate: give -f FILE, -f DIR, -f - or --live"))
+    settings = settings_of(config, plugin)
+
+    import gc
+
+    import msgspec
+
+    from moorage.framework.config import ConfigError
+    from moorage.kube.kubeconfig import CredentialsError, default_namespace
+    from moorage.whatif.live import LiveError
+    from moorage.whatif.manifest import InputError
+    from moorage.whatif.outcome_text import as_text
+    from moorage.whatif.page import as_page
+    from moorage.whatif.simulation import Question, Simulation
+
+    gc.set_threshold(1_000_000)  # Nearly all that is read lives until the process ends.
+    kubeconfig = kubeconfig_of(kubeconfig, settings)
+    try:
+        namespace = namespace or (default_namespace(kubeconfig) if live else "default")
+        question = Question(files or (), live, kubeconfig, namespace, lose, headroom, survey=html is not None)
+        with _progress() as progress:
+            outcome, overview = Simulation(settings, time(), progress).answer(question)
+    except (ConfigError, CredentialsError, InputError, LiveError) as error:
+        refuse(error)
+    if html and overview:
+        try:
+            html.write_text(as_page(outcome, overview), encoding="utf-8")
+        except OSError as error:
+            refuse(ValueError(f"--html: cannot write {html}: {error.strerror}"))
+    typer.echo(msgspec.json.encode(outcome) if output is Format.JSON else as_text(outcome))
+    raise typer.Exit(1 if outcome.pending else 0)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """One line on a terminal, which is gone when the answer comes."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("Starting") as status:
+        yield lambda doing: status.update(Text(printable(doing)))

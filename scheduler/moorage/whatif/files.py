@@ -1,0 +1,90 @@
+"""From files, folders and standard input to manifests."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from moorage.framework.documents import DocumentError, parse_documents
+from moorage.model.meta import Fields
+from moorage.whatif.manifest import InputError, Manifest
+
+MAX_BYTES = 2**30
+SUFFIXES = (".yaml", ".yml", ".json")
+_TOO_LARGE = f"is larger than the limit of {MAX_BYTES:,} bytes"
+
+
+class _Dump(Fields):
+    api_version: str
+    kind: str
+    items: list[Raw]
+
+
+def files_in(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        if str(path) == "-" or not path.is_dir():
+            yield path
+        elif found := sorted(each for each in path.rglob("*") if _is_manifest(each, path)):
+            yield from found
+        else:
+            raise InputError(f"{path}: has no file that ends in {', '.join(SUFFIXES)}")
+
+
+def read_file(path: Path) -> Iterator[Manifest]:
+    source = "standard input" if str(path) == "-" else str(path)
+    data = _bytes_of(path, source)
+    if dump := _as_dump(data):
+        return _items(source, dump.items, dump.api_version, dump.kind)
+    try:
+        documents = parse_documents(data, max_bytes=MAX_BYTES)
+    except DocumentError as error:
+        raise InputError(f"{source}: {error}") from None
+    return _items(source, documents, "", "")
+
+
+def _is_manifest(path: Path, folder: Path) -> bool:
+    hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+    return path.suffix.lower() in SUFFIXES and not hidden and path.is_file()
+
+
+def _bytes_of(path: Path, source: str) -> bytes:
+    try:
+        if str(path) == "-":
+            return sys.stdin.buffer.read(MAX_BYTES + 1)
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{source}: {_TOO_LARGE}")
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{source}: cannot be read: {error.strerror}") from None
+
+
+def _as_dump(data: bytes) -> _Dump | None:
+    """The large case, a JSON list from kubectl. Its items stay bytes until they are decoded into their types."""
+    try:
+        dump = msgspec.json.decode(data, type=_Dump)
+    except (ValueError, RecursionError):
+        return None
+    return dump if dump.kind.endswith("List") and len(data) <= MAX_BYTES else None
+
+
+def _items(source: str, items: list[Any], api_version: str, list_kind: str) -> Iterator[Manifest]:
+    for number, item in enumerate(items, 1):
+        where = f"{source}: {'item' if list_kind else 'document'} {number}"
+        if isinstance(item, list):
+            yield from _items(source, item, "", "List")
+            continue
+        manifest = Manifest.read(where, item, api_version, list_kind.removesuffix("List"))
+        if not (manifest.kind and manifest.api_version):
+            raise manifest.error("apiVersion" if manifest.kind else "kind", "is missing")
+        if manifest.kind.endswith("List") and not manifest.name:
+            inner = manifest.fields().get("items", [])
+            if not isinstance(inner, list):
+                raise manifest.error("items", "expected a list")
+            yield from _items(source, inner, manifest.api_version, manifest.kind)
+        else:
+            manifest.source = source if manifest.name else where
+            yield manifest

@@ -1,0 +1,84 @@
+"""`--lose`: nodes go all at once, and their pods are made again."""
+
+from collections import Counter
+
+from moorage.cluster.groups import Group, Groups
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+from moorage.whatif.driver import Driver, goes_with_its_node
+from moorage.whatif.label_query import parse_selector
+from moorage.whatif.manifest import InputError
+from moorage.whatif.outcome import GroupLoss, Loss
+from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.storage import Storage
+from moorage.whatif.standins.workloads import target_of
+from moorage.whatif.wording import some
+
+_HA, _HA_REPLICAS = "moorage.dev/ha", "moorage.dev/ha-replicas"
+
+
+def nodes_to_lose(text: str, nodes: list[Node]) -> list[Node]:
+    try:
+        selector = parse_selector(text)
+    except ValueError as error:
+        raise InputError(f"--lose: {error}") from None
+    if not selector.requirements:
+        raise InputError("--lose: the selector is empty")
+    if lost := [node for node in nodes if selector.matches(node.labels)]:
+        return lost
+    key = selector.requirements[0].key
+    values = sorted({node.labels[key] for node in nodes if key in node.labels})
+    similar = sorted({each for node in nodes for each in node.labels if key in each})
+    hint = f"{key} is one of {some(values, 6)}" if values else f"no node has the label {key}"
+    if not values and similar:
+        hint += f"; did you mean {similar[0]}?"
+    elif any(node.name == text for node in nodes):
+        hint = f"for one node, write kubernetes.io/hostname={text}"
+    raise InputError(f"--lose: no node matches {text!r}: {hint}")
+
+
+def lose(nodes: list[Node], server: Server, storage: Storage, driver: Driver) -> tuple[Loss, list[str]]:
+    """Returns notes too."""
+    cluster = server.engine.cluster
+    groups = cluster.index(Groups)
+    gone = [(pod, node) for node in nodes for pod in cluster.pods_on(node.name)]
+    displaced = [pod for pod, _ in gone if not (pod.terminating or goes_with_its_node(pod))]
+    examples = {groups.of(pod): pod for pod in displaced}
+    before = {group: len(groups.members(group)) for group in examples}
+    hit = Counter(map(groups.of, displaced))
+    for pod, node in gone:
+        storage.pin(pod, node)
+    for node in nodes:
+        server.delete("v1", "Node", node.name)
+    names = {node.name for node in nodes}
+    stranded = [pod for pod in driver.pods.values() if goes_with_its_node(pod) and target_of(pod) in names]
+    for pod in [pod for pod, _ in gone] + stranded:
+        server.delete("v1", "Pod", pod.key)
+        driver.forget(pod.key)
+    for pod in displaced:
+        driver.succeed(pod)
+    driver.settle()
+    losses = [_group_loss(groups, group, pod, before[group], hit[group]) for group, pod in examples.items()]
+    losses.sort(
+        key=lambda each: (not each.loses_quorum, each.survivors / each.size, each.namespace, each.group)
+    )
+    bare = [pod.key for pod in displaced if pod.controller is None]
+    notes = [f"Placed again here, but no controller would recreate them: {some(bare)}."] if bare else []
+    return Loss(sorted(names), [pod.key for pod in displaced], losses), notes
+
+
+def _group_loss(groups: Groups, group: Group, pod: Pod, members: int, lost: int) -> GroupLoss:
+    stated = [each.annotations.get(_HA_REPLICAS, "").strip() for each in (*groups.workloads(pod), pod)]
+    size = next((int(each) for each in stated if each.isdecimal() and len(each) < 8), groups.desired(pod))
+    size, survivors, votes = size or members, members - lost, _needs_quorum(pod)
+    recovered = len(groups.members(group))
+    return GroupLoss(
+        group.namespace, str(group), size, survivors, recovered, votes, votes and survivors <= size // 2
+    )
+
+
+def _needs_quorum(pod: Pod) -> bool:
+    """By the annotation, or as a member of TiDB's PD, which carries none."""
+    labels = (pod.labels.get(f"app.kubernetes.io/{key}") for key in ("managed-by", "component"))
+    implied = "quorum" if tuple(labels) == ("tidb-operator", "pd") else ""
+    return pod.annotations.get(_HA, implied).strip(", \t\r\n").lower() == "quorum"

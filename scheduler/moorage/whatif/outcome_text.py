@@ -1,0 +1,109 @@
+"""An outcome for people: the answer first, and a screen or two however many pods there are."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from moorage.whatif.outcome import GroupLoss, Outcome, Placement
+from moorage.whatif.wording import counted, printable, some
+
+MAX_LINES = 10
+MAX_PODS = 20  # Up to this many are shown one by one.
+
+
+def as_text(outcome: Outcome) -> str:
+    sections = [
+        verdict(outcome),
+        _capped("Groups at risk:", groups_at_risk(outcome)),
+        _capped("Pending:", [f"{who(pods)}: {pods[0].message}" for pods in outcome.pending_by_cause()]),
+        _capped("Evicted:", evictions(outcome)),
+        _capped("Placed:", _placed([each for each in outcome.pods if each.node]), MAX_PODS),
+        (f"Note: {note}" for note in outcome.notes),
+    ]
+    lines = ([printable(line).replace("\n", r"\n") for line in section] for section in sections)
+    return "\n\n".join(filter(None, map("\n".join, lines)))
+
+
+def verdict(outcome: Outcome) -> Iterator[str]:
+    total, pending = len(outcome.pods), len(outcome.pending)
+    if loss := outcome.loss:
+        lost = sum(each.loses_quorum for each in loss.groups)
+        quorum = (
+            f"{counted(lost, 'group')} would lose quorum"
+            if lost
+            else "No group that asks for quorum loses it"
+        )
+        displaced = counted(len(loss.displaced), "pod")
+        yield f"Losing {counted(len(loss.nodes), 'node')} ({some(loss.nodes)}) displaces {displaced}. {quorum}."
+    if room := outcome.headroom:
+        more = counted(room.replicas, "more replica")
+        yield f"{room.workload} has room for {more if room.stopped_by else f'at least {more}'}."
+        if room.stopped_by:
+            yield f"What stops the next: {room.stopped_by}"
+    if total:
+        evicting = f", evicting {len(outcome.evictions):,}" if outcome.evictions else ""
+        rest = f"; {pending:,} would stay Pending" if pending else ""
+        yield f"Placed {total - pending:,} of {counted(total, 'pod')}{evicting}{rest}."
+    elif not (loss or room):
+        yield "No pod needs a node."
+
+
+def groups_at_risk(outcome: Outcome) -> list[str]:
+    groups = outcome.loss.groups if outcome.loss else []
+    return [
+        f"{each.namespace}/{each.group} {harm}: {each.survivors} of {each.size} survive, "
+        f"and {each.recovered} have a node afterwards"
+        for each in groups
+        if (harm := _harm(each))
+    ]
+
+
+def evictions(outcome: Outcome) -> list[str]:
+    return [f"{each.pod} from {each.node}, for {each.preemptor}" for each in outcome.evictions]
+
+
+def who(pods: list[Placement]) -> str:
+    """Pods that are shown as one."""
+    first = pods[0]
+    if len(pods) == 1 or first.group.startswith("Pod "):
+        return f"{first.namespace}/{some([each.name for each in pods], 2)}"
+    return f"{len(pods):,} pods of {first.namespace}/{first.group}"
+
+
+def _harm(group: GroupLoss) -> str:
+    if group.loses_quorum:
+        return "loses quorum"
+    if group.group.startswith("Pod "):
+        return ""
+    if not group.survivors:
+        return "loses every member"
+    # It may vote without saying so.
+    return (
+        "loses its majority"
+        if group.group.startswith("StatefulSet ") and group.survivors <= group.size // 2
+        else ""
+    )
+
+
+def _placed(pods: list[Placement]) -> list[str]:
+    if len(pods) <= MAX_PODS:
+        width = max((len(each.namespace + each.name) + 1 for each in pods), default=0)
+        return [f"{f'{each.namespace}/{each.name}':{width}}  {each.node}" for each in pods]
+    sets: dict[tuple[str, str], list[Placement]] = {}
+    for each in pods:
+        sets.setdefault((each.namespace, "" if each.group.startswith("Pod ") else each.group), []).append(
+            each
+        )
+    lines = []
+    for members in sorted(sets.values(), key=len, reverse=True):
+        nodes = Counter(each.node or "" for each in members)
+        spread = f"{counted(len(nodes), 'node')}, at most {max(nodes.values())} on one"
+        lines.append(f"{who(members)} on {spread if len(nodes) > 1 else members[0].node}")
+    return lines
+
+
+def _capped(title: str, lines: list[str], most: int = MAX_LINES) -> Iterator[str]:
+    if lines:
+        yield title
+    yield from (f"  {line}" for line in lines[:most])
+    if len(lines) > most:
+        yield f"  and {len(lines) - most:,} more, which -o json lists"

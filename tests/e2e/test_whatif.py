@@ -1,0 +1,103 @@
+"""`simulate` and `explain` say what the daemon then does, and write nothing."""
+
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from moorage.testing.control_plane import wait_for
+from moorage.testing.manifests import container, node, pod
+from tests.e2e.daemon.support import service_account_token, wait_bound, write_kubeconfig
+from tests.e2e.differential.nodes import random_node
+from tests.e2e.differential.pods import random_pod
+from tests.e2e.differential.vocabulary import RUNTIME_CLASS
+from tests.whatif.support import ZONE, homes, run, simulated, thing
+
+
+def explained(kubeconfig, name, *flags):
+    command = [sys.executable, "-m", "moorage", "explain", name, "--kubeconfig", kubeconfig, *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.fixture
+def reader(plane, tmp_path):
+    """A kubeconfig whose user may list, and do nothing else."""
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]
+    return write_kubeconfig(tmp_path / "reader", plane, token=service_account_token(plane, "reader", rules))
+
+
+def versions(plane):
+    objects = (each for kind in ("Pod", "Node", "Event") for each in plane.client.list(kind, "default"))
+    return {each["metadata"]["uid"]: each["metadata"]["resourceVersion"] for each in objects}
+
+
+def random_cluster(seed):
+    rng = random.Random(seed)
+    names = [f"node-{i}" for i in range(12)]
+    pods = [random_pod(rng, f"pod-{i:02}", names)[0] for i in range(50)]
+    for each in rng.sample(pods, 6):
+        each["metadata"]["labels"]["app"] = "spread"
+        rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "ScheduleAnyway"}
+        each["spec"]["topologySpreadConstraints"] = [
+            {**rule, "labelSelector": {"matchLabels": {"app": "spread"}}}
+        ]
+    # What follows is filled in by the server, and so must be by `simulate`.
+    limits = {"name": "app", "image": "x", "resources": {"limits": {"cpu": "700m"}}}
+    ported = container(ports=[{"containerPort": 9000}])
+    pods += [pod(f"pod-limits-{i}", containers=[limits], priorityClassName="first") for i in range(4)]
+    pods += [pod(f"pod-network-{i}", containers=[ported], hostNetwork=True) for i in range(4)]
+    pods += [pod(f"pod-whole-{i}") for i in range(4)]
+    for each in pods[-4:]:
+        each["spec"]["resources"] = {"limits": {"cpu": "900m"}}
+    first = thing("scheduling.k8s.io/v1", "PriorityClass", "first", value=5, preemptionPolicy="Never")
+    return [RUNTIME_CLASS, first, *(random_node(rng, name) for name in names), *pods]
+
+
+def daemons_answers(plane):
+    pods = plane.client.list("Pod")
+    answered = all(each["status"].get("conditions") for each in pods)
+    return answered and {each["metadata"]["name"]: each["spec"].get("nodeName") for each in pods}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_simulate_places_as_a_fresh_daemon_does_from_files_a_dump_and_the_cluster(plane, reader, seed):
+    manifests = random_cluster(seed)
+    for manifest in manifests:
+        plane.client.create(manifest)
+    before = versions(plane)
+    answers = [homes(simulated(*manifests))]
+    for form in ("json", "yaml"):
+        dump = plane.kubectl("get", "nodes,pods", "-A", "-o", form)
+        answers.append(homes(json.loads(run("-f", "-", "-o", "json", stdin=dump).stdout)))
+    answers.append(homes(json.loads(run("--live", "--kubeconfig", reader, "-o", "json").stdout)))
+    assert versions(plane) == before
+    plane.start_moorage()
+    real = wait_for(lambda: daemons_answers(plane), "an answer for every pod")
+    assert answers == [real] * 4
+    assert None in real.values()
+    assert len(set(real.values())) > 5
+
+
+def test_files_go_on_top_of_the_live_cluster(plane, reader):
+    plane.client.create_all([node("a"), node("b"), pod("there", cpu=3, nodeName="a")])
+    given = yaml.safe_dump_all([pod("new", cpu=2), pod("there", cpu=3)])
+    done = run("--live", "-f", "-", "--kubeconfig", reader, "-o", "json", stdin=given)
+    assert homes(json.loads(done.stdout)) == {"new": "b"}
+
+
+def test_explain_names_the_node_that_the_daemon_then_picks_and_writes_nothing(plane):
+    nodes = [node("small", cpu=2), node("large-1", cpu=16), node("large-2", cpu=16)]
+    plane.client.create_all([*nodes, pod("p", cpu=1), pod("huge", cpu="16300m")])
+    before = versions(plane)
+    answer = json.loads(explained(plane.kubeconfig, "p", "-o", "json"))
+    assert sorted(answer["tied"]) == ["large-1", "large-2"]
+    assert "large-1 lacks only 300m of CPU" in explained(plane.kubeconfig, "default/huge")
+    assert versions(plane) == before
+    plane.start_moorage()
+    assert wait_bound(plane, "p") == answer["node"]
+    assert explained(plane.kubeconfig, "p").startswith(f"default/p is on {answer['node']}.\nRecorded then: ")
