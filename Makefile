@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo sandbox test test-fast differential lint format bench lock
+.PHONY: demo sandbox test test-fast test-page differential lint format bench lock
 
 demo: $(READY)  ## Watch Moorage place pods on a real, local control plane
 	@$(BIN)/python -m moorage.testing.demo
@@ -16,6 +16,13 @@ test: $(READY)  ## All tests, the end-to-end ones included
 
 test-fast: $(READY)  ## The tests that need no cluster
 	$(BIN)/pytest --ignore tests/e2e $(ARGS)
+
+test-page: $(READY)  ## The page of `simulate --html`, in headless Chromium, which must be on PATH
+	@if [ "$$CI" = true ] && ! command -v chromium >/dev/null; then \
+		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+		$$sudo apt-get update -qq && $$sudo apt-get install -y -qq --no-install-recommends chromium; \
+	fi
+	$(BIN)/pytest tests/whatif/page_in_chromium.py $(ARGS)
 
 PROBES ?= 1000
 SEED ?= 0
@@ -34,6 +41,7 @@ format: $(READY)
 
 bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.whatif)
 
 lock: $(READY)  ## Pin the dependencies anew after editing pyproject.toml
 	$(BIN)/pip install --quiet uv
