@@ -114,7 +114,7 @@ class Mirror:
     async def list_once(self) -> None:
         while not self.listed.is_set():
             try:
-                await self._list()
+                await self.list()
             except RequestError as error:
                 self._note(error)
                 await anyio.sleep(self._backoff.pause(error.retry_after))
@@ -123,7 +123,7 @@ class Mirror:
         while True:
             try:
                 if not self._version:
-                    await self._list()
+                    await self.list()
                 if self._absent:
                     await anyio.sleep(self._timeouts.absent_kind)
                     continue
@@ -148,7 +148,8 @@ class Mirror:
                 "cannot list or watch; trying again", kind, kind=kind, error=str(error)
             )
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
+        """Bring the store in line with one whole list. Raises RequestError."""
         done = self._next_list
         self._store.listing(self.type)
         try:
