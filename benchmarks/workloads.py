@@ -129,6 +129,16 @@ def claims(options: Options) -> Workload:
     )
 
 
+def gang(options: Options) -> Workload:
+    size = options.scaled(1_000)
+    asks = {"moorage.dev/gang": "train", "moorage.dev/gang-size": str(size)}
+    return Workload(
+        nodes=uniform_nodes(options.scaled(5_000)),
+        pods=[pod(f"train-{i:05}", cpu=8, memory="32Gi", annotations=asks) for i in range(size)],
+        moorage_only=True,
+    )
+
+
 def trace(options: Options) -> Workload:
     if options.trace is None:
         raise Unavailable(f"give --trace, or TRACE= to make, a folder that holds {alibaba.WHERE_TO_GET}")

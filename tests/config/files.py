@@ -26,6 +26,16 @@ ACCEPTED = {
     "a second document": top("---\nkind: Other"),
     "nulls": top("leaderElection:\nprofiles:\n- plugins:\n    score:\n  pluginConfig:\nextenders:"),
     "no profiles and no extenders": top("profiles: []\nextenders: []"),
+    "HAMi's extender": top(
+        "extenders:\n- {urlPrefix: 'https://127.0.0.1:443', filterVerb: filter, bindVerb: bind, weight: 1,\n"
+        "  nodeCacheCapable: true, httpTimeout: 30s, enableHTTPS: true, tlsConfig: {insecure: true},\n"
+        "  managedResources: [{name: nvidia.com/gpu, ignoredByScheduler: true}, {name: nvidia.com/gpumem}]}"
+    ),
+    "TopoLVM's extender": top(
+        "extenders:\n- {urlPrefix: 'http://127.0.0.1:9251', filterVerb: predicate, prioritizeVerb: prioritize,\n"
+        "  nodeCacheCapable: false, weight: 1,\n"
+        "  managedResources: [{name: topolvm.io/capacity, ignoredByScheduler: true}]}"
+    ),
     "settings with no meaning here": top(
         "parallelism: 4\nenableProfiling: false\nenableContentionProfiling: false\n"
         "delayCacheUntilActive: true\nclientConnection: {contentType: application/json}"
@@ -70,6 +80,23 @@ ACCEPTED = {
 
 # Each with a part of our message.
 REFUSED = {
+    "an extender that scores with no weight": (
+        top("extenders: [{prioritizeVerb: p}]"),
+        "needs a weight above 0",
+    ),
+    "two extenders that bind": (
+        top("extenders: [{bindVerb: b}, {bindVerb: b}]"),
+        "only one extender may bind",
+    ),
+    "an extender that manages CPU": (
+        top("extenders: [{managedResources: [{name: cpu}]}]"),
+        "is no extended resource",
+    ),
+    "a resource managed twice": (
+        top("extenders: [{managedResources: [{name: a.io/b}, {name: a.io/b}]}]"),
+        "managed twice",
+    ),
+    "an extender's misspelt key": (top("extenders: [{enableHttps: true}]"), "did you mean 'enableHTTPS'"),
     "an empty file": ("", "is empty"),
     "a list": ("- a", "holds no mapping"),
     "no kind": ("apiVersion: kubescheduler.config.k8s.io/v1", "kind: must be KubeSchedulerConfiguration"),

@@ -228,3 +228,17 @@ def test_a_gang_that_cannot_be_read_waits_and_says_so(fields, told):
     h = run(pod("p", **fields))
     assert running(h) == []
     assert told in h.message("p")
+
+
+def test_a_configuration_may_call_it_coscheduling():
+    named, none = [{"name": "Coscheduling"}], [{"name": "*"}]
+    plugins = {
+        "multiPoint": {"enabled": named},
+        "queueSort": {"enabled": named, "disabled": none},
+        "permit": {"enabled": named},
+    }
+    arguments = [{"name": "Coscheduling", "args": {"permitWaitingTimeSeconds": 10}}]
+    h = Harness(config={"profiles": [{"plugins": plugins, "pluginConfig": arguments}]})
+    h.add(node("n"), *gang("g", 2))
+    h.run()
+    assert "cannot be placed whole" in h.message("g-0")

@@ -1,5 +1,7 @@
 """Anything may happen in any order, and still no pod is lost, doubled or stranded and no node overfilled."""
 
+from itertools import combinations
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -28,11 +30,16 @@ QUIRKS = {
     "spreading": {"topologySpreadConstraints": [TERM | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]},
     "exclusive": {"volumes": mounts("solo")},
     "tied": {"volumes": mounts("on-n1")},
+    "ganged": {"annotations": {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}},
     "capped": {
         "labels": {"moorage.dev/group": "g"},
         "annotations": {"moorage.dev/max-per": f"{reference.ZONE}=1"},
     },
 }
+
+
+def is_ganged(pod):
+    return "moorage.dev/gang" in pod.annotations
 
 
 class Scheduling(RuleBasedStateMachine):
@@ -104,11 +111,22 @@ class Scheduling(RuleBasedStateMachine):
             taken = dict(self.cluster.pods)
             self.h.evicted.clear()
             decision = self.h.step()
-            if self.h.evicted:
+            if decision and is_ganged(decision.pod):
+                self.check_gang(decision, taken)
+            elif self.h.evicted:
                 self.check_eviction(decision.pod, taken)
-            if decision and decision.node:
+            elif decision and decision.node:
                 assert decision.pod.key not in taken
                 assert self.fits(decision.pod, self.cluster.get(Node, decision.node))
+
+    def check_gang(self, decision, taken):
+        """Each member fits beside those before it, and the first never goes alone."""
+        added = [each for key, each in self.cluster.pods.items() if key not in taken]
+        assert bool(added) == bool(decision.node)
+        for index, each in enumerate(added):
+            later = [other.name for other in added[index + 1 :]]
+            assert self.fits(each, self.cluster.get(Node, each.node_name), without=later)
+        assert len(added) != 1 or any(is_ganged(each) and not each.terminating for each in taken.values())
 
     def check_eviction(self, pod, taken):
         victims = [taken[f"default/{name}"] for name in self.h.evicted]
@@ -144,8 +162,28 @@ class Scheduling(RuleBasedStateMachine):
         for entry in self.h.engine.queue:
             if entry.place.value == "gated":
                 assert entry.item.spec.scheduling_gates
+            elif entry.place.value == "unschedulable" and is_ganged(entry.item):
+                self.check_parked_member(entry.item)
             elif entry.place.value == "unschedulable":
                 assert not any(self.fits(entry.item, each, held=True) for each in self.cluster.nodes)
+
+    def check_parked_member(self, pod):
+        """Beside a running member it could go alone, and otherwise with a second on a node of its own."""
+        parked = [
+            each.item
+            for each in self.h.engine.queue
+            if is_ganged(each.item) and each.place.value == "unschedulable"
+        ]
+        if len(parked) < sum(is_ganged(each.item) for each in self.h.engine.queue):
+            return  # One that is awake will take the others along.
+        places = [
+            {each.name for each in self.cluster.nodes if self.fits(member, each, held=True)}
+            for member in parked
+        ]
+        if any(is_ganged(each) and not each.terminating for each in self.cluster.pods.values()):
+            assert not any(places)
+        else:
+            assert not any(len(one & other) > 1 for one, other in combinations(places, 2))
 
     @invariant()
     def the_state_is_sound(self):

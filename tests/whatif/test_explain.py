@@ -98,7 +98,8 @@ def test_the_json_has_ranks_and_a_total_only_for_nodes_that_were_scored():
     }
     assert refused["reasons"] == [{"plugin": "NodeUnschedulable", "reason": "node(s) were unschedulable"}]
     assert (
-        " ".join(answer) == "pod node tied message boundTo recordedDecision preemption rankedBy notes nodes"
+        " ".join(answer)
+        == "pod node tied message boundTo recordedDecision preemption rankedBy together notes nodes"
     )
 
 
@@ -123,3 +124,15 @@ def test_the_example_in_the_manual_and_the_readme_is_what_it_prints():
     shown = f"$ moorage explain web-0\n{as_text(explained(*nodes, *pods, name='web-0'))}\n```"
     for page in ("README.md", "docs/explain.md"):
         assert shown in (Path(__file__).parents[2] / page).read_text()
+
+
+def test_a_gang_is_explained_as_one():
+    members = [
+        pod(name, cpu=4, annotations={"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}) for name in "pq"
+    ]
+    short = as_text(explained(node("a"), *members))
+    assert short.startswith(
+        "default/p is Pending: gang g cannot be placed whole: 1 of 2 fit, and q found no node"
+    )
+    whole = explained(node("a"), node("b"), *members)
+    assert whole.together.nodes == {"default/p": whole.node, "default/q": {"a": "b", "b": "a"}[whole.node]}

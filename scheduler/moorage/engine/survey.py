@@ -9,6 +9,7 @@ from moorage.cluster.nodes import rows_of
 from moorage.engine.calls import Stop
 from moorage.engine.commands import Evict
 from moorage.engine.decision import Decision, Refused
+from moorage.engine.ensemble import Ensemble, company_of
 from moorage.engine.feasibility import leaving_held_room
 from moorage.engine.filters import Filters
 from moorage.engine.parts import Parts
@@ -29,6 +30,7 @@ class Survey:
     sampled: bool = False  # A real attempt would look at only some of the nodes.
     refusals: list[Refused] = field(default_factory=list)
     ranks: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # By node, then by plugin.
+    together: tuple[str, dict[str, Decision]] | None = None  # The set that it is in, and each pod's outcome.
     nominated: str = ""
     victims: list[Pod] = field(default_factory=list)
 
@@ -50,7 +52,7 @@ def survey(parts: Parts, pod: Pod) -> Survey:
     verdict = found.decision.verdict
     if verdict and not any(each.status == verdict[1] for each in found.refusals):
         found.refusals.append(Refused(*verdict, rows_of(cluster.nodes)))
-    if found.decision.node is None and found.gate is None:
+    if found.gate is None and not _try_together(parts, profile, found) and found.decision.node is None:
         _try_to_make_room(parts, profile, found)
     return found
 
@@ -75,9 +77,27 @@ def _look_at_every_node(parts: Parts, profile: Profile, pod: Pod, found: Survey)
 
 
 def _try_to_make_room(parts: Parts, profile: Profile, found: Survey) -> None:
+    with parts.evictions.rehearsal() as plan:
+        post_filter(parts.cluster.nodes, profile, found.decision)
+    found.nominated, found.victims = plan.node_name, plan.victims
+
+
+def _try_together(parts: Parts, profile: Profile, found: Survey) -> bool:
+    """Make the attempt of the whole set, if the pod is in one."""
     key = found.decision.pod.key
-    before = parts.holds.nomination(key)
-    post_filter(parts.cluster.nodes, profile, found.decision)
-    found.victims = [command.victim for command in parts.outbox.drain() if isinstance(command, Evict)]
-    after = parts.holds.nomination(key)
-    found.nominated = after.node_name if after is not None and after is not before else ""
+    try:
+        company = company_of(profile, found.decision.pod)
+    except Stop as stop:
+        found.gate = (stop.plugin, stop.status)
+        return True
+    if company is None or (entry := parts.waiting.queue.take(key)) is None:
+        return False
+    Ensemble(parts, *company, entry).attempt()
+    commands, nomination = parts.outbox.drain(), parts.holds.nomination(key)
+    found.together = (
+        company[1].name,
+        {each.pod.key: each for each in commands if isinstance(each, Decision)},
+    )
+    found.victims = [command.victim for command in commands if isinstance(command, Evict)]
+    found.nominated = nomination.node_name if nomination else ""
+    return True

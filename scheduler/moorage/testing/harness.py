@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from moorage.engine.commands import Bind, Cancel, Command, Confirm, Evict, Notify, Problem, Report
+from moorage.engine.commands import Bind, Cancel, Command, Confirm, Consult, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
@@ -59,6 +59,7 @@ class Harness:
         self._manifests: dict[tuple[str, str], Manifest] = {}
         self._decisions: dict[str, list[Decision]] = {}
         self._events: dict[str, list[Notify]] = {}
+        self._consulting: list[Consult] = []
         self._binding: dict[str, Bind] = {}
         self._hints = HintCheck(self.engine.parts, self.decision, built_ins_too=bool(check_hints))
         self._checking = check_hints is not False
@@ -92,13 +93,16 @@ class Harness:
             self.engine.start(self._server_version)
         with self._unchecked():
             self._carry_out()
-            attempted = self.engine.step()
-            commands = self._carry_out()
+            decisions: list[Decision] = []
+            while (
+                not decisions and self.engine.step()
+            ):  # One that waits for an extender has decided nothing yet.
+                decisions = [each for each in self._carry_out() if isinstance(each, Decision)]
         if self._validate:
             self.engine.cluster.validate()
-        if not attempted:
+        if not decisions:
             return None
-        decision = next(each for each in commands if isinstance(each, Decision))
+        decision = decisions[0]
         key = decision.pod.key
         happening = f"pod {key} was placed on {decision.node}" if decision.node else f"pod {key} was refused"
         self._check(happening, _events(None, self._seen(Pod, key)))
@@ -203,6 +207,8 @@ class Harness:
                     self.patch(
                         self._manifests["Pod", victim.key], metadata={"deletionTimestamp": self._timestamp()}
                     )
+                case Consult():
+                    self._consulting.append(command)
                 case Report():
                     self._report(command)
                 case Notify(pod=pod):

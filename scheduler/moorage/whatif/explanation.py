@@ -13,7 +13,7 @@ from moorage.framework.config import Settings
 from moorage.framework.config.defaults import DEFAULT_PLUGINS
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.live import LiveError, read_cluster
-from moorage.whatif.wording import binding_hooks_note
+from moorage.whatif.wording import binding_hooks_note, without_extenders
 
 
 class Reason(msgspec.Struct, frozen=True):
@@ -38,6 +38,13 @@ class Preemption(msgspec.Struct):
     victims: list[str]
 
 
+class Company(msgspec.Struct):
+    """Pods that are placed all or none, such as a gang."""
+
+    name: str
+    nodes: dict[str, str | None]  # By pod.
+
+
 class Explanation(msgspec.Struct, rename="camel"):
     pod: str
     node: str | None  # The choice, as things stand.
@@ -47,13 +54,15 @@ class Explanation(msgspec.Struct, rename="camel"):
     recorded_decision: str | None
     preemption: Preemption | None
     ranked_by: list[str]  # The plugin of each rank.
+    together: Company | None
     notes: list[str]
     nodes: list[NodeAnswer]  # Best first.
 
 
 def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: float) -> Explanation:
+    settings, notes = without_extenders(settings)
     engine = Engine(settings, now)
-    notes = read_cluster(kubeconfig, engine.watches, engine)
+    notes += read_cluster(kubeconfig, engine.watches, engine)
     pods = engine.cluster.all(Pod)
     if key not in pods:
         namespace, _, name = key.partition("/")
@@ -81,7 +90,9 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     engine.start()
     found = survey(engine.parts, asking)
     nodes = _node_answers(engine, found)
-    choice = None if found.gate else found.decision.node
+    name, outcomes = found.together or ("", {})
+    outcome = outcomes.get(pod.key, found.decision)
+    choice = None if found.gate else outcome.node
     best = next((each.total for each in nodes if each.name == choice), None)
     notes = binding_hooks_note(profile, list(DEFAULT_PLUGINS))
     if profile.name != pod.spec.scheduler_name:
@@ -95,14 +106,17 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     return Explanation(
         pod=pod.key,
         node=choice,
-        tied=[each.name for each in nodes if choice and each.total == best],
-        message=found.gate[1].reason if found.gate else found.decision.summary or found.decision.message,
+        tied=[
+            each.name for each in nodes if each.name == choice or (choice and not name and each.total == best)
+        ],
+        message=found.gate[1].reason if found.gate else (choice and outcome.summary) or outcome.message,
         bound_to=pod.node_name or None,
         recorded_decision=pod.annotations.get(DECISION_ANNOTATION) if pod.node_name else None,
         preemption=Preemption(found.nominated, [each.key for each in found.victims])
         if found.nominated
         else None,
         ranked_by=[plugin for plugin, ranks in next(iter(found.ranks.values()), {}).items() for _ in ranks],
+        together=Company(name, {key: each.node for key, each in outcomes.items()}) if name else None,
         notes=notes,
         nodes=nodes,
     )

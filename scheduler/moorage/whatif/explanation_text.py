@@ -44,6 +44,12 @@ def _verdict(answer: Explanation) -> Iterator[str]:
         else:
             today = f"would land on {answer.node}{tie}" if answer.node else "would stay Pending"
         yield f"Placed anew today, it {today}."
+    elif answer.node and (company := answer.together):
+        nodes = sorted({node for node in company.nodes.values() if node})
+        whole = f"the {len(company.nodes):,} pods of {company.name}"
+        yield f"{answer.pod} would land on {answer.node}, with {whole} on {some(nodes)}."
+    elif answer.together:
+        yield f"{answer.pod} is Pending: {answer.message.partition(' are available: ')[2] or answer.message}"
     elif answer.node:
         yield f"{answer.pod} fits {fitting:,} of {len(answer.nodes):,} nodes, and would land on {answer.node}{tie}."
     elif fitting or not answer.message.startswith("0/"):

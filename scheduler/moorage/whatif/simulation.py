@@ -27,7 +27,7 @@ from moorage.whatif.standins.controllers import Controllers
 from moorage.whatif.standins.objects import READ_KINDS, Claim, Volume
 from moorage.whatif.standins.server import Server
 from moorage.whatif.standins.storage import Storage
-from moorage.whatif.wording import binding_hooks_note, counted, some
+from moorage.whatif.wording import binding_hooks_note, counted, some, without_extenders
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Simulation:
     def __init__(
         self, settings: Settings, now: float, progress: Callable[[str], None] = lambda _: None
     ) -> None:
+        settings, self._notes = without_extenders(settings)
         self.engine = Engine(settings, now, sweep_after=None)
         self._progress = progress
-        self._notes: list[str] = []
         watched = {watch.kind for watch in self.engine.watches}
         # Pods are shown by their workloads, whether or not a plugin reads those.
         self._watches = self.engine.watches + [

@@ -1,7 +1,9 @@
 """How figures and names are put for people."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from moorage.framework.config import Settings
 from moorage.framework.profile import Profile
 
 
@@ -33,6 +35,13 @@ def binding_hooks_note(profile: Profile, built_in: Sequence[str]) -> list[str]:
     hooked = {plugin.name for plugin in (*profile.pre_bind, *profile.bind, *profile.background)}
     names = sorted(hooked.difference(built_in))
     return [f"The binding hooks and background tasks of {', '.join(names)} were not run."] if names else []
+
+
+def without_extenders(settings: Settings) -> tuple[Settings, list[str]]:
+    """They are never called, since a call may change things. The notes say so."""
+    names = [each.name for each in settings.extenders]
+    notes = [f"No extender was called, and {some(names)} may decide otherwise."] if names else []
+    return replace(settings, extenders=[]), notes
 
 
 def counted(count: int, noun: str) -> str:

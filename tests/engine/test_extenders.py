@@ -1,0 +1,91 @@
+"""The engine's side of extenders. The test plays the daemon, and answers each question by hand."""
+
+from moorage import Status
+from moorage.engine.advice import Advice
+from moorage.engine.consultations import MAX_OPEN
+from moorage.framework.config import load_settings
+from moorage.testing import Harness, node, pod
+
+GPU = {"example.com/gpu": 1}
+EXTENDER = {
+    "urlPrefix": "http://user:secret@127.0.0.1:1",
+    "filterVerb": "filter",
+    "preemptVerb": "preempt",
+    "managedResources": [{"name": "example.com/gpu", "ignoredByScheduler": True}],
+}
+
+
+def run(*manifests):
+    h = Harness(config={"extenders": [EXTENDER]})
+    h.add(*manifests)
+    h.run()
+    return h
+
+
+def answer(h, **advice):
+    command = h._consulting.pop(0)
+    h.engine.consulted(command, Advice(**advice))
+    h.run()
+    return command
+
+
+def test_a_silent_extender_holds_up_only_its_pods_and_gets_a_bounded_number_of_calls():
+    h = run(node("n"), *(pod(f"gpu-{i}", resources=GPU) for i in range(MAX_OPEN + 5)), pod("plain"))
+    assert (h.node_of("plain"), len(h._consulting)) == ("n", MAX_OPEN)
+    answer(h)
+    assert (h.node_of("gpu-0"), len(h._consulting)) == ("n", MAX_OPEN)
+
+
+def test_it_is_asked_about_the_nodes_that_fit_and_its_refusals_and_scores_count():
+    h = run(
+        node("a", cpu=99), node("b", cpu=99), node("c"), node("tiny", cpu=1), pod("p", cpu=2, resources=GPU)
+    )
+    asked = answer(h, refused={"a": Status.unschedulable("no GPU")}, scores={"a": 900, "c": 500})
+    assert ([each.name for each in asked.nodes], h.node_of("p")) == (["a", "b", "c"], "c")
+
+
+def test_a_node_that_filled_up_during_the_call_is_not_overfilled():
+    h = run(node("n", cpu=4), pod("p", cpu=3, resources=GPU), pod("quick", cpu=3))
+    answer(h)
+    assert (h.node_of("quick"), h.node_of("p")) == ("n", None)
+    assert "1 Insufficient cpu" in h.message("p")
+
+
+def test_a_node_that_came_to_fit_during_the_call_is_asked_about_before_it_is_used():
+    h = run(node("old"), pod("p", resources=GPU))
+    h.add(node("new"))
+    answer(h, refused={"old": Status.unschedulable("no GPU")})
+    assert h.node_of("p") is None
+    assert len(answer(h, refused={"old": Status.unschedulable("no GPU")}).nodes) == 2
+    assert h.node_of("p") == "new"
+
+
+def test_an_error_fails_the_attempt_and_a_pod_that_is_gone_is_not_placed():
+    h = run(node("n"), pod("p", resources=GPU), pod("gone", resources=GPU))
+    h.delete(pod("gone"))
+    answer(h, error="no answer")
+    answer(h)
+    assert (h.place_in_queue("p"), dict(h.engine.cluster.pods)) == ("backoff", {})
+    assert "no answer" in h.message("p")
+
+
+def test_nobody_is_evicted_but_on_a_node_that_it_agrees_to():
+    full = [node("a"), node("b"), pod("x", cpu=4, nodeName="a"), pod("y", cpu=4, nodeName="b", priority=1)]
+    h = run(*full, pod("p", cpu=4, priority=9, resources=GPU))
+    assert h.evicted == []
+    asked = answer(h, victims={"b": [h.pod("y").uid]})
+    assert [plan.node_name for plan in asked.plans] == ["a", "b"]
+    assert (h.evicted, h.pod("p").status.nominated_node_name) == (["y"], "b")
+
+
+def test_a_gang_is_placed_when_all_its_members_have_been_asked_about():
+    asks = {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}
+    h = run(node("a"), node("b"), *(pod(name, resources=GPU, annotations=asks) for name in "pq"))
+    answer(h, refused={"a": Status.unschedulable("no")})
+    assert not h.engine.cluster.pods
+    answer(h, refused={"b": Status.unschedulable("no")})
+    assert (h.node_of("p"), h.node_of("q")) == ("b", "a")
+
+
+def test_its_name_in_messages_holds_no_password():
+    assert load_settings({"extenders": [EXTENDER]}).extenders[0].name == "extender http://127.0.0.1:1"
