@@ -187,5 +187,5 @@ def _even(app: str, when_unsatisfiable: str) -> Manifest:
 
 
 WORKLOADS: dict[str, Callable[[Options], Workload]] = {
-    each.__name__: each for each in (plain, spread, anti, mixed, preempt, claims, tree, ha, trace)
+    each.__name__: each for each in (plain, spread, anti, mixed, preempt, claims, tree, ha, gang, trace)
 }
