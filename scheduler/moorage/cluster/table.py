@@ -85,12 +85,15 @@ class NodeArray:
             rows = table.changed_since(self._version)
             # A copy, so that an array which was handed out does not change under its holder.
             values = np.resize(self.values, len(table.nodes))
-            values[rows] = [self._compute(table.nodes[row]) for row in rows]
+            values[rows] = [self._entry(table.nodes[row]) for row in rows]
             self.values, self._read_only, self._version = values, read_only(values.view()), table.version
         return self._read_only
 
+    def _entry(self, node: Node) -> Any:
+        return self._compute(node)
+
     def validate(self) -> None:
-        expected = np.array([self._compute(node) for node in self.table.nodes], self.values.dtype)
+        expected = np.array([self._entry(node) for node in self.table.nodes], self.values.dtype)
         np.testing.assert_array_equal(self.read(), expected)
 
 
@@ -98,7 +101,7 @@ class InternedArray(NodeArray):
     """Numbers the distinct values of something about nodes. None is always number 0."""
 
     def __init__(self, table: NodeTable, value_of: Callable[[Node], Hashable]) -> None:
-        super().__init__(table, lambda node: self._intern(value_of(node)), np.intp)
+        super().__init__(table, value_of, np.intp)
         self.distinct: list[Any] = [None]
         self.code_of: dict[Hashable, int] = {None: 0}
 
@@ -108,7 +111,8 @@ class InternedArray(NodeArray):
             self.table.results.entries.clear()
         return super().read()
 
-    def _intern(self, value: Hashable) -> int:
+    def _entry(self, node: Node) -> int:
+        value = self._compute(node)
         code = self.code_of.setdefault(value, len(self.distinct))
         if code == len(self.distinct):
             self.distinct.append(value)

@@ -128,6 +128,8 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(str(error or "the connection was closed"))
+        # The parser points back here, and that cycle would keep 256 kB of TLS buffer until a full collection.
+        del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name.lower() == b"retry-after":
