@@ -56,7 +56,7 @@ class VolumeBinding(Plugin):
 
     def reserve(self, pod: Pod, node: Node) -> Status | None:
         if unbound := self._unbound(pod):
-            for claim, volume in Match(self._supply, unbound, self._only(node)).choices():
+            for claim, volume in Match(self._supply, unbound, self.cluster.only(node.name)).choices():
                 self._supply.promise(claim, volume, node.name)
             for claim in unbound:
                 self._supply.rely(pod, claim.key)
@@ -80,9 +80,6 @@ class VolumeBinding(Plugin):
     def _waits_for_pod(self, claim: Claim) -> bool:
         storage_class = self.cluster.get(StorageClass, claim.class_name)
         return storage_class is not None and storage_class.waits_for_pod and not claim.spec.volume_name
-
-    def _only(self, node: Node) -> Nodes:
-        return self.cluster.nodes.select(self.cluster.nodes.named([node.name]))
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Claim, Change.ANY, self._claim_changed)
@@ -128,7 +125,7 @@ class VolumeBinding(Plugin):
     def _node_serves(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
         if new is None or self.pre_filter(pod) is not None:
             return False
-        return not any(mask.any() for mask, _ in self.filter_nodes(pod, self._only(new)))
+        return not any(mask.any() for mask, _ in self.filter_nodes(pod, self.cluster.only(new.name)))
 
     def _promises_ended(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         """A pod that leaves with claims unbound gives back what it had reserved for them."""

@@ -10,6 +10,7 @@ import anyio
 from moorage.daemon import extender_verbs as verbs
 from moorage.daemon.extender_client import ExtenderClient, ExtenderError
 from moorage.daemon.store import EngineStore
+from moorage.daemon.tasks import Tasks
 from moorage.engine.advice import Advice
 from moorage.engine.commands import Consult
 from moorage.framework.config.extenders import Extender
@@ -26,17 +27,11 @@ class Consultant:
         self._extenders = store.engine.parts.settings.extenders
         self.client = ExtenderClient(self._extenders)
         self._store, self._complaints = store, complaints
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.tasks = Tasks(store.fail)
         self._confirmed: dict[str, asyncio.Event] = {}
 
     def start(self, command: Consult) -> None:
-        task = asyncio.create_task(self._run(command))
-        self._tasks.add(task)
-        task.add_done_callback(self._ended)
-
-    def abandon(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self.tasks.start(self._run(command))
 
     def binder_of(self, pod: Pod) -> Extender | None:
         return next((each for each in self._extenders if each.spec.bind_verb and each.concerns(pod)), None)
@@ -57,11 +52,6 @@ class Consultant:
     def confirm(self, pod: Pod) -> None:
         if confirmed := self._confirmed.get(pod.uid):
             confirmed.set()
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._store.fail(error)
 
     async def _run(self, command: Consult) -> None:
         try:

@@ -1,6 +1,5 @@
 """Evicts the victims of preemption, in tasks of their own so that the loop never waits for one."""
 
-import asyncio
 from datetime import UTC, datetime
 
 import anyio
@@ -10,6 +9,7 @@ from msgspec.json import encode
 from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import STRATEGIC_MERGE
 from moorage.daemon.store import EngineStore
+from moorage.daemon.tasks import Tasks
 from moorage.engine.commands import Evict, Notify
 from moorage.kube.client import UNCHECKED, Client
 from moorage.kube.errors import RequestError
@@ -26,25 +26,10 @@ class Evictor:
     def __init__(self, store: EngineStore, client: Client, recorder: Recorder) -> None:
         self.evicted = 0
         self._store, self._client, self._recorder = store, client, recorder
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.tasks = Tasks(store.fail)
 
     def start(self, command: Evict) -> None:
-        task = asyncio.create_task(self._run(command))
-        self._tasks.add(task)
-        task.add_done_callback(self._ended)
-
-    async def settle(self) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def abandon(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self._store.fail(error)
+        self.tasks.start(self._run(command))
 
     async def _run(self, command: Evict) -> None:
         victim, preemptor = command.victim, command.preemptor

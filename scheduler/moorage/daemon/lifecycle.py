@@ -122,8 +122,8 @@ class Daemon:
         self._everything.cancel()
         self._loop.stop_popping()
         self._loop.binder.abandon()
-        self._loop.evictor.abandon()
-        self._loop.consultant.abandon()
+        self._loop.evictor.tasks.abandon()
+        self._loop.consultant.tasks.abandon()
 
     async def _start(self, background: TaskGroup) -> None:
         """Nothing is written to the cluster before this."""
@@ -160,7 +160,7 @@ class Daemon:
         loop.stop_popping()
         with anyio.move_on_after(self._client.server.timeouts.settle):
             await loop.binder.settle()
-            await loop.evictor.settle()
+            await loop.evictor.tasks.settle()
         if self._leadership:
             self._plugin_tasks.cancel()
             await self._leadership.resign(loop.binder.in_doubt)
