@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alibaba, local_disks
+from benchmarks import alibaba, gpus, local_disks
 from moorage.testing.manifests import Manifest, controlled_by, member, node, pod, workload
 
 ZONE, ROW, RACK = "topology.kubernetes.io/zone", "example.com/row", "example.com/rack"
@@ -139,6 +139,17 @@ def gang(options: Options) -> Workload:
     )
 
 
+def devices(options: Options) -> Workload:
+    nodes = uniform_nodes(options.scaled(500))
+    names = [f"devices-{i:05}" for i in range(options.scaled(2_000))]
+    slices = [gpus.resource_slice(each["metadata"]["name"]) for each in nodes]
+    return Workload(
+        nodes,
+        pods=[gpus.consumer(name) for name in names],
+        existing=[gpus.DEVICE_CLASS, *slices, *map(gpus.claim, names)],
+    )
+
+
 def trace(options: Options) -> Workload:
     if options.trace is None:
         raise Unavailable(f"give --trace, or TRACE= to make, a folder that holds {alibaba.WHERE_TO_GET}")
@@ -187,5 +198,6 @@ def _even(app: str, when_unsatisfiable: str) -> Manifest:
 
 
 WORKLOADS: dict[str, Callable[[Options], Workload]] = {
-    each.__name__: each for each in (plain, spread, anti, mixed, preempt, claims, tree, ha, gang, trace)
+    each.__name__: each
+    for each in (plain, spread, anti, mixed, preempt, claims, devices, tree, ha, gang, trace)
 }

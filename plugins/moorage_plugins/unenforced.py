@@ -22,10 +22,3 @@ class Unenforced(Plugin):
 
     def events(self) -> Iterable[On[Any]]:
         return ()
-
-
-class DynamicResources(Unenforced):
-    filter_timeout: str = "10s"
-
-    def constraint(self, pod: Pod) -> str | None:
-        return "resourceClaims" if pod.spec.resource_claims else None

@@ -5,9 +5,7 @@ from moorage.testing import Harness, node, pod
 
 @pytest.mark.parametrize(
     ("fields", "named"),
-    [
-        ({"resourceClaims": [{"name": "gpu"}]}, "resourceClaims"),
-    ],
+    [],
 )
 def test_a_constraint_that_is_not_enforced_makes_the_pod_wait_and_say_so(fields, named):
     h = Harness()

@@ -167,6 +167,6 @@ def _comparable(part: Any) -> tuple[int, Any]:
 
 def _edited(old: Pod, new: Pod) -> bool:
     """Whether anything changed but what a scheduler writes. Any plugin may read any of it."""
-    return (old.spec, old.labels, old.annotations, old.controller) != (
-        (new.spec, new.labels, new.annotations, new.controller)
+    return (old.spec, old.labels, old.annotations, old.controller, old.status.resource_claim_statuses) != (
+        (new.spec, new.labels, new.annotations, new.controller, new.status.resource_claim_statuses)
     )

@@ -115,6 +115,14 @@ class Named(Fields):
     name: str = ""
 
 
+class PodClaim(Fields):
+    """An entry of `resourceClaims`, or of `resourceClaimStatuses`, which names the claims made from templates."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Fields):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -135,7 +143,7 @@ class PodSpec(Fields):
     volumes: tuple[Volume, ...] = ()
     workload_ref: Fields | None = None
     scheduling_group: Fields | None = None
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
 
 
 class Condition(Fields):
@@ -161,6 +169,7 @@ class PodStatus(Fields):
     start_time: datetime | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
     def condition(self, type: str) -> Condition | None:
         for condition in self.conditions:
