@@ -11,7 +11,7 @@ from moorage.engine.hints import ANYTHING, NO_NODES, Hints
 from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
 from moorage.framework.config import Settings
-from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS
+from moorage.framework.config.defaults import NATIVE_PLUGINS
 from moorage.framework.events import Event
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
@@ -77,7 +77,7 @@ class Waiting:
 
     def _warn_of_autoscalers(self, decision: Decision) -> None:
         """They simulate with kube-scheduler's filters. If those pass a node, they see no need for another."""
-        pod, rules = decision.pod, decision.sole_refusers(besides=KUBE_SCHEDULER_POINTS)
+        pod, rules = decision.pod, decision.sole_refusers(besides=NATIVE_PLUGINS)
         if not rules:
             self.unseen_by_autoscalers.discard(pod.key)
             return

@@ -49,12 +49,14 @@ KUBE_SCHEDULER_POINTS = {
     "PodTopologySpread": {"preFilter", "filter", "preScore", "score"},
     "InterPodAffinity": {"preFilter", "filter", "preScore", "score"},
     "DynamicResources": {"preEnqueue", "preFilter", "filter", "postFilter", "reserve", "preBind"},
-    "NodeDeclaredFeatures": {"preFilter", "filter"},  # From 1.35.
     "DefaultPreemption": {"preEnqueue", "postFilter"},
     "NodeResourcesBalancedAllocation": {"preScore", "score"},
     "ImageLocality": {"score"},
     "DefaultBinder": {"bind"},
 }
+
+# Autoscalers simulate these. The last is kube-scheduler's from 1.35.
+NATIVE_PLUGINS = {*KUBE_SCHEDULER_POINTS, "NodeDeclaredFeatures"}
 
 # A gate that is off removes the plugin of the same name from every profile.
 FEATURE_GATES = {"StableScheduling": True}
