@@ -12,7 +12,7 @@ import msgspec
 import urllib3
 
 from moorage.testing.errors import ApiError
-from moorage.testing.manifests import Manifest
+from moorage.testing.manifests import Manifest, pod
 from moorage.testing.waiting import wait_for
 
 T = TypeVar("T")
@@ -71,7 +71,22 @@ class Client:
         resource = self.resource(manifest["kind"], manifest["apiVersion"])
         namespace = manifest["metadata"].get("namespace", "default")
         created: Manifest = self.request("POST", resource.path(namespace), manifest)
+        if manifest["kind"] == "PriorityClass":
+            self._await_admission(created["metadata"]["name"])
         return created
+
+    def _await_admission(self, priority_class: str) -> None:
+        """Admission reads a cache, and until that has the class it refuses pods that name it."""
+
+        def admitted() -> bool:
+            probe = pod("probe", priorityClassName=priority_class)
+            try:
+                self.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", probe)
+            except ApiError as error:
+                return "no PriorityClass" not in str(error)
+            return True
+
+        wait_for(admitted, f"admission to know the PriorityClass {priority_class}")
 
     def create_all(self, manifests: Iterable[Manifest]) -> builtins.list[Manifest]:
         """Creates objects concurrently, so in no fixed order. The replies are in the order given."""
