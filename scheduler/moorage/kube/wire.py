@@ -61,10 +61,12 @@ class Wire:
         return reply
 
     def _reuse(self, identity: Identity) -> "_Connection | None":
+        # The oldest go here and now: each holds a large buffer, and only the next burst would reach them.
+        while self._idle and monotonic() - self._idle[0].used_at >= self._idle_seconds:
+            self._idle.pop(0).transport.abort()
         while self._idle:
             connection = self._idle.pop()
-            fresh = monotonic() - connection.used_at < self._idle_seconds
-            if fresh and connection.open and connection.tls is identity.tls:
+            if connection.open and connection.tls is identity.tls:
                 return connection
             connection.transport.abort()
         return None
