@@ -79,3 +79,8 @@ def claims(pod):
 def it_can_have_its_volume(pod, node, nodes, pods):
     taken = "solo" in claims(pod) and any("solo" in claims(each) for each in pods)
     return not taken and ("on-n1" not in claims(pod) or node.name == "n1")
+
+
+@RULES.append
+def it_can_reach_its_device(pod, node, nodes, pods):
+    return not pod.spec.resource_claims or node.name == "n2"

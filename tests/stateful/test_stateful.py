@@ -8,6 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from moorage import Node, Pod, Status
 from moorage.testing import Harness, container, node, pod
+from tests.plugins.devices.support import GPU, claim, device, gpus
 from tests.plugins.volumes.support import bound, mounts
 from tests.stateful import reference
 
@@ -31,6 +32,7 @@ QUIRKS = {
     "exclusive": {"volumes": mounts("solo")},
     "tied": {"volumes": mounts("on-n1")},
     "ganged": {"annotations": {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}},
+    "accelerated": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu-on-n2"}]},
     "capped": {
         "labels": {"moorage.dev/group": "g"},
         "annotations": {"moorage.dev/max-per": f"{reference.ZONE}=1"},
@@ -49,6 +51,7 @@ class Scheduling(RuleBasedStateMachine):
         self.h.auto_bind = False
         self.cluster = self.h.engine.cluster
         self.h.add(*bound("solo", modes=["ReadWriteOncePod"]), *bound("on-n1", on="n1"))
+        self.h.add(GPU, gpus("n2", device()), claim("gpu-on-n2"))
 
     def fits(self, pod, node, without=(), held=False):
         """With `held`, it must also leave the room that is held for others."""
