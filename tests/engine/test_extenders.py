@@ -1,6 +1,6 @@
 """The engine's side of extenders. The test plays the daemon, and answers each question by hand."""
 
-from moorage import Status
+from moorage import Plugin, Status
 from moorage.engine.advice import Advice
 from moorage.engine.consultations import MAX_OPEN
 from moorage.framework.config import load_settings
@@ -58,6 +58,17 @@ def test_a_node_that_came_to_fit_during_the_call_is_asked_about_before_it_is_use
     assert h.node_of("p") is None
     assert len(answer(h, refused={"old": Status.unschedulable("no GPU")}).nodes) == 2
     assert h.node_of("p") == "new"
+
+
+def test_a_node_that_a_per_node_filter_refuses_keeps_that_reason_and_is_never_asked_about():
+    class Never(Plugin):
+        def filter(self, pod, node):
+            return Status.unschedulable("too hot")
+
+    h = Harness(Never, config={"extenders": [EXTENDER]})
+    h.add(node("n"), pod("p", resources=GPU))
+    assert (h.run(), h._consulting) == (["p"], [])
+    assert "1 too hot" in h.message("p")
 
 
 def test_an_error_fails_the_attempt_and_a_pod_that_is_gone_is_not_placed():

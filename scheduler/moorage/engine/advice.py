@@ -28,14 +28,15 @@ class Advice:
 
 
 class Extenders(Plugin):
-    def __init__(self, asked: Iterable[str], advice: Advice) -> None:
+    def __init__(self, asked: Iterable[str] | None, advice: Advice) -> None:
         self._asked, self._advice = asked, advice
 
     def pre_filter(self, pod: Pod) -> Status | None:
         return Status.error(self._advice.error) if self._advice.error else None
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        yield ~nodes.named(self._asked), NOT_ASKED
+        if self._asked is not None:
+            yield ~nodes.named(self._asked), NOT_ASKED
         by_status: dict[Status, list[str]] = {}
         for name, status in self._advice.refused.items():
             by_status.setdefault(status, []).append(name)
@@ -47,7 +48,14 @@ class Extenders(Plugin):
         return np.array([scores.get(node.name, 0) for node in nodes]) if scores else None
 
 
-def advised(profile: Profile, asked: Iterable[str], advice: Advice) -> Profile:
+def on_any_node(extended: Profile, plain: Profile) -> Profile:
+    """The same advice, with the nodes that the extenders were not asked about left to the other filters."""
+    plugin = extended.filter_nodes[-1]
+    assert isinstance(plugin, Extenders)
+    return advised(plain, None, plugin._advice)
+
+
+def advised(profile: Profile, asked: Iterable[str] | None, advice: Advice) -> Profile:
     plugin, extended = Extenders(asked, advice), copy(profile)
     extended.pre_filter = [*profile.pre_filter, plugin]
     extended.filter_nodes = [*profile.filter_nodes, plugin]

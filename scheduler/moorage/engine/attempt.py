@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from moorage.engine.advice import NOT_ASKED, Extenders
+from moorage.engine.advice import Extenders, on_any_node
 from moorage.engine.asks import warnings
 from moorage.engine.calls import Stop
 from moorage.engine.decision import Decision
@@ -49,17 +49,16 @@ def _alone(parts: Parts, entry: Entry[Pod], profile: Profile) -> None:
             parts.outbox.send(decision)
         else:
             _turn_away(parts, entry, decision, nomination)
-    elif profile is not plain and any(each.status is NOT_ASKED for each in decision.first_refusals):
+        return
+    if profile is not plain:
+        decision = search(parts.cluster, parts.holds, on_any_node(profile, plain), pod)
+    if decision.node is not None:
         parts.waiting.queue.put_back(pod.key)  # A node has come to fit meanwhile, so they are asked again.
+    elif preempting(parts, pod):
+        preempt_with_consent(parts, entry, decision, partial(_turn_away, parts, entry, decision, nomination))
     else:
-        decision.refusals = [each for each in decision.refusals if each.status is not NOT_ASKED]
-        if preempting(parts, pod):
-            preempt_with_consent(
-                parts, entry, decision, partial(_turn_away, parts, entry, decision, nomination)
-            )
-        else:
-            post_filter(parts.cluster.nodes, plain, decision)
-            _turn_away(parts, entry, decision, nomination)
+        post_filter(parts.cluster.nodes, plain, decision)
+        _turn_away(parts, entry, decision, nomination)
 
 
 def _turn_away(parts: Parts, entry: Entry[Pod], decision: Decision, nomination: Pod | None = None) -> None:
