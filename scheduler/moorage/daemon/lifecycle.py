@@ -10,7 +10,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from moorage.daemon import logs
+from moorage.daemon import logs, memory
 from moorage.daemon.background import supervise
 from moorage.daemon.leadership import Leadership
 from moorage.daemon.loop import Loop
@@ -38,9 +38,7 @@ FLUSH_SECONDS = 5
 def run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> int:
     """Gives the exit code. Bad input raises ConfigError, CredentialsError or ListenError."""
     logs.configure()
-    # The state is large, long-lived and all but free of cycles: the default would keep scanning it.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    memory.tune()
     options = {"use_uvloop": find_spec("uvloop") is not None}
     return anyio.run(_run, settings, kubeconfig, host, port, timeouts, backend_options=options)
 

@@ -1,0 +1,20 @@
+"""How a process that runs for months should manage its memory."""
+
+import ctypes
+import gc
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+TLS_BUFFER_BYTES = 256 * 1024
+
+
+def tune() -> None:
+    # The state is large, long-lived and all but free of cycles: the default would keep scanning it.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    if platform.libc_ver()[0] == "glibc":
+        # Each connection has a buffer that is mostly never touched. Left to itself, malloc moves these into
+        # the heap, where their coming and going makes ever more of it resident.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, TLS_BUFFER_BYTES)
+        libc.mallopt(_M_TRIM_THRESHOLD, 8 * TLS_BUFFER_BYTES)
