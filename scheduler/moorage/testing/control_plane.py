@@ -131,6 +131,8 @@ class ControlPlane:
         }
         file = self.folder / f"kube-scheduler-{secrets.token_hex(4)}.yaml"
         file.write_text(yaml.safe_dump(complete))
+        if self.version == "1.33":  # It would wait for ever for the device API, which came with 1.34.
+            flags = (*flags, "--feature-gates=DynamicResourceAllocation=false")
         return self._start_component("kube-scheduler", "/readyz", f"--config={file}", *flags)
 
     def start_controllers(self, *names: str) -> Process:
