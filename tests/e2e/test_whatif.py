@@ -12,7 +12,7 @@ from moorage.testing.control_plane import wait_for
 from moorage.testing.manifests import container, node, pod
 from tests.e2e.daemon.support import service_account_token, wait_bound, write_kubeconfig
 from tests.e2e.differential.nodes import random_node
-from tests.e2e.differential.pods import random_pod
+from tests.e2e.differential.pods import TRAITS, other_namespace, random_pod
 from tests.e2e.differential.vocabulary import RUNTIME_CLASS
 from tests.whatif.support import ZONE, homes, run, simulated, thing
 
@@ -39,7 +39,9 @@ def versions(plane):
 def random_cluster(seed):
     rng = random.Random(seed)
     names = [f"node-{i}" for i in range(12)]
-    pods = [random_pod(rng, f"pod-{i:02}", names)[0] for i in range(50)]
+    # Pods of the same second are queued as they are listed, and only in one namespace is that the files' order.
+    traits = [trait for trait in TRAITS if trait is not other_namespace]
+    pods = [random_pod(rng, f"pod-{i:02}", names, traits)[0] for i in range(50)]
     for each in rng.sample(pods, 6):
         each["metadata"]["labels"]["app"] = "spread"
         rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "ScheduleAnyway"}
@@ -77,8 +79,10 @@ def test_simulate_places_as_a_fresh_daemon_does_from_files_a_dump_and_the_cluste
     answers.append(homes(json.loads(run("--live", "--kubeconfig", reader, "-o", "json").stdout)))
     assert versions(plane) == before
     plane.start_moorage()
-    real = wait_for(lambda: daemons_answers(plane), "an answer for every pod")
+    real = answers[0]
     assert answers == [real] * 4
+    # A pod with affinity may be refused first and placed later, so the first answers are not the last.
+    wait_for(lambda: daemons_answers(plane) == real, "the daemon to place every pod as simulate did")
     assert None in real.values()
     assert len(set(real.values())) > 5
 

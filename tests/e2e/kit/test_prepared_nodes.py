@@ -4,11 +4,17 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+import yaml
+
 from moorage.testing import node, pod
 from moorage.testing.control_plane import wait_for
 from moorage_examples import prepared_nodes
 
 MANIFESTS = Path(__file__).parents[3] / "plugins" / "examples" / "node-preparations.yaml"
+[RIGHTS] = (
+    each["rules"] for each in yaml.safe_load_all(MANIFESTS.read_text()) if each["kind"] == "ClusterRole"
+)
 LONG_BACKOFF = {
     "apiVersion": "kubescheduler.config.k8s.io/v1",
     "kind": "KubeSchedulerConfiguration",
@@ -17,6 +23,7 @@ LONG_BACKOFF = {
 }
 
 
+@pytest.mark.rights(*RIGHTS)
 def test_a_pod_waits_for_two_preparations_and_pays_no_backoff(plane, tmp_path):
     config = tmp_path / "config.json"
     config.write_text(json.dumps(LONG_BACKOFF))

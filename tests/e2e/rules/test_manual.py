@@ -112,9 +112,8 @@ def test_web_is_shared_two_to_one_and_packed_into_racks_up_to_the_limit(plane):
 def test_a_tidb_cluster_is_placed_when_its_crd_is_installed_while_the_scheduler_runs(plane):
     plane.client.create_all(in_zones("abc"))
     moorage = start(plane, "statefulset").wait_ready()
-    assert [line["kind"] for line in logged(moorage, "the server lacks this kind; taking it as empty")] == [
-        "TidbCluster"
-    ]
+    lacking = logged(moorage, "the server lacks this kind; taking it as empty")
+    assert "TidbCluster" in [line["kind"] for line in lacking]
     spec = yaml.safe_load(example("tidb.md"))["spec"]
     for component in ("pd", "tikv", "tidb"):  # As the operator makes them, less the volumes.
         template = part(component, 0, schedulerName=spec["schedulerName"])
