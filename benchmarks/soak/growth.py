@@ -21,6 +21,11 @@ class Sample:
     evicted: int
 
 
+def _is_closed(label: str, value: str) -> bool:
+    """An `event` is a kind and a verb. Every name that the soak makes up has a number in it."""
+    return label in _CLOSED_LABELS or (label == "event" and value.isalpha())
+
+
 def read_sample(page: str) -> Sample:
     samples = [sample for family in text_string_to_metric_families(page) for sample in family.samples]
 
@@ -30,7 +35,7 @@ def read_sample(page: str) -> Sample:
     return Sample(
         memory_mib=total("process_resident_memory_bytes") / 2**20,
         series=frozenset(
-            f"{s.name}{ {key: value for key, value in s.labels.items() if key not in _CLOSED_LABELS} }"
+            f"{s.name}{ {key: value for key, value in s.labels.items() if not _is_closed(key, value)} }"
             for s in samples
         ),
         bound=total("scheduler_schedule_attempts_total", result="scheduled"),
