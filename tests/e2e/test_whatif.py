@@ -70,7 +70,9 @@ def daemons_answers(plane):
 def test_simulate_places_as_a_fresh_daemon_does_from_files_a_dump_and_the_cluster(plane, reader, seed):
     manifests = random_cluster(seed)
     for manifest in manifests:
-        plane.client.create(manifest)
+        stored = plane.client.create(manifest)
+        if manifest["kind"] == "Pod" and "resources" not in stored["spec"]:
+            manifest["spec"].pop("resources", None)  # A 1.33 server drops pod-level resources.
     before = versions(plane)
     answers = [homes(simulated(*manifests))]
     for form in ("json", "yaml"):
