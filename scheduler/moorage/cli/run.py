@@ -1,11 +1,10 @@
 """`moorage run`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from moorage.cli.options import Config, Kubeconfig, Plugins, refuse
+from moorage.cli.options import Config, Kubeconfig, Plugins, kubeconfig_of, refuse
 
 
 def run(
@@ -43,8 +42,7 @@ def run(
         )
     except ConfigError as error:
         refuse(error)
-    if kubeconfig is None and settings.client_connection.kubeconfig:
-        kubeconfig = Path(settings.client_connection.kubeconfig)
+    kubeconfig = kubeconfig_of(kubeconfig, settings)
 
     from moorage.daemon import lifecycle
     from moorage.daemon.routes import ListenError
