@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.alibaba import TraceError
-from benchmarks.measure import Result, RunError, measure
+from benchmarks.measure import Result, RunError, measure, prepared
 from benchmarks.report import cost_beside_plain, table
 from benchmarks.schedulers import MOORAGE, SCHEDULERS
 from benchmarks.workloads import WORKLOADS, Options, Unavailable, Workload
@@ -54,10 +54,12 @@ def compare(
     }
     if not runs:
         return f"{name} was not run: only Moorage has its rules"
-    for number in range(1, repeat + 1):
-        for scheduler, results in runs.items():  # In turns, so that a slow spell of the machine hits both.
-            print(f"Running {name} with {scheduler}, {number} of {repeat}", file=sys.stderr)
-            results.append(measure(workload, SCHEDULERS[scheduler]))
+    print(f"Creating the objects of {name}", file=sys.stderr)
+    with prepared(workload) as saved:
+        for number in range(1, repeat + 1):
+            for scheduler, results in runs.items():  # In turns, so that a slow spell of the machine hits all.
+                print(f"Running {name} with {scheduler}, {number} of {repeat}", file=sys.stderr)
+                results.append(measure(workload, saved, SCHEDULERS[scheduler]))
     title = f"{name}: {len(workload.pods):,} pods on {len(workload.nodes):,} nodes"
     title += f", median of {repeat} runs" if repeat > 1 else ""
     earlier[name] = runs.get(MOORAGE, [])

@@ -1,10 +1,13 @@
 """One run: one scheduler and one workload on a fresh control plane."""
 
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.timeline import INTERVAL, Sample, Timeline, first_write, moment_of
+from benchmarks.timeline import INTERVAL, Sample, Timeline, first_write, moment_of, wait_until_idle
 from benchmarks.usage import peak_memory_mib
 from benchmarks.workloads import Workload
 from moorage.testing.control_plane import ControlPlane, Process
@@ -31,11 +34,22 @@ class Result(NamedTuple):
     last_write_seconds: float
 
 
-def measure(workload: Workload, start: Callable[[ControlPlane], Process]) -> Result:
-    with ControlPlane(workload.controllers) as plane:
-        plane.client.create_all(workload.nodes)
-        plane.client.create_all(workload.existing)
-        uids = {pod["metadata"]["uid"] for pod in plane.client.create_all(workload.pods)}
+@contextmanager
+def prepared(workload: Workload) -> Iterator[Path]:
+    """The workload's objects, created once and saved, so that every run starts from the very same ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        with ControlPlane(workload.controllers) as plane:
+            for manifests in (workload.nodes, workload.existing, workload.pods):
+                plane.client.create_all(manifests)
+            wait_until_idle(plane)
+            plane.save(Path(folder, "saved"))
+        yield Path(folder, "saved")
+
+
+def measure(workload: Workload, saved: Path, start: Callable[[ControlPlane], Process]) -> Result:
+    with ControlPlane(workload.controllers, saved=saved) as plane:
+        uids = {pod["metadata"]["uid"] for pod in plane.client.list("Pod", fieldSelector="spec.nodeName=")}
+        wait_until_idle(plane)
         timeline = Timeline(plane)
         scheduler = start(plane)
         _follow(plane, scheduler, timeline, uids)

@@ -14,6 +14,7 @@ from moorage.testing.control_plane import ControlPlane
 INTERVAL = 0.1
 _QUIET_SAMPLES = 20
 _IDLE_SHARE_OF_A_CORE = 0.05
+_MOST_SECONDS_TO_SETTLE = 120
 _BACKGROUND_WRITES = 1  # The API server renews a Lease of its own every ten seconds.
 # An empty list that bypasses the watch cache, as events do: it costs one read, and gives etcd's revision.
 _EMPTY_LIST = "/api/v1/namespaces/kube-public/events"
@@ -51,6 +52,19 @@ class Timeline:
 
     def _revision(self) -> int:
         return int(self._plane.client.request("GET", _EMPTY_LIST)["metadata"]["resourceVersion"])
+
+
+def wait_until_idle(plane: ControlPlane) -> None:
+    """Servers that have just started, or just taken many objects, are still filling their caches."""
+
+    def used() -> float:
+        return sum(cpu_seconds(process.pid) for process in plane.processes)
+
+    for _ in range(_MOST_SECONDS_TO_SETTLE):
+        before = used()
+        time.sleep(1)
+        if used() - before < 2 * _IDLE_SHARE_OF_A_CORE:
+            return
 
 
 def moment_of(revision: float, samples: list[Sample]) -> Sample:

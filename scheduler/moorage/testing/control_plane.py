@@ -1,6 +1,7 @@
 """A real etcd and kube-apiserver on loopback, for tests, the demo and benchmarks."""
 
 import secrets
+import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -30,10 +31,18 @@ class ControlPlane:
     """Runs for the length of a `with` block. Nodes are plain objects, and no container is ever started.
 
     `controllers` are kube-controller-manager's, by the names that its `--controllers` flag takes.
+    With `saved`, it starts with the objects that another plane's `save` left in that folder.
     """
 
-    def __init__(self, controllers: Sequence[str] = (), kubelet: bool = False, version: str = "1.34") -> None:
+    def __init__(
+        self,
+        controllers: Sequence[str] = (),
+        kubelet: bool = False,
+        version: str = "1.34",
+        saved: Path | None = None,
+    ) -> None:
         self.version = version
+        self._saved = saved
         self.token = secrets.token_hex(16)
         self.moorage_token = self.token  # What `start_moorage` signs in with.
         self._controllers = controllers
@@ -70,6 +79,12 @@ class ControlPlane:
             self.start_api_server()
         delete_all_but(self.client, self._kept_objects)
         self._start_extras()
+
+    def save(self, folder: Path) -> None:
+        """Stops the servers, and copies their objects to a new folder. Loading them is quicker than creating them."""
+        self.stop_api_server()
+        self._etcd.stop()
+        shutil.copytree(self.folder / "etcd", folder)
 
     def keep_objects(self) -> None:
         """Makes `reset` spare the objects that exist now."""
@@ -217,6 +232,8 @@ class ControlPlane:
         file.write_text(yaml.safe_dump(kubeconfig))
 
     def _start_etcd(self) -> Process:
+        if self._saved:
+            shutil.copytree(self._saved, self.folder / "etcd")
         url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         command = [
             str(self.program("etcd")),
