@@ -13,6 +13,9 @@ from yarl import URL
 
 from moorage.kube.credentials import Identity
 
+# All connections read into this, and parse it at once. Otherwise each read would allocate 256 kB.
+_INBOX = memoryview(bytearray(64 * 1024))
+
 
 class Reply(NamedTuple):
     status: int
@@ -88,7 +91,7 @@ class Wire:
         return connection
 
 
-class _Connection(asyncio.Protocol):
+class _Connection(asyncio.BufferedProtocol):
     """The parser calls the methods whose names begin with `on_`."""
 
     transport: asyncio.Transport
@@ -119,9 +122,12 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _INBOX
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(_INBOX[:nbytes])
         except (HttpParserError, HttpParserUpgrade):
             self._fail("the reply is not HTTP")
 
