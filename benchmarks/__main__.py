@@ -3,12 +3,14 @@
 import argparse
 import math
 import sys
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 from benchmarks.alibaba import TraceError
-from benchmarks.measure import Result, RunError, measure, prepared
-from benchmarks.report import cost_beside_plain, table
-from benchmarks.schedulers import MOORAGE, SCHEDULERS
+from benchmarks.measure import RunError, measure, prepared
+from benchmarks.report import Results, section
+from benchmarks.schedulers import SCHEDULERS, can_run
 from benchmarks.workloads import WORKLOADS, Options, Unavailable, Workload
 from moorage.testing.control_plane import ApiError, ControlPlaneError
 
@@ -28,51 +30,39 @@ def parse_flags() -> argparse.Namespace:
     return flags
 
 
-def build_workloads(names: list[str], options: Options) -> dict[str, Workload | Unavailable]:
+def build_workloads(names: list[str], options: Options) -> dict[str, Workload]:
     """All at once, so that a wrong folder is found before the first long run."""
-    workloads: dict[str, Workload | Unavailable] = {}
-    for name in sorted(names, key=lambda name: name != "plain"):  # Others are compared with it.
+    workloads = {}
+    for name in names:
         try:
             workloads[name] = WORKLOADS[name](options)
         except Unavailable as reason:
-            workloads[name] = reason
+            print(f"{name} was not run: {reason}", end="\n\n")
     return workloads
 
 
-def compare(
-    name: str,
-    workload: Workload | Unavailable,
-    schedulers: list[str],
-    repeat: int,
-    earlier: dict[str, list[Result]],
-) -> str:
-    """`earlier` holds Moorage's runs by workload, and gains these."""
-    if isinstance(workload, Unavailable):
-        return f"{name} was not run: {workload}"
-    runs: dict[str, list[Result]] = {
-        scheduler: [] for scheduler in schedulers if scheduler == MOORAGE or not workload.moorage_only
-    }
-    if not runs:
-        return f"{name} was not run: only Moorage has its rules"
-    print(f"Creating the objects of {name}", file=sys.stderr)
-    with prepared(workload) as saved:
-        for number in range(1, repeat + 1):
-            for scheduler, results in runs.items():  # In turns, so that a slow spell of the machine hits all.
-                print(f"Running {name} with {scheduler}, {number} of {repeat}", file=sys.stderr)
-                results.append(measure(workload, saved, SCHEDULERS[scheduler]))
-    title = f"{name}: {len(workload.pods):,} pods on {len(workload.nodes):,} nodes"
-    title += f", median of {repeat} runs" if repeat > 1 else ""
-    earlier[name] = runs.get(MOORAGE, [])
-    cost = cost_beside_plain(runs[MOORAGE], earlier.get("plain", [])) if workload.moorage_only else ""
-    return "\n\n".join(filter(None, [title, table(runs), cost, workload.credit]))
+def run_all(workloads: dict[str, Workload], schedulers: list[str], repeat: int) -> Results:
+    """In rounds, so that a slow spell of the machine hits every scheduler and workload alike."""
+    results: Results = {name: {} for name in workloads}
+    with ExitStack() as cleanup:
+        saved: dict[str, Path] = {}
+        for number, (name, workload), scheduler in product(range(repeat), workloads.items(), schedulers):
+            if not can_run(scheduler, workload):
+                continue
+            print(f"Running {name} with {scheduler}, {number + 1} of {repeat}", file=sys.stderr)
+            if name not in saved:
+                saved[name] = cleanup.enter_context(prepared(workload))
+            result = measure(workload, saved[name], SCHEDULERS[scheduler])
+            results[name].setdefault(scheduler, []).append(result)
+    return results
 
 
 def main() -> None:
     flags = parse_flags()
-    earlier: dict[str, list[Result]] = {}
     try:
-        for name, workload in build_workloads(flags.workloads, Options(flags.scale, flags.trace)).items():
-            print(compare(name, workload, flags.schedulers, flags.repeat, earlier), end="\n\n", flush=True)
+        workloads = build_workloads(flags.workloads, Options(flags.scale, flags.trace))
+        results = run_all(workloads, flags.schedulers, flags.repeat)
+        print("\n\n".join(section(name, workload, results) for name, workload in workloads.items()))
     except (ApiError, ControlPlaneError, RunError, TraceError) as error:
         sys.exit(f"The benchmark failed: {error}")
     except KeyboardInterrupt:

@@ -2,11 +2,12 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.schedulers import Start
 from benchmarks.timeline import INTERVAL, Sample, Timeline, first_write, moment_of, wait_until_idle
 from benchmarks.usage import peak_memory_mib
 from benchmarks.workloads import Workload
@@ -46,12 +47,12 @@ def prepared(workload: Workload) -> Iterator[Path]:
         yield Path(folder, "saved")
 
 
-def measure(workload: Workload, saved: Path, start: Callable[[ControlPlane], Process]) -> Result:
+def measure(workload: Workload, saved: Path, start: Start) -> Result:
     with ControlPlane(workload.controllers, saved=saved) as plane:
         uids = {pod["metadata"]["uid"] for pod in plane.client.list("Pod", fieldSelector="spec.nodeName=")}
         wait_until_idle(plane)
         timeline = Timeline(plane)
-        scheduler = start(plane)
+        scheduler = start(plane, workload)
         _follow(plane, scheduler, timeline, uids)
         memory = peak_memory_mib(scheduler.pid)
         scheduler.kill()

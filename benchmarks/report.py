@@ -4,7 +4,10 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from benchmarks.measure import Result
-from benchmarks.schedulers import BASELINE
+from benchmarks.schedulers import BASELINE, MOORAGE
+from benchmarks.workloads import Workload
+
+Results = dict[str, dict[str, list[Result]]]  # By workload, then by scheduler.
 
 # A field of Result, its label, and its decimal places.
 _ROWS = [
@@ -19,6 +22,18 @@ _ROWS = [
     ("first_binding_seconds", "start to first binding, s", 1),
     ("last_write_seconds", "start to last write, s", 1),
 ]
+
+
+def section(name: str, workload: Workload, results: Results) -> str:
+    runs = results[name]
+    if not runs:
+        return f"{name} was not run: it is not for these schedulers"
+    repeat = max(map(len, runs.values()))
+    title = f"{name}: {len(workload.pods):,} pods on {len(workload.nodes):,} nodes"
+    title += f", median of {repeat} runs" if repeat > 1 else ""
+    plain = results.get("plain", {}).get(MOORAGE, [])
+    cost = cost_beside_plain(runs[MOORAGE], plain) if workload.moorage_only else ""
+    return "\n\n".join(filter(None, [title, table(runs), cost, workload.credit]))
 
 
 def table(runs: Mapping[str, Sequence[Result]]) -> str:

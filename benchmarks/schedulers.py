@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
+from benchmarks.workloads import Workload
 from moorage.testing.control_plane import ControlPlane, Process
+
+Start = Callable[[ControlPlane, Workload], Process]
 
 BASELINE = "kube-scheduler"
 MOORAGE = "moorage"
 
 
-def kube_scheduler(plane: ControlPlane) -> Process:
+def kube_scheduler(plane: ControlPlane, workload: Workload) -> Process:
     # Its default of 50 requests a second would be all that we measured.
     unhindered = {"qps": 100_000, "burst": 100_000}
     return plane.start_kube_scheduler(
@@ -16,8 +19,12 @@ def kube_scheduler(plane: ControlPlane) -> Process:
     )
 
 
-def moorage(plane: ControlPlane) -> Process:
-    return plane.start_moorage("--no-leader-elect")
+def moorage(plane: ControlPlane, workload: Workload) -> Process:
+    return plane.start_moorage(*workload.flags)
 
 
-SCHEDULERS: dict[str, Callable[[ControlPlane], Process]] = {BASELINE: kube_scheduler, MOORAGE: moorage}
+SCHEDULERS: dict[str, Start] = {BASELINE: kube_scheduler, MOORAGE: moorage}
+
+
+def can_run(scheduler: str, workload: Workload) -> bool:
+    return scheduler == MOORAGE or not workload.moorage_only

@@ -1,7 +1,7 @@
 """What the schedulers are asked to place. To add a workload, write a function and list it in WORKLOADS."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class Workload:
     existing: Sequence[Manifest] = ()  # Created before `pods`: running pods, Services, volumes.
     controllers: Sequence[str] = ()  # As kube-controller-manager names them.
     moorage_only: bool = False  # For rules that kube-scheduler lacks.
+    flags: Sequence[str | Path] = ()  # For `moorage run`.
     evicts: bool = False  # Its clock starts at the first write, since evictions come before any binding.
     credit: str = ""
 
@@ -52,6 +53,12 @@ def plain(options: Options) -> Workload:
         nodes=uniform_nodes(options.scaled(5_000)),
         pods=[pod(f"plain-{i:05}", cpu="100m", memory="256Mi") for i in range(options.scaled(10_000))],
     )
+
+
+def no_rules(options: Options) -> Workload:
+    """What plain pods would cost if Moorage's own rules did not exist."""
+    flags = ["--config", str(Path(__file__).with_name("no_rules.yaml"))]
+    return replace(plain(options), moorage_only=True, flags=flags)
 
 
 def spread(options: Options) -> Workload:
@@ -199,5 +206,5 @@ def _even(app: str, when_unsatisfiable: str) -> Manifest:
 
 WORKLOADS: dict[str, Callable[[Options], Workload]] = {
     each.__name__: each
-    for each in (plain, spread, anti, mixed, preempt, claims, devices, tree, ha, gang, trace)
+    for each in (plain, spread, anti, mixed, preempt, claims, devices, no_rules, tree, ha, gang, trace)
 }

@@ -1,0 +1,12 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: moorage
+    plugins:
+      multiPoint:
+        disabled:
+          - name: AvoidFailingNodes
+          - name: Gang
+          - name: HighAvailability
+          - name: PlacementTree
+          - name: StableScheduling
