@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from moorage import Nodes, Plugin, Pod, Scores
-from moorage_plugins.support.resource_scoring import CPU_AND_MEMORY, ResourceWeight, loads
+from moorage import Mask, Nodes, Plugin, Pod, Scores
+from moorage_plugins.support.resource_scoring import CPU_AND_MEMORY, ResourceWeight, load_of
 
 
 class NodeResourcesBalancedAllocation(Plugin):
@@ -13,30 +13,30 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     def __init__(self) -> None:
         self._resources = self.resources or CPU_AND_MEMORY
-        if len({each.name for each in self.resources}) < len(self.resources):
+        self._names = {each.name for each in self._resources}
+        if len(self._names) < len(self._resources):
             raise ValueError("resources: a resource is named twice")
         if any(each.weight > 1 for each in self.resources):
             raise ValueError("resources: every weight must be 1")
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         # A pod that asks for nothing changes no balance, and all such pods would flock to one node.
-        if not any(each.name in pod.requests for each in self._resources):
+        if self._names.isdisjoint(pod.requests):
             return None
         return nodes.cached_by_load((self, *pod.requests.items()), lambda some: self._score(pod, some))
 
     def _score(self, pod: Pod, nodes: Nodes) -> Scores:
-        each = list(loads(self._resources, pod.requests, nodes, nominal=False))
-        shares = [np.minimum(load.used / load.capacity, 1) for load in each]
-        if len(each) == 2 and each[0].present is True and each[1].present is True:
-            deviation = np.abs(shares[0] - shares[1]) / 2
+        load = load_of(self._resources, pod.requests, nodes, nodes.requested)
+        shares = np.minimum(load.used / load.capacity, 1)
+        if len(shares) == 2:  # The usual case, in a few steps. A node that lacks either is in balance.
+            deviation = np.abs(shares[0] - shares[1]) * load.weight[0] * load.weight[1] / 2
         else:
-            present = np.array([np.broadcast_to(load.present, len(nodes)) for load in each])
-            deviation = _deviation(np.array(shares), present)
+            deviation = _deviation(shares, load.weight > 0)
         scores: Scores = np.floor((1 - deviation) * 100)
         return scores
 
 
-def _deviation(shares: Scores, present: Scores) -> Scores:
+def _deviation(shares: Scores, present: Mask) -> Scores:
     """The standard deviation down each column, of the resources that its node has."""
     count = present.sum(axis=0)
     mean = (shares * present).sum(axis=0) / np.maximum(count, 1)

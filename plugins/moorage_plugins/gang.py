@@ -69,12 +69,13 @@ class Gang(Plugin):
         return None if self._key(pod) else Status.skip()
 
     def together(self, pod: Pod) -> Together | None:
-        gang = gang_of(pod)
+        if (gang := gang_of(pod)) is None:
+            return None
         try:
-            size, key = gang and self._size(pod, gang), self._key(pod)
+            size, key = self._size(pod, gang), self._key(pod)
         except Malformed:
             return None  # `pre_filter` refuses it.
-        if gang is None or not size or self._is_replacement(pod, gang):
+        if not size or self._is_replacement(pod, gang):
             return None
         placed = len(self._gangs.placed.get(gang, ()))
         missing = size - placed - self._gangs.done(gang, pod)

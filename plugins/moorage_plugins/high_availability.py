@@ -72,15 +72,15 @@ class HighAvailability(Plugin):
             yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, members))
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
-        for members in tallies_to_rank(self._groups, pod, self._members(pod)):
-            yield nodes.domain_counts(members, self._key(pod))
+        key = self._key(pod)
+        for members in tallies_to_rank(self._groups, pod, self._members(pod, key)):
+            yield nodes.domain_counts(members, key)
 
     def reserve(self, pod: Pod, node: Node) -> None:
         if rule_of(pod) is None or not self._ties.is_tied(pod, self._key(pod)):
             return
-        nodes = self.cluster.nodes
         for cap, members in self._rule_caps(pod):
-            held = nodes.select(nodes.named([node.name])).domain_counts(members, cap.key)[0]
+            held = self.cluster.only(node.name).domain_counts(members, cap.key)[0]
             if held > cap.most:
                 domain = f"{cap.key}={node.labels.get(cap.key)}"
                 note = f"Its volume is in {domain}, which now holds {held:.0f}{cap.of} members; {cap.rule}"
@@ -95,7 +95,8 @@ class HighAvailability(Plugin):
         size, rule = self._size(pod), rule_of(pod)
         if size is None or rule is None:
             return
-        copies, key, members = read_ha(rule), self._key(pod), self._members(pod)
+        copies, key = read_ha(rule), self._key(pod)
+        members = self._members(pod, key)
         if copies is None:
             most = max(1, (size - 1) // 2)
             why = f"quorum allows {most}"
@@ -128,37 +129,29 @@ class HighAvailability(Plugin):
             return cluster.desired(tidb.component_of(pod.labels)) if cluster else None
         return self._groups.desired(pod)
 
-    def _members(self, pod: Pod) -> Tally:
+    def _members(self, pod: Pod, key: str) -> Tally:
         """The group's members on each node, less those on their way out, plus those that a volume ties."""
         group = self._groups.of(pod)
-        members, leaving, absent = self._groups.counts(group), self._leaving(pod), self._absent(pod)
-        if leaving or absent:
-            members = members.copy()
-            for member in leaving:
-                members.add(member.node_name, -1)
-            for node_name in absent.values():
-                members.add(node_name)
-        return members
-
-    def _absent(self, pod: Pod) -> dict[str, str]:
-        absent = self._ties.absent(pod, self._key(pod))
-        if absent and _is_tidb(pod) and (cluster := tidb.cluster_of(self.cluster, pod)):
-            for name in cluster.unwanted(tidb.component_of(pod.labels), list(absent)):
-                del absent[name]
-        return absent
-
-    def _leaving(self, pod: Pod) -> list[Pod]:
-        members = self._groups.members(self._groups.of(pod))
+        counts, members = self._groups.counts(group), self._groups.members(group)
+        leaving: list[str] = []
+        absent: dict[str, str] = {}
+        for workload in self._groups.workloads(pod):
+            if isinstance(workload, StatefulSet):
+                leaving += self._groups.surplus(workload)
+                absent |= self._ties.absent(workload, members, key)
+        absent.pop(pod.name, None)
         if _is_tidb(pod) and (cluster := tidb.cluster_of(self.cluster, pod)):
-            names = cluster.unwanted(tidb.component_of(pod.labels), [each.name for each in members.values()])
-            return [members[f"{pod.namespace}/{name}"] for name in names]
-        return [
-            members[key]
-            for workload in self._groups.workloads(pod)
-            if isinstance(workload, StatefulSet)
-            for key in self._groups.surplus(workload)
-            if key in members
-        ]
+            names = [*absent, *(each.name for each in members.values())]
+            unwanted = cluster.unwanted(tidb.component_of(pod.labels), names)
+            leaving = [f"{pod.namespace}/{name}" for name in unwanted]
+            absent = {name: node_name for name, node_name in absent.items() if name not in unwanted}
+        if leaving or absent:
+            counts = counts.copy()
+            for member in filter(None, map(members.get, leaving)):
+                counts.add(member.node_name, -1)
+            for node_name in absent.values():
+                counts.add(node_name)
+        return counts
 
     def events(self) -> Iterable[On[Any]]:
         yield from cap_events(self._groups, self._sound_caps)

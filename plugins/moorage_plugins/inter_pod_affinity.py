@@ -1,6 +1,8 @@
 """`podAffinity` and `podAntiAffinity`, both the pod's own and those of running pods that select it."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,18 +29,19 @@ class InterPodAffinity(Plugin):
         self._running = self.cluster.index(RunningTerms)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        running = self._running.about(pod)
+        if not (running or terms_of(pod)):
+            return
         attracting = _own(pod, Role.ATTRACTS)
         shunned = [(term, self._pods_of(term)) for term in _own(pod, Role.REPELS)]
-        shunning = [each for each in self._running.about(pod) if each[0].role is Role.REPELS]
-        if not (attracting or shunned or shunning):
-            return
+        shunning = [each for each in running if each[0].role is Role.REPELS]
         refused = np.zeros(len(nodes), np.bool_)
         if attracting:
             refused = ~self._beside(pod, nodes, attracting)
             yield refused, APART
         for pairs, status in ((shunned, TOO_CLOSE), (shunning, UNWELCOME)):
             if pairs:
-                near = sum(_in_domain(nodes, term.key, tally) for term, tally in pairs) > 0
+                near = reduce(or_, (_in_domain(nodes, term.key, tally) > 0 for term, tally in pairs))
                 yield near & ~refused, status  # A node gives one reason.
                 refused = refused | near
 
@@ -53,12 +56,13 @@ class InterPodAffinity(Plugin):
         return np.asarray(np.all([_in_domain(nodes, key, tally) for key in keys], axis=0))
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
-        pulls = [
-            (term, self._pods_of(term), weight) for term, weight in terms_of(pod) if term.role is Role.SWAYS
-        ]
+        own, running = terms_of(pod), self._running.about(pod)
+        if not (own or running):
+            return None
+        pulls = [(term, self._pods_of(term), weight) for term, weight in own if term.role is Role.SWAYS]
         if pulls or not self.ignore_preferred_terms_of_existing_pods:
             worth = {Role.ATTRACTS: self.hard_pod_affinity_weight, Role.SWAYS: 1, Role.REPELS: 0}
-            pulls += [(term, tally, worth[term.role]) for term, tally in self._running.about(pod)]
+            pulls += [(term, tally, worth[term.role]) for term, tally in running]
         parts = [
             _in_domain(nodes, term.key, tally) * weight for term, tally, weight in pulls if tally and weight
         ]

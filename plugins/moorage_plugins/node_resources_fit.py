@@ -11,7 +11,7 @@ from moorage_plugins.support.resource_scoring import (
     CPU_AND_MEMORY,
     ScoringStrategy,
     curve,
-    loads,
+    load_of,
     percent_free,
     percent_used,
     weighted_mean,
@@ -53,20 +53,20 @@ class NodeResourcesFit(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         asked = _scored_requests(pod)
-        return nodes.cached_by_load(
-            (self, *asked.items()), lambda some: np.full(len(some), self._score(asked, some))
-        )
+        return nodes.cached_by_load((self, *asked.items()), lambda some: self._score(asked, some))
 
-    def _score(self, asked: Mapping[str, int], nodes: Nodes) -> Scores | float:
+    def _score(self, asked: Mapping[str, int], nodes: Nodes) -> Scores:
         strategy = self.scoring_strategy
-        each = loads(strategy.resources or CPU_AND_MEMORY, asked, nodes, nominal=True)
+        load = load_of(strategy.resources or CPU_AND_MEMORY, asked, nodes, nodes.nominal_requested)
         if strategy.type == "RequestedToCapacityRatio" and self._curve is not None:
-            points = [(self._curve[percent_used(load).astype(int)], load) for load in each]
+            points = self._curve[percent_used(load).astype(int)]
             # Here a resource that scores 0 has no say, and the mean is rounded.
-            mean = weighted_mean((score, (score > 0) * load.present * load.weight) for score, load in points)
-            return np.floor(mean + 0.5)
-        percent = percent_free if strategy.type == "LeastAllocated" else percent_used
-        return np.floor(weighted_mean((percent(load), load.present * load.weight) for load in each))
+            mean = weighted_mean(points, (points > 0) * load.weight) + 0.5
+        else:
+            percent = percent_free if strategy.type == "LeastAllocated" else percent_used
+            mean = weighted_mean(percent(load), load.weight)
+        scores: Scores = np.floor(mean)
+        return scores
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD | Change.RESOURCES, lambda pod, old, new: self._fits(pod, new))

@@ -8,7 +8,6 @@ import numpy as np
 
 from moorage import (
     Change,
-    Column,
     Groups,
     Mask,
     Node,
@@ -19,7 +18,6 @@ from moorage import (
     PodCounts,
     PodSelector,
     Refusal,
-    Requirement,
     Scores,
     Selector,
     SpreadConstraint,
@@ -27,6 +25,7 @@ from moorage import (
     Tally,
 )
 from moorage_plugins.node_affinity import selected, selects
+from moorage_plugins.support.common import Floats
 from moorage_plugins.support.siblings import Siblings
 from moorage_plugins.taint_toleration import forbidden, tolerates
 
@@ -66,58 +65,67 @@ class PodTopologySpread(Plugin):
         spreads = self._spreads(pod, HARD)
         if not spreads:
             return
-        everywhere, undecided = self.cluster.nodes, np.ones(len(nodes), np.bool_)
+        everywhere, decided = self.cluster.nodes, np.zeros(len(nodes), np.bool_)
         labelled = _having_keys(everywhere, spreads)
         for spread in spreads:
             constraint = spread.constraint
             domains, own = everywhere.label(constraint.topology_key), nodes.label(constraint.topology_key)
             eligible = _eligible(pod, everywhere, constraint, labelled)
             pods = self._by_domain(self._tally(spread), constraint, eligible)
-            existing = pods[_in_use(domains, eligible)]
+            existing = pods[domains.totals(eligible) > 0]
             fewest = existing.min() if len(existing) >= max(constraint.min_domains, 1) else 0
-            skewed = (pods + spread.counts(pod) - fewest > constraint.max_skew)[own.codes] & ~own.missing
-            yield own.missing & undecided, UNLABELLED
-            yield skewed & undecided, SKEWED
-            undecided &= ~(own.missing | skewed)  # The first constraint that it breaks gives a node's reason.
+            too_full = pods > constraint.max_skew + fewest - spread.counts(pod)
+            too_full[0] = False
+            refusals = [] if labelled is None else [(own.missing, UNLABELLED)]
+            for refused, status in (*refusals, (too_full.take(own.codes), SKEWED)):
+                yield refused & ~decided, status  # The first constraint that it breaks gives a node's reason.
+                decided |= refused
 
-    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float | None:
         spreads = self._spreads(pod, SOFT)
         if not spreads:
             return None
         # The system's defaults still spread over hosts where there are no zones.
         lenient = self._defaults is SYSTEM_DEFAULTS and not pod.spec.topology_spread_constraints
-        labelled = _having_keys(self.cluster.nodes, [] if lenient else spreads)
-        scored = nodes.take(labelled)
-        if not scored.any():
-            return np.zeros(len(nodes))
-        crowding = np.floor(sum(self._crowding(pod, nodes, each, labelled, scored) for each in spreads) + 0.5)
-        compared = crowding[scored]
-        least, most = compared.min(), compared.max()
-        scores: Scores = np.floor((most + least - crowding) * 100 / most) * scored if most else 100 * scored
+        labelled = None if lenient else _having_keys(self.cluster.nodes, spreads)
+        if labelled is None:
+            return self._score(pod, nodes, spreads, None)
+        scores, scored = np.zeros(len(nodes)), nodes.take(labelled)
+        if scored.any():
+            scores[scored] = self._score(pod, nodes.select(scored), spreads, labelled)
         return scores
 
-    def _crowding(self, pod: Pod, nodes: Nodes, spread: Spread, labelled: Mask, scored: Mask) -> Scores:
+    def _score(self, pod: Pod, nodes: Nodes, spreads: list[Spread], labelled: Mask | None) -> Scores | float:
+        crowding = self._crowding(pod, nodes, spreads[0], labelled)
+        for spread in spreads[1:]:
+            crowding += self._crowding(pod, nodes, spread, labelled)
+        crowding = np.floor(crowding + 0.5)
+        least, most = crowding[crowding.argmin()], crowding[crowding.argmax()]
+        return 100 if least == most else np.floor((most + least - crowding) * 100 / most)
+
+    def _crowding(self, pod: Pod, nodes: Nodes, spread: Spread, labelled: Mask | None) -> Floats:
         """A pod weighs more where there are many domains, and a larger maxSkew waters the difference down."""
-        constraint, tally = spread.constraint, self._tally(spread)
-        own = nodes.label(constraint.topology_key)
-        if constraint.topology_key == HOST:
-            weight = math.log(np.count_nonzero(scored) + 2)
-            crowding: Scores = (nodes.counts(tally) * weight + (constraint.max_skew - 1)) * ~own.missing
-            return crowding
-        pods = self._by_domain(tally, constraint, _eligible(pod, self.cluster.nodes, constraint, labelled))
-        by_domain = pods * math.log(np.count_nonzero(_in_use(own, scored)) + 2) + (constraint.max_skew - 1)
+        constraint, tally, everywhere = spread.constraint, self._tally(spread), self.cluster.nodes
+        key, allowance = constraint.topology_key, constraint.max_skew - 1
+        if key == HOST:
+            crowding = nodes.counts(tally) * math.log(len(nodes) + 2) + allowance
+            unnamed = everywhere.cached((Spread, HOST), lambda every: every.label(HOST).missing)
+            return crowding * ~nodes.take(unnamed) if np.count_nonzero(unnamed) else crowding
+        own = nodes.label(key)
+        pods = self._by_domain(tally, constraint, _eligible(pod, everywhere, constraint, labelled))
+        by_domain = pods * math.log(np.count_nonzero(own.totals()) + 2) + allowance
         by_domain[0] = 0
         return by_domain.take(own.codes)
 
-    def _by_domain(self, tally: Tally, constraint: SpreadConstraint, eligible: Mask) -> Scores:
+    def _by_domain(self, tally: Tally, constraint: SpreadConstraint, eligible: Mask | None) -> Floats:
         everywhere = self.cluster.nodes
-        if np.count_nonzero(eligible) == len(eligible):
+        if eligible is None:
             return everywhere.domain_totals(tally, constraint.topology_key)
         return everywhere.label(constraint.topology_key).totals(everywhere.counts(tally) * eligible)
 
     def _spreads(self, pod: Pod, kind: str) -> list[Spread]:
-        if own := pod.spec.topology_spread_constraints:
-            return [Spread(each, _selector(pod, each)) for each in own if each.when_unsatisfiable == kind]
+        if pod.spec.topology_spread_constraints:
+            return [each for each in pod.derived(_own_spreads) if each.constraint.when_unsatisfiable == kind]
         if kind == HARD and not self._hard_defaults:
             return []
         siblings = self._siblings.selector(pod)
@@ -152,6 +160,10 @@ class PodTopologySpread(Plugin):
         return part_played(old) != part_played(new)
 
 
+def _own_spreads(pod: Pod) -> list[Spread]:
+    return [Spread(each, _selector(pod, each)) for each in pod.spec.topology_spread_constraints]
+
+
 def _selector(pod: Pod, constraint: SpreadConstraint) -> PodSelector | None:
     if constraint.label_selector is None:
         return None
@@ -159,23 +171,24 @@ def _selector(pod: Pod, constraint: SpreadConstraint) -> PodSelector | None:
     return PodSelector(constraint.label_selector.selector & like_it, frozenset([pod.namespace]))
 
 
-def _having_keys(nodes: Nodes, spreads: list[Spread]) -> Mask:
-    keys = {spread.constraint.topology_key for spread in spreads}
-    return nodes.matching(Selector(tuple(Requirement(key=key, operator="Exists") for key in sorted(keys))))
+def _having_keys(nodes: Nodes, spreads: list[Spread]) -> Mask | None:
+    """None if all do."""
+    keys = tuple([spread.constraint.topology_key for spread in spreads])
+    having = nodes.cached(
+        (Spread, keys), lambda every: ~np.any([every.label(k).missing for k in keys], axis=0)
+    )
+    return None if np.count_nonzero(having) == len(having) else having
 
 
-def _in_use(domains: Column, among: Mask) -> Mask:
-    """By code."""
-    in_use = np.zeros(len(domains.values), np.bool_)
-    in_use[domains.codes[among]] = True
-    return in_use
+def _eligible(pod: Pod, nodes: Nodes, constraint: SpreadConstraint, labelled: Mask | None) -> Mask | None:
+    """The nodes that make up the domains, and whose pods count. None stands for all."""
+    if constraint.node_affinity_policy == "Honor":
+        labelled = _both(labelled, selected(pod, nodes))
+    return _both(labelled, ~forbidden(pod, nodes)) if constraint.node_taints_policy == "Honor" else labelled
 
 
-def _eligible(pod: Pod, nodes: Nodes, constraint: SpreadConstraint, labelled: Mask) -> Mask:
-    """The nodes that make up the domains, and whose pods count."""
-    if constraint.node_affinity_policy == "Honor" and (allowed := selected(pod, nodes)) is not None:
-        labelled = labelled & allowed
-    return labelled & ~forbidden(pod, nodes) if constraint.node_taints_policy == "Honor" else labelled
+def _both(one: Mask | None, other: Mask | None) -> Mask | None:
+    return other if one is None else one if other is None else one & other
 
 
 def _is_eligible(pod: Pod, node: Node, constraint: SpreadConstraint) -> bool:

@@ -55,7 +55,7 @@ class VolumeBinding(Plugin):
             yield match.no_space, NO_SPACE
 
     def reserve(self, pod: Pod, node: Node) -> Status | None:
-        if unbound := self._unbound(pod):
+        if pod.spec.volumes and (unbound := self._unbound(pod)):
             for claim, volume in Match(self._supply, unbound, self.cluster.only(node.name)).choices():
                 self._supply.promise(claim, volume, node.name)
             for claim in unbound:

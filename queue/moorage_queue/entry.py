@@ -35,13 +35,14 @@ class Entry(Generic[T]):
     recalled_to: Place | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Signal(Generic[T]):
     """An event, with the hint of each refuser that registered for it. True queues an item."""
 
     name: str
-    hints: Mapping[Hashable, Callable[[T], bool]]
+    hints: Mapping[Hashable, Callable[..., bool]]
     cause: str = ""  # The key of the item that brought the event about, which it never wakes.
+    details: tuple[Any, ...] = ()  # A hint is given these, after the item.
 
     def verdict(self, entry: Entry[T]) -> Place | None:
         """Where the entry should go. The answer of a Pending refuser wins."""
@@ -49,7 +50,7 @@ class Signal(Generic[T]):
         if entry.key != self.cause:
             for refuser, pending in entry.refusers.items():
                 hint = self.hints.get(refuser)
-                if hint is not None and (pending or verdict is None) and hint(entry.item):
+                if hint is not None and (pending or verdict is None) and hint(entry.item, *self.details):
                     if pending:
                         return Place.ACTIVE
                     verdict = Place.BACKOFF

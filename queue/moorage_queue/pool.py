@@ -1,7 +1,7 @@
 """Parked entries, found by who refused them, so that an event costs nothing for the others."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Generic
 
 from moorage_queue.entry import Entry, T
@@ -22,7 +22,7 @@ class Pool(Generic[T]):
         for refuser in entry.refusers:
             del self._by_refuser[refuser][entry]
 
-    def refused_by(self, refusers: Iterable[Hashable]) -> Iterable[Entry[T]]:
+    def refused_by(self, refusers: Iterable[Hashable]) -> Collection[Entry[T]]:
         found: dict[Entry[T], None] = {}
         if self._since:
             for refuser in refusers:

@@ -158,8 +158,9 @@ class SchedulingQueue(Generic[T]):
 
     def notify(self, signal: Signal[T]) -> None:
         self._flights.record(signal)
-        verdicts = ((entry, signal.verdict(entry)) for entry in self._pool.refused_by(signal.hints))
-        self._wake_together([(entry, place) for entry, place in verdicts if place], signal.name)
+        if concerned := self._pool.refused_by(signal.hints):
+            woken = [(entry, place) for entry in concerned if (place := signal.verdict(entry))]
+            self._wake_together(woken, signal.name)
 
     def activate(self, key: str) -> None:
         entry = self._entries.get(key)

@@ -1,6 +1,6 @@
 """Pod affinity terms: whom each selects, and where the running pods that have them are."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
@@ -111,11 +111,13 @@ class RunningTerms(Index):
         self._weights: Tallies[Term] = Tallies()
         self._terms: SelectorMap[Term] = SelectorMap()
 
-    def about(self, pod: Pod) -> Iterator[tuple[Term, Tally]]:
+    def about(self, pod: Pod) -> list[tuple[Term, Tally]]:
         """Those that select the pod."""
-        for term in self._terms.selecting(pod):
-            if term.namespace_selector is None or self._namespaces.selects(term, pod):
-                yield term, self._weights[term]
+        return [
+            (term, self._weights[term])
+            for term in self._terms.selecting(pod)
+            if term.namespace_selector is None or self._namespaces.selects(term, pod)
+        ]
 
     def add(self, pod: Pod, sign: int = 1) -> None:
         for term, weight in terms_of(pod):

@@ -60,6 +60,7 @@ def refusing_malformed(pre_filter: Callable[[T, Pod], Status | None]) -> Callabl
     return guarded
 
 
+@lru_cache(maxsize=256)
 def is_off(text: str) -> bool:
     return _keyword(text) == "off"
 
@@ -70,6 +71,7 @@ def read_stable(text: str) -> str:
     return _keyword(text)
 
 
+@lru_cache(maxsize=256)
 def read_ha(text: str) -> int | None:
     """The K of `copies=K`, or None for `quorum`."""
     rule, equals, copies = _keyword(text).partition("=")
@@ -87,6 +89,7 @@ def read_count(name: str, text: str) -> int:
     return int(digits)
 
 
+@lru_cache(maxsize=256)
 def read_key(name: str, text: str) -> str:
     key = _trimmed(text)
     if not _LABEL_KEY.fullmatch(key):

@@ -1,10 +1,14 @@
 """What several of the built-in rules do in the same way."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from moorage import Node, Pod, Scores
+
+Floats = NDArray[np.floating[Any]]
 
 
 def share_of_best(scores: Scores) -> Scores:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from moorage import Change, Groups, Node, Nodes, On, Pod, Refusal, Status, Tally, Workload
 
 # With more full domains than this, the message gives their number instead of their names.
@@ -36,10 +34,11 @@ def over_cap(cap: Cap, nodes: Nodes, members: Tally, newest: Tally) -> Iterator[
     Evicting a member to make room for another gains nothing, so the refusals are unresolvable.
     """
     domains = nodes.label(cap.key)
-    yield domains.missing, Status.unresolvable(f"node(s) lack the label {cap.key}")
+    if domains.totals()[0]:
+        yield domains.missing, Status.unresolvable(f"node(s) lack the label {cap.key}")
     held = nodes.domain_totals(members, cap.key)
     held[0] = 0
-    codes = np.flatnonzero(held >= cap.most)
+    (codes,) = (held >= cap.most).nonzero()
     if not len(codes):
         return
     stalled = newest != members and (nodes.domain_totals(newest, cap.key)[codes] < cap.most).any()

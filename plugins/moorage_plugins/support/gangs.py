@@ -33,8 +33,11 @@ class GangName(NamedTuple):
 
 
 def gang_of(pod: Pod | None) -> GangName | None:
-    name = pod and (pod.annotations.get(GANG, "").strip() or pod.labels.get(POD_GROUP_LABEL))
-    return GangName(pod.namespace, name) if pod and name else None
+    if pod is None:
+        return None
+    metadata = pod.metadata
+    name = metadata.annotations.get(GANG, "").strip() or metadata.labels.get(POD_GROUP_LABEL)
+    return GangName(metadata.namespace, name) if name else None
 
 
 def unread_form(pod: Pod) -> str | None:

@@ -4,16 +4,16 @@ Scores are floored at the same steps as kube-scheduler's integer arithmetic, so 
 Floats are several times faster than int64 division, cannot overflow, and are exact below 90 TB.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from moorage import Fields, Mask, Nodes, Scores
+from moorage import Fields, Nodes
+from moorage_plugins.support.common import Floats
 
-Floats = NDArray[np.floating[Any]]
 ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 
 
@@ -26,36 +26,34 @@ CPU_AND_MEMORY = (ResourceWeight(name="cpu"), ResourceWeight(name="memory"))
 
 
 class Load(NamedTuple):
+    """Each array has a row for each resource, and a column for each node."""
+
     used: Floats  # With the pod.
     capacity: Floats  # 1 where the node lacks the resource, to spare a division by zero.
-    present: Mask | bool  # Which nodes have it; True if all do.
-    weight: int
+    weight: Floats  # 0 where the node lacks the resource.
 
 
-def loads(
-    resources: Iterable[ResourceWeight], asked: Mapping[str, int], nodes: Nodes, nominal: bool
-) -> Iterator[Load]:
+def load_of(
+    resources: Iterable[ResourceWeight],
+    asked: Mapping[str, int],
+    nodes: Nodes,
+    requested: Callable[[str], NDArray[np.int64]],
+) -> Load:
     """A resource such as a GPU counts only for pods that ask for it."""
-    for resource in resources:
-        name = resource.name
-        if name in ALWAYS_SCORED or name in asked:
-            used = (nodes.nominal_requested(name) if nominal else nodes.requested(name)) + float(
-                asked.get(name, 0)
-            )
-            capacity, present = _capacity(nodes, name)
-            yield Load(
-                used,
-                capacity,
-                True if np.count_nonzero(present) == len(present) else present,
-                resource.weight or 1,
-            )
+    scored = tuple([each for each in resources if each.name in ALWAYS_SCORED or each.name in asked])
+    sizes = nodes.cached(scored, lambda every: _sizes(scored, every))
+    used = np.empty(sizes.shape[1:])
+    for row, resource in enumerate(scored):
+        np.add(requested(resource.name), float(asked.get(resource.name, 0)), out=used[row])
+    return Load(used, sizes[0], sizes[1])
 
 
-def _capacity(nodes: Nodes, name: str) -> tuple[Floats, Mask]:
-    return (
-        nodes.cached((Load, name, 0), lambda every: np.maximum(every.allocatable(name), 1.0)),
-        nodes.cached((Load, name, 1), lambda every: every.allocatable(name) > 0),
-    )
+def _sizes(resources: tuple[ResourceWeight, ...], nodes: Nodes) -> Floats:
+    capacity, weight = sizes = np.empty((2, len(resources), len(nodes)))
+    for row, resource in enumerate(resources):
+        capacity[row] = np.maximum(nodes.allocatable(resource.name), 1)
+        weight[row] = (nodes.allocatable(resource.name) > 0) * (resource.weight or 1)
+    return sizes
 
 
 class ShapePoint(Fields):
@@ -95,12 +93,7 @@ def percent_used(load: Load) -> Floats:
     return percent
 
 
-def weighted_mean(parts: Iterable[tuple[Floats, Scores | int]]) -> Floats | float:
-    """Of scores, each with a weight that may differ by node. With no weight at all it is 0."""
-    total: Floats | float = 0.0
-    weights: Scores | int = 0
-    for scores, weight in parts:
-        total = total + scores * weight
-        weights = weights + weight
-    mean: Floats | float = total / np.maximum(weights, 1)
+def weighted_mean(scores: Floats, weights: Floats) -> Floats:
+    """Down each column. With no weight at all it is 0."""
+    mean: Floats = np.add.reduce(scores * weights) / np.maximum(np.add.reduce(weights), 1)
     return mean

@@ -1,6 +1,6 @@
 """StatefulSet members whose bound volumes tie them to one domain, whether or not they run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,18 @@ class VolumeTies(Index):
         self._bound: dict[str, dict[int, str]] = {}  # Names of volumes, by their claim's stem and ordinal.
 
     def is_tied(self, pod: Pod, key: str) -> bool:
-        workload, ordinal = self._groups.workload(pod), split_ordinal(pod.name)[1]
-        if not isinstance(workload, StatefulSet) or ordinal is None:
+        workload = self._groups.workload(pod)
+        if not (isinstance(workload, StatefulSet) and workload.spec.volume_claim_templates):
             return False
-        return self._anchor(self._volumes(workload, ordinal), key) is not None
+        ordinal = split_ordinal(pod.name)[1]
+        return ordinal is not None and self._anchor(self._volumes(workload, ordinal), key) is not None
 
-    def absent(self, pod: Pod, key: str) -> dict[str, str]:
-        """By name, the others of its group that are tied but on no node, each with a node of its domain."""
-        anchors = (
-            (name, self._anchor(volumes, key)) for name, volumes in self._unplaced(pod) if name != pod.name
-        )
-        return {name: node for name, node in anchors if node}
+    def absent(self, workload: StatefulSet, members: Container[str], key: str) -> dict[str, str]:
+        """By name, its pods that are tied but not among `members`, each with a node of its domain."""
+        if not workload.spec.volume_claim_templates:
+            return {}
+        unplaced = self._unplaced(workload, members)
+        return {name: node for name, volumes in unplaced if (node := self._anchor(volumes, key))}
 
     def events(self) -> Iterator[On[Any]]:
         """What may tie the refused pod, or untie a member that is in its way."""
@@ -42,13 +43,13 @@ class VolumeTies(Index):
     def _sets(self, pod: Pod) -> list[StatefulSet]:
         return [each for each in self._groups.workloads(pod) if isinstance(each, StatefulSet)]
 
-    def _unplaced(self, pod: Pod) -> Iterator[tuple[str, list[PersistentVolume]]]:
-        members = self._groups.members(self._groups.of(pod))
-        for workload in self._sets(pod):
-            wanted = workload.ordinals
-            for ordinal in set().union(*(self._bound.get(stem, ()) for stem in _stems(workload))):
-                if f"{workload.key}-{ordinal}" not in members and ordinal in wanted:
-                    yield f"{workload.name}-{ordinal}", self._volumes(workload, ordinal)
+    def _unplaced(
+        self, workload: StatefulSet, members: Container[str]
+    ) -> Iterator[tuple[str, list[PersistentVolume]]]:
+        wanted = workload.ordinals
+        for ordinal in set().union(*(self._bound.get(stem, ()) for stem in _stems(workload))):
+            if f"{workload.key}-{ordinal}" not in members and ordinal in wanted:
+                yield f"{workload.name}-{ordinal}", self._volumes(workload, ordinal)
 
     def _volumes(self, workload: StatefulSet, ordinal: int) -> list[PersistentVolume]:
         names = (self._bound.get(stem, {}).get(ordinal, "") for stem in _stems(workload))
@@ -91,10 +92,9 @@ class VolumeTies(Index):
         return any(volume.name in self._bound.get(stem, {}).values() for stem in stems)
 
     def _reach_changed(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
-        nodes = [each for each in (old, new) if each]
-        return any(
-            volume.reaches(node) for _, volumes in self._unplaced(pod) for volume in volumes for node in nodes
-        )
+        nodes, members = [each for each in (old, new) if each], self._groups.members(self._groups.of(pod))
+        unplaced = (each for workload in self._sets(pod) for each in self._unplaced(workload, members))
+        return any(volume.reaches(node) for _, volumes in unplaced for volume in volumes for node in nodes)
 
 
 def _stems(workload: StatefulSet) -> list[str]:

@@ -18,23 +18,20 @@ class Column:
     may hold some that no node has any more.
     """
 
-    __slots__ = ("_code_of", "codes", "values")
+    __slots__ = ("_source", "codes", "values")
 
     def __init__(self, source: InternedArray, codes: NDArray[np.intp]) -> None:
         self.codes = codes
         self.values: Sequence[Any] = source.distinct
-        self._code_of = source.code_of
+        self._source = source
 
     @property
     def missing(self) -> Mask:
         return np.equal(self.codes, 0)
 
-    def code(self, value: Hashable) -> int | None:
-        return self._code_of.get(value)
-
     def isin(self, values: Iterable[Hashable]) -> Mask:
-        wanted = np.zeros(len(self.values), np.bool_)
-        wanted[[self._code_of[value] for value in values if value in self._code_of]] = True
+        wanted, code_of = np.zeros(len(self.values), np.bool_), self._source.code_of
+        wanted[[code_of[value] for value in values if value in code_of]] = True
         return wanted[self.codes]
 
     def map(self, function: Callable[[Any], Any], dtype: DTypeLike = np.bool_) -> NDArray[Any]:
@@ -43,4 +40,6 @@ class Column:
 
     def totals(self, amounts: NDArray[Any] | None = None) -> NDArray[Any]:
         """For each code, the sum of `amounts` over these nodes that have it; by default, their number."""
+        if amounts is None and self.codes is self._source.read():
+            return self._source.sizes().copy()
         return np.bincount(self.codes, amounts, len(self.values))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from moorage.cluster.index import Index
-from moorage.cluster.tally import Tallies, Tally
+from moorage.cluster.tally import Tallies, Tally, sum_of
 from moorage.cluster.watch import Watch
 from moorage.model.meta import Metadata, Object, OwnerReference, key_of
 from moorage.model.pod import Pod
@@ -41,12 +41,12 @@ class Groups(Index):
 
     def of(self, pod: Pod) -> Group:
         """The group that its labels name, or else its workload. A pod with neither is a group of one."""
-        if group := _labelled_group(pod.namespace, pod.metadata):
+        metadata = pod.metadata
+        if group := _labelled_group(metadata.namespace, metadata):
             return group
-        owner = self._owner(pod)
-        return (
-            Group(pod.namespace, owner.kind, owner.name) if owner else Group(pod.namespace, "Pod", pod.name)
-        )
+        if owner := self._owner(pod):
+            return Group(metadata.namespace, owner.kind, owner.name)
+        return Group(metadata.namespace, "Pod", metadata.name)
 
     def of_workload(self, workload: Workload) -> Group:
         """The group of the pods that it makes."""
@@ -68,14 +68,16 @@ class Groups(Index):
 
     def workloads(self, pod: Pod) -> list[Workload]:
         """All known workloads that make pods of its group, its own first."""
-        own = self.workload(pod)
-        others = self._labelled.get(self.of(pod), {}).values()
-        return [*([own] if own else []), *(each for each in others if each is not own)]
+        own, group = self.workload(pod), _labelled_group(pod.namespace, pod.metadata)
+        found = [own] if own else []
+        if group in self._labelled:
+            found += [each for each in self._labelled[group].values() if each is not own]
+        return found
 
     def desired(self, pod: Pod) -> int | None:
         """How many members its group should have, or None if that is not known."""
         owner = self._owner(pod)
-        if owner and (owner.api_version, owner.kind) in WORKLOADS and self.workload(pod) is None:
+        if owner and (owner.api_version, owner.kind) in WORKLOADS and self._find(pod, owner) is None:
             return None  # The watch has yet to show it, and a sum without it would be too small.
         workloads = self.workloads(pod)
         if workloads:
@@ -93,7 +95,9 @@ class Groups(Index):
 
     def counts(self, group: Group, revision: str = "") -> Tally:
         """Its members on each node; with `revision`, just that revision's."""
-        return self._by_revision[group, revision] if revision else self._counts[group]
+        every = self._counts[group]
+        own = self._by_revision[group, revision] if revision else every
+        return every if sum_of(own) == sum_of(every) else own  # One tally, so one array to keep up.
 
     def surplus(self, workload: StatefulSet) -> list[str]:
         """The keys of its members whose ordinals it no longer wants, which its controller will delete."""

@@ -13,9 +13,9 @@ class Lru(Generic[V]):
         self._limit = limit
 
     def get(self, key: Hashable, build: Callable[[], V]) -> V:
-        if key in self.entries:
+        if (value := self.entries.get(key)) is not None:
             self.entries.move_to_end(key)
-            return self.entries[key]
+            return value
         value = self.entries[key] = build()
         if len(self.entries) > self._limit:
             self.entries.popitem(last=False)

@@ -1,7 +1,7 @@
 """Pods by selector: which selectors match a pod, and how many pods on each node match a selector."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from moorage.cluster.index import Index
@@ -22,9 +22,8 @@ class PodSelector(NamedTuple):
     namespaces: frozenset[str] | None = None  # None stands for all.
 
     def matches(self, pod: Pod) -> bool:
-        return (self.namespaces is None or pod.namespace in self.namespaces) and self.labels.matches(
-            pod.labels
-        )
+        metadata, scope = pod.metadata, self.namespaces
+        return (scope is None or metadata.namespace in scope) and self.labels.matches(metadata.labels)
 
 
 class SelectorMap(Generic[V]):
@@ -59,13 +58,15 @@ class SelectorMap(Generic[V]):
             if not self._shelves[shelf]:
                 del self._shelves[shelf]
 
-    def selecting(self, pod: Pod) -> Iterator[V]:
-        if not self._shelves:
-            return
-        for namespace in (pod.namespace, None):
-            for key, value in (*pod.labels.items(), (None, None)):
-                if shelf := self._shelves.get((namespace, key, value)):
-                    yield from (item for item, selector in shelf.items() if selector.matches(pod))
+    def selecting(self, pod: Pod) -> list[V]:
+        found: list[V] = []
+        if self._shelves:
+            labels = (*pod.labels.items(), (None, None))
+            for namespace in (pod.namespace, None):
+                for key, value in labels:
+                    if shelf := self._shelves.get((namespace, key, value)):
+                        found += [item for item, selector in shelf.items() if selector.matches(pod)]
+        return found
 
 
 class PodCounts(Index):
@@ -75,9 +76,8 @@ class PodCounts(Index):
         self._tallies: OrderedDict[tuple[PodSelector, bool], Tally] = OrderedDict()
         self._selectors: SelectorMap[tuple[PodSelector, bool]] = SelectorMap()
         self._misses = 0
-        self._by_label: dict[
-            str, dict[str, dict[str, Pod]]
-        ] = {}  # For the keys that selectors have demanded.
+        # By key, value and pod, for the keys that selectors have demanded.
+        self._by_label: dict[str, dict[str, dict[str, Pod]]] = {}
 
     def matching(self, selector: PodSelector, *, terminating: bool = True) -> Tally:
         """With `terminating` false, pods that are being deleted are left out."""

@@ -49,8 +49,8 @@ class Nodes:
         return Nodes(self._table, self._usage, rows_of(self)[which])
 
     def take(self, of_all: NDArray[Any]) -> NDArray[Any]:
-        """These nodes' entries of an array over all of `Cluster.nodes`."""
-        return of_all if self._rows is None else of_all.take(self._rows, axis=0)
+        """These nodes' entries of an array whose last axis runs over all of `Cluster.nodes`."""
+        return of_all if self._rows is None else of_all.take(self._rows, -1)
 
     # Resources: CPU in millicores, the rest in whole units, saturating at the top of int64.
 
@@ -63,11 +63,12 @@ class Nodes:
 
     def requested(self, resource: str) -> Amounts:
         """The sum of `Pod.requests` on each node. For `pods`, how many there are."""
-        return self.counts(self._usage.requested[resource])
+        return self.take(as_array(self._usage.requested[resource], self._table))
 
     def nominal_requested(self, resource: str) -> Amounts:
         """The sum of `Pod.nominal_requests` on each node."""
-        return self.counts((self._usage.nominal if resource in NOMINAL else self._usage.requested)[resource])
+        tallies = self._usage.nominal if resource in NOMINAL else self._usage.requested
+        return self.take(as_array(tallies[resource], self._table))
 
     def free(self, resource: str) -> Amounts:
         """Below zero on an overcommitted node."""
@@ -113,11 +114,12 @@ class Nodes:
         changed = None if kept.values is None else usage.changed_since(kept.version)
         if kept.values is None or changed is None:
             kept.values = np.array(build(Nodes(table, usage)))
+            kept.shown = read_only(kept.values.view())
         elif rows := [table.row_of[name] for name in changed if name in table.row_of]:
             at = np.array(rows)
-            kept.values[at] = build(Nodes(table, usage, at))
+            kept.values[..., at] = build(Nodes(table, usage, at))
         kept.version = usage.version
-        return self.take(read_only(kept.values.view()))
+        return self.take(kept.shown)
 
     def named(self, names: Iterable[str]) -> Mask:
         row_of = self._table.row_of
@@ -145,6 +147,7 @@ class Nodes:
 
 class _ByLoad:
     values: NDArray[Any] | None = None
+    shown: NDArray[Any]  # The same, read-only.
     version = 0
 
 

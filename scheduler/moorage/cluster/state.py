@@ -32,7 +32,8 @@ class Cluster:
         self._placed: dict[str, Pod] = {}
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._indexes: dict[type[Index], Index] = {}
-        self._followers: list[Index] = []  # Those that follow pods.
+        self._adders: list[Callable[[Pod], None]] = []  # Of the indexes that follow pods, as is the next.
+        self._removers: list[Callable[[Pod], None]] = []
 
     @property
     def nodes(self) -> Nodes:
@@ -67,9 +68,10 @@ class Cluster:
     def index(self, kind: type[IndexT]) -> IndexT:
         """The one instance of this index, which is kept up to date from the first call on."""
         if kind not in self._indexes:
-            self._indexes[kind] = self._build(kind)
+            index = self._indexes[kind] = self._build(kind)
             if kind.add is not Index.add:
-                self._followers.append(self._indexes[kind])
+                self._adders.append(index.add)
+                self._removers.append(index.remove)
         return cast(IndexT, self._indexes[kind])
 
     @contextmanager
@@ -86,26 +88,20 @@ class Cluster:
         old = self._placed.get(key)
         if old is new:
             return old
-        same_load = (
-            old is not None
-            and new is not None
-            and (old.node_name, old.requests, old.nominal_requests)
-            == (new.node_name, new.requests, new.nominal_requests)
-        )
+        same_load = old is not None and new is not None and _load(old) == _load(new)
         if old is not None:
-            del self._placed[key], self._by_node[old.node_name][key]
-            if not self._by_node[old.node_name]:
+            neighbours = self._by_node[old.node_name]
+            del self._placed[key], neighbours[key]
+            if not neighbours:
                 del self._by_node[old.node_name]
             if not same_load:
                 self._usage.charge(old, -1)
-            for index in self._followers:
-                self._tell(index.remove, old)
+            self._tell(self._removers, old)
         if new is not None:
             self._placed[key] = self._by_node.setdefault(new.node_name, {})[key] = new
             if not same_load:
                 self._usage.charge(new, 1)
-            for index in self._followers:
-                self._tell(index.add, new)
+            self._tell(self._adders, new)
         return old
 
     def _build(self, kind: type[Index]) -> Index:
@@ -113,14 +109,19 @@ class Cluster:
         index.cluster = self
         kind.__init__(index)
         for pod in self._placed.values():
-            self._tell(index.add, pod)
+            self._tell([index.add], pod)
         return index
 
-    def _tell(self, method: Callable[[Pod], None], pod: Pod) -> None:
-        try:
-            method(pod)
-        except Exception as error:
-            self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
+    def _tell(self, methods: list[Callable[[Pod], None]], pod: Pod) -> None:
+        for method in methods:
+            try:
+                method(pod)
+            except Exception as error:
+                self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
+
+
+def _load(pod: Pod) -> tuple[object, ...]:
+    return pod.spec.node_name, pod.requests, pod.nominal_requests
 
 
 class Trial:
@@ -187,8 +188,9 @@ class ClusterState(Cluster):
             column.validate()
         self.tree.validate()
         self._validate_pods()
-        for index in self._followers:
-            assert index == self._build(type(index)), f"{type(index).__name__} differs from one built anew"
+        for kind, index in list(self._indexes.items()):
+            if kind.add is not Index.add:
+                assert index == self._build(kind), f"{kind.__name__} differs from one built anew"
 
     def _validate_pods(self) -> None:
         usage = Usage()

@@ -104,12 +104,23 @@ class InternedArray(NodeArray):
         super().__init__(table, value_of, np.intp)
         self.distinct: list[Any] = [None]
         self.code_of: dict[Hashable, int] = {None: 0}
+        self._sizes: NDArray[np.intp] | None = None
 
     def read(self) -> NDArray[Any]:
-        if self._version != self.table.version and len(self.distinct) > 2 * len(self.table.nodes) + 64:
+        if self._version == self.table.version:
+            return self._read_only
+        self._sizes = None
+        if len(self.distinct) > 2 * len(self.table.nodes) + 64:
             self.distinct, self.code_of, self._version = [None], {None: 0}, 0  # Most are out of use.
             self.table.results.entries.clear()
         return super().read()
+
+    def sizes(self) -> NDArray[np.intp]:
+        """How many nodes have each value."""
+        codes = self.read()
+        if self._sizes is None:
+            self._sizes = np.bincount(codes, minlength=len(self.distinct))
+        return self._sizes
 
     def _entry(self, node: Node) -> int:
         value = self._compute(node)

@@ -25,15 +25,17 @@ class _Totals(NamedTuple):
 class Tally:
     """A whole number for each node name, zero unless added to. `Nodes.counts` gives it as an array."""
 
-    __slots__ = ("_array", "_counts", "_totals")
+    __slots__ = ("_array", "_counts", "_sum", "_totals")
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
+        self._sum = 0
         self._array: NodeArray | None = None
         self._totals: _Totals | None = None
 
     def add(self, node_name: str, amount: int = 1) -> None:
         count = self._counts[node_name] = self._counts.get(node_name, 0) + amount
+        self._sum += amount
         if not count:
             del self._counts[node_name]
         if (array := self._array) is not None:
@@ -56,13 +58,13 @@ class Tally:
 
     def copy(self) -> "Tally":
         twin = Tally()
-        twin._counts = self._counts.copy()
+        twin._counts, twin._sum = self._counts.copy(), self._sum
         return twin
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Tally):
             return NotImplemented
-        return self._counts == other._counts
+        return self is other or (self._sum == other._sum and self._counts == other._counts)
 
     def __repr__(self) -> str:
         return f"Tally({self._counts})"
@@ -75,10 +77,15 @@ class Tallies(dict[K, Tally]):
         return Tally()
 
     def add(self, key: K, node_name: str, amount: int = 1) -> None:
-        tally = self[key] = self[key]
+        if (tally := self.get(key)) is None:
+            tally = self[key] = Tally()
         tally.add(node_name, amount)
         if not tally._counts:
             del self[key]
+
+
+def sum_of(tally: Tally) -> int:
+    return tally._sum
 
 
 def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:

@@ -35,9 +35,8 @@ class NodeTree:
     def turns(self, rows: Rows) -> NDArray[np.uintp]:
         """For each row, a number that grows with how long the walk takes to reach it."""
         start = self._start % max(len(self._table.nodes), 1)
-        return (self._positions()[rows] - start).view(
-            np.uintp
-        )  # Those before the start wrap round to the end.
+        # Read as unsigned, those before the start wrap round to the end.
+        return (self._positions().take(rows) - start).view(np.uintp)
 
     def move_past(self, row: int) -> None:
         self._start = int(self._positions()[row]) + 1

@@ -25,7 +25,7 @@ from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.meta import Object
 from moorage.model.node import Node
-from moorage.model.pod import Pod
+from moorage.model.pod import Pod, share_requests
 from moorage_queue import Place
 
 SWEEP_SECONDS = 300
@@ -45,6 +45,7 @@ class Engine:
         self.cluster, self.queue, self.profiles = parts.cluster, parts.waiting.queue, parts.profiles
         self.overfills = Overfills(parts)
         self._started = False
+        self._last_pod = Pod()
         parts.outbox.on_work = on_work
         self.tick(now)
         for each in settings.profiles:
@@ -76,12 +77,14 @@ class Engine:
 
     def upsert(self, new: Object) -> None:
         """Raises ValueError, and changes nothing, if the object holds a quantity that cannot be read."""
-        if isinstance(new, Pod):
-            _ = new.requests
-        elif isinstance(new, Node):
-            _ = new.allocatable
         kind, key = type(new), new.key
         old = self.cluster.get(kind, key)
+        if isinstance(new, Pod):
+            share_requests(new, old if isinstance(old, Pod) else self._last_pod)  # Replicas come in a row.
+            _ = new.requests
+            self._last_pod = new
+        elif isinstance(new, Node):
+            _ = new.allocatable
         if old is not None and old.uid != new.uid:
             self._change(kind, key, old, None)
             old = None
@@ -152,14 +155,8 @@ class Engine:
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
         events = follow_pod(self.parts, key, new) if kind is Pod else [event_of(old, new)]
-        if (
-            kind is Pod
-            and self._started
-            and new
-            and new.node_name
-            and not (new.finished or (old and old.node_name))
-        ):
-            self.overfills.newly_bound(new)
+        if kind is Pod and self._started:
+            self.overfills.pod_changed(old, new)
         for listener in self._subscriptions.listeners.get(kind, ()):
             self.parts.outbox.guarded(listener, old, new)
         for event in events:

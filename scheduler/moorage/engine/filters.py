@@ -2,15 +2,16 @@
 
 from collections.abc import Set
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from moorage.cluster.nodes import Mask, Nodes, rows_of
-from moorage.engine.calls import REFUSING, Stop, call, checked, describe, failure
+from moorage.engine.calls import REFUSING, Stop, checked, describe, failure
 from moorage.engine.decision import Refused
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
-from moorage.framework.status import Code, Status
+from moorage.framework.status import SKIP, Code, Status
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 
@@ -31,27 +32,36 @@ class Filters:
         self._only: dict[str, Set[str]] = {}
         self._by_node: dict[tuple[str, Status], list[int]] = {}
         for plugin in profile.pre_filter:
-            self._pre_filter(plugin)
+            try:
+                answer = plugin.pre_filter(pod)
+            except Exception as error:
+                raise failure(plugin, "pre_filter", error) from error
+            if answer is SKIP:
+                self.skipped.add(plugin.name)
+            elif answer is not None:
+                self._heed(plugin, answer)
         self._arrays = [plugin for plugin in profile.filter_nodes if plugin.name not in self.skipped]
         self.per_node = [plugin for plugin in profile.filter if plugin.name not in self.skipped]
 
     def sift(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass all array filters."""
-        refused = np.full(len(nodes), self._refuses_all)
-        named = {name: nodes.named(only) for name, only in self._only.items()}
-        for name, mask in named.items():
+        refused = np.zeros(len(nodes), np.bool_)
+        if self._refuses_all:
+            refused[:] = True
+        named = {}
+        for name, only in self._only.items():
+            named[name] = nodes.named(only)
             status = Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{name}]")
-            refused |= self._note(name, status, nodes, ~mask)
+            self._note(name, status, nodes, ~named[name], refused)
         for plugin in self._arrays:
             try:
                 for mask, answer in plugin.filter_nodes(self._pod, nodes):
-                    if mask.shape != refused.shape or mask.dtype != np.bool_:
+                    if mask.shape != refused.shape or mask.dtype != refused.dtype:
                         raise TypeError(f"a mask must be a bool array of {len(nodes)}, one for each node")
                     if plugin.name in named:  # It has refused the others already.
                         mask = mask & named[plugin.name]
-                    refused |= self._note(
-                        plugin.name, checked(plugin, "filter_nodes", answer, *REFUSING), nodes, mask
-                    )
+                    status = checked(plugin, "filter_nodes", answer, *REFUSING)
+                    self._note(plugin.name, status, nodes, mask, refused)
             except Stop:
                 raise
             except Exception as error:
@@ -91,10 +101,8 @@ class Filters:
         status = Status.unresolvable(describe(f"{plugin.name}.{hook}", error))
         self._refuse_one(plugin.name, status, row, raised=True)
 
-    def _pre_filter(self, plugin: Plugin) -> None:
-        answer = call(plugin, plugin.pre_filter, self._pod)
-        if answer is None:
-            return
+    def _heed(self, plugin: Plugin, answer: Any) -> None:
+        """What its `pre_filter` said."""
         if isinstance(answer, (set, frozenset)):
             self._only[plugin.name] = answer
         elif checked(plugin, "pre_filter", answer, Code.SKIP, *REFUSING).code is Code.SKIP:
@@ -106,11 +114,11 @@ class Filters:
         else:
             raise Stop(plugin.name, answer)
 
-    def _note(self, plugin: str, status: Status, nodes: Nodes, mask: Mask) -> Mask:
-        self._refusals.append(
-            Refused(plugin, status, mask if nodes is self._everywhere else rows_of(nodes)[mask])
-        )
-        return mask
+    def _note(self, plugin: str, status: Status, nodes: Nodes, mask: Mask, refused: Mask) -> None:
+        if np.count_nonzero(mask):
+            refused |= mask
+            where = mask if nodes is self._everywhere else rows_of(nodes)[mask]
+            self._refusals.append(Refused(plugin, status, where))
 
     def _refuse_one(self, plugin: str, status: Status, row: int, raised: bool = False) -> None:
         rows = self._by_node.get((plugin, status))

@@ -1,6 +1,6 @@
 """Turns cluster events into the queue's signals, from what each plugin registered."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,8 @@ from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage_queue import Signal
 
+Hint = Callable[[Pod, Any, Any], bool]
+
 # Refusers that are no plugin of a profile.
 ANYTHING = "any event"  # Stands for a plugin that declares no events, or that raised.
 NO_NODES = "no nodes"
@@ -23,7 +25,7 @@ class Hints:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._registered: dict[Hashable, list[On[Any]]] = {NO_NODES: [On(Node, Change.ADD)], SWITCHED_OFF: []}
-        self._by_event: dict[tuple[type[Object], Change], dict[Hashable, list[On[Any]]]] = {}
+        self._by_event: dict[tuple[type[Object], Change], dict[Hashable, Hint]] = {}
 
     def register(self, profile: str, plugin: Plugin) -> list[On[Any]]:
         if not overrides(type(plugin), "events"):
@@ -38,25 +40,25 @@ class Hints:
         return (profile, plugin) if (profile, plugin) in self._registered else ANYTHING
 
     def signal(self, event: Event, cause: str) -> Signal[Pod]:
-        hints: dict[Hashable, Any] = {ANYTHING: _always}
-        for refuser, registrations in self._listening(event.kind, event.change).items():
-            hints[refuser] = partial(self._ask, registrations, event)
-        verb = "Add" if event.old is None else "Delete" if event.new is None else "Update"
-        return Signal(f"{'AssignedPod' if event.kind is Pod else event.kind.kind.name}{verb}", hints, cause)
+        kind, change, old, new = event
+        if (listening := self._by_event.get((kind, change))) is None:
+            listening = self._by_event[kind, change] = self._listening(kind, change)
+        verb = "Add" if old is None else "Delete" if new is None else "Update"
+        return Signal(
+            f"{'AssignedPod' if kind is Pod else kind.kind.name}{verb}", listening, cause, (old, new)
+        )
 
-    def _listening(self, kind: type[Object], change: Change) -> dict[Hashable, list[On[Any]]]:
-        if (kind, change) not in self._by_event:
-            self._by_event[kind, change] = {
-                refuser: matching
-                for refuser, registrations in self._registered.items()
-                if (matching := [on for on in registrations if on.kind is kind and on.change & change])
-            }
-        return self._by_event[kind, change]
+    def _listening(self, kind: type[Object], change: Change) -> dict[Hashable, Hint]:
+        hints: dict[Hashable, Hint] = {ANYTHING: _always}
+        for refuser, registrations in self._registered.items():
+            if matching := [on for on in registrations if on.kind is kind and on.change & change]:
+                hints[refuser] = partial(self._ask, matching)
+        return hints
 
-    def _ask(self, registrations: list[On[Any]], event: Event, pod: Pod) -> bool:
+    def _ask(self, registrations: list[On[Any]], pod: Pod, old: Any, new: Any) -> bool:
         for on in registrations:
             try:
-                answer = on.hint and on.hint(pod, event.old, event.new)
+                answer = on.hint and on.hint(pod, old, new)
                 if answer is None or answer:  # Only a plain no may keep a pod waiting.
                     return True
             except Exception as error:
@@ -67,5 +69,5 @@ class Hints:
         return False
 
 
-def _always(pod: Pod) -> bool:
+def _always(pod: Pod, old: Any, new: Any) -> bool:
     return True

@@ -29,11 +29,13 @@ class Overfills:
             if (pod := self._cluster.get(Pod, key)) and pod.node_name and not pod.finished:
                 self._check(pod, later)
 
-    def newly_bound(self, pod: Pod) -> None:
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None or not new.node_name or new.finished or (old and old.node_name):
+            return
         if self._deferred is None:
-            self._check(pod, {})
+            self._check(new, {})
         else:
-            self._deferred[pod.key] = None
+            self._deferred[new.key] = None
 
     def _check(self, pod: Pod, later: dict[str, None]) -> None:
         node = self._cluster.get(Node, pod.node_name)

@@ -31,8 +31,10 @@ def _stop_waiting(parts: Parts, key: str, pod: Pod | None) -> list[Event]:
     if before is None and placed is None:
         return []
     event = event_of(before, placed)
+    if not assumed:
+        return [event]
     # The condition that our own binding sets is no news.
-    return [event._replace(change=event.change & ~Change.CONTENT) if assumed else event]
+    return [] if event.change is Change.CONTENT else [event._replace(change=event.change & ~Change.CONTENT)]
 
 
 def _keep_waiting(parts: Parts, pod: Pod) -> list[Event]:

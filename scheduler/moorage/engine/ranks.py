@@ -35,7 +35,8 @@ def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[No
             arrays = _array_ranks(plugin, pod, nodes)
         else:
             arrays = _node_ranks(plugin, pod, nodes, filters, broken)
-        ranks += [(plugin.name, array) for array in arrays]
+        for array in arrays:
+            ranks.append((plugin.name, array))
     if not broken:
         return nodes, ranks
     sound = np.delete(np.arange(len(nodes)), broken)
@@ -43,10 +44,13 @@ def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[No
 
 
 def _array_ranks(plugin: Plugin, pod: Pod, nodes: Nodes) -> list[NDArray[Any]]:
+    size, arrays = len(nodes), []
     try:
-        arrays = [np.asarray(array, np.float64) for array in plugin.prefer_nodes(pod, nodes)]
-        if any(array.shape != (len(nodes),) or np.isnan(array.min(initial=0)) for array in arrays):
-            raise TypeError(f"a rank must be an array of {len(nodes)} numbers, one for each node")
+        for answer in plugin.prefer_nodes(pod, nodes):
+            array = np.asarray(answer, np.float64)
+            if array.shape != (size,) or math.isnan(array[array.argmin()]):  # That finds a NaN first.
+                raise TypeError(f"a rank must be an array of {size} numbers, one for each node")
+            arrays.append(array)
     except Exception as error:
         raise failure(plugin, "prefer_nodes", error) from error
     return arrays
@@ -80,14 +84,16 @@ def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
     # The best tier nearly always has a node, and narrowing down to it is much cheaper than sorting.
     best, ranked_by, runner_up = np.arange(len(nodes)), "", ""
     for name, array in ranks:
-        values = array.take(best)
-        first = values == values.min()
+        values = array.take(best) if ranked_by else array
+        first = values == values[values.argmin()]
         if (winners := np.count_nonzero(first)) < len(best):
             ranked_by = name
             if winners == 1:
                 runner_up = nodes[best[np.where(first, np.inf, values).argmin()]].name
-            best = best[first]
-    yield Tier(nodes.select(best), ranked_by, runner_up)
+            best = best.compress(first)
+    yield Tier(nodes.select(best) if ranked_by else nodes, ranked_by, runner_up)
+    if not ranked_by:
+        return
 
     rest = np.delete(np.arange(len(nodes)), best)
     keys = np.array([array[rest] for _, array in ranks])

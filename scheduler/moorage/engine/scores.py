@@ -46,39 +46,45 @@ class Scorers:
 
     def weigh(self, nodes: Nodes) -> Weighted:
         """Each plugin's weighted scores. With per-node plugins, `nodes` are those taken, in that order."""
-        raw = [(plugin, call(plugin, plugin.score_nodes, self._pod, nodes)) for plugin in self._arrays]
+        size, weighted = len(nodes), {}
+        for plugin in self._arrays:
+            if (scores := call(plugin, plugin.score_nodes, self._pod, nodes)) is not None:
+                weighted[plugin.name] = self._finish(plugin, scores, size)
         if self.per_node:
-            raw += zip(self.per_node, np.reshape(self._taken, (len(nodes), -1)).T, strict=True)
-        return {
-            plugin.name: self._finish(plugin, scores, len(nodes))
-            for plugin, scores in raw
-            if scores is not None
-        }
+            for plugin, scores in zip(self.per_node, np.reshape(self._taken, (size, -1)).T, strict=True):
+                weighted[plugin.name] = self._finish(plugin, scores, size)
+        return weighted
 
     def _finish(self, plugin: Plugin, scores: Any, size: int) -> NDArray[Any] | float:
+        weight = self._profile.weights[plugin.name]
+        weighted: NDArray[Any] | float
         try:
             if plugin.name in self._profile.normalizing:
                 scores = call(plugin, plugin.normalize_score, self._pod, np.full(size, scores, np.float64))
             if isinstance(scores, (int, float, np.generic)):
-                low = high = scores = float(scores)
+                low = high = weighted = float(scores) * weight
             else:
-                scores = np.asarray(scores, np.float64).reshape(size)
-                low, high = scores.min(), scores.max()
+                weighted = (
+                    np.asarray(scores, np.float64).reshape(size) * weight
+                )  # The record keeps this copy.
+                low, high = weighted[weighted.argmin()], weighted[weighted.argmax()]
         except (TypeError, ValueError) as error:
             raise failure(plugin, "score", error) from error
-        if not (low >= 0 and high <= 100) and plugin.name not in self._profile.unbounded:
-            problem = f"{plugin.name} gave a score of {high if low >= 0 else low:g}; scores run from 0 to 100"
-            raise Stop(plugin.name, Status.error(problem))
-        weight = self._profile.weights[plugin.name]
-        weighted: NDArray[Any] | float = scores * weight  # A copy, which the record may keep.
+        if not (low >= 0 and high <= 100 * weight) and plugin.name not in self._profile.unbounded:
+            given = (high if low >= 0 else low) / weight
+            raise Stop(
+                plugin.name,
+                Status.error(f"{plugin.name} gave a score of {given:g}; scores run from 0 to 100"),
+            )
         return weighted
 
 
 def total(scores: Weighted, size: int) -> NDArray[np.float64]:
-    totals = np.full(
-        size, sum(each for each in scores.values() if not isinstance(each, np.ndarray)), np.float64
-    )
+    totals, same_for_all = np.zeros(size), 0.0
     for each in scores.values():
-        if isinstance(each, np.ndarray):
+        if isinstance(each, float):
+            same_for_all += each
+        else:
             totals += each
+    totals += same_for_all
     return totals

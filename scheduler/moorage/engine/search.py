@@ -98,8 +98,8 @@ def _choose(
 ) -> int:
     """Record the best-scored node, the first in the rotation among equals, and return its row."""
     rows, totals = rows_of(nodes), total(scores, len(nodes))
-    tied = np.flatnonzero(totals == totals.max())
-    best = int(tied[cluster.tree.turns(rows[tied]).argmin()])
+    (tied,) = (totals == totals[totals.argmax()]).nonzero()
+    best = int(tied[cluster.tree.turns(rows.take(tied)).argmin()])
     decision.node, decision.scored, decision.scores = nodes[best].name, rows, scores
 
     parts = [f"{'' if exact else 'at least '}{decision.feasible}/{len(cluster.nodes)} nodes fit"]

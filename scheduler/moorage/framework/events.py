@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag, auto
+from functools import cache, reduce
+from itertools import compress
+from operator import or_
 from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from moorage.model.meta import Object
 from moorage.model.node import Node
@@ -59,22 +64,24 @@ def event_of(old: T | None, new: T | None) -> Event:
 
 
 def _update(old: Object, new: Object) -> Change:
-    change = Change(0)
-    if old.labels != new.labels:
-        change |= Change.LABELS
-    if old.annotations != new.annotations:
-        change |= Change.ANNOTATIONS
-    if old.controller != new.controller:
-        change |= Change.OWNER
-    if old.terminating != new.terminating:
-        change |= Change.TERMINATING
-    if any(getattr(old, name) != getattr(new, name) for name in new.__struct_fields__ if name != "metadata"):
-        change |= Change.CONTENT
-    if isinstance(old, Node) and isinstance(new, Node):
-        if old.spec != new.spec:
-            change |= Change.TAINTS
-        if old.allocatable != new.allocatable:
-            change |= Change.RESOURCES
-    elif isinstance(old, Pod) and isinstance(new, Pod) and old.requests != new.requests:
-        change |= Change.RESOURCES
-    return change
+    before, after = old.metadata, new.metadata
+    taints = resources = False
+    if isinstance(old, Pod) and isinstance(new, Pod):
+        resources = old.requests != new.requests
+    elif isinstance(old, Node) and isinstance(new, Node):
+        taints, resources = old.spec != new.spec, old.allocatable != new.allocatable
+    return _union(
+        before.labels != after.labels,
+        before.annotations != after.annotations,
+        old.controller != new.controller,
+        taints,
+        resources,
+        old.terminating != new.terminating,
+        replace(old, metadata=after) != new,
+    )
+
+
+@cache
+def _union(*changed: bool) -> Change:
+    """Of the parts of UPDATE, in order. Python's flags are too slow to combine anew at each event."""
+    return reduce(or_, compress(Change.UPDATE, changed), Change(0))

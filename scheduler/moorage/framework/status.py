@@ -48,7 +48,7 @@ class Status:
     @classmethod
     def skip(cls) -> "Status":
         """From `pre_filter`, `pre_score` or `bind`: this plugin has nothing to do for this pod."""
-        return _SKIP
+        return SKIP
 
     @classmethod
     def wait(cls, seconds: float) -> "Status":
@@ -56,4 +56,4 @@ class Status:
         return cls(Code.WAIT, seconds=max(0, float(seconds)))
 
 
-_SKIP = Status(Code.SKIP)
+SKIP = Status(Code.SKIP)

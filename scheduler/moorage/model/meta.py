@@ -20,13 +20,13 @@ class cached(Generic[V]):
     """`functools.cached_property` without the lock, which in Python 3.11 costs more than most values do."""
 
     def __init__(self, compute: Callable[[Any], V]) -> None:
-        self._compute = compute
+        self._compute, self._name = compute, compute.__name__
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> V:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        value = instance.__dict__[self._name] = self._compute(instance)
         return value
 
 
@@ -95,7 +95,7 @@ class Object(Fields, dict=True):
     def terminating(self) -> bool:
         return self.metadata.deletion_timestamp is not None
 
-    @property
+    @cached
     def controller(self) -> OwnerReference | None:
         for owner in self.metadata.owner_references:
             if owner.controller:

@@ -1,6 +1,7 @@
 """Pods."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
@@ -56,6 +57,22 @@ class Pod(Object):
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.spec.tolerations)
+
+
+_SPEC_SIZES = attrgetter("containers", "init_containers", "resources", "overhead")
+_STATUS_SIZES = attrgetter(
+    "container_statuses", "init_container_statuses", "resources", "allocated_resources"
+)
+
+
+def share_requests(pod: Pod, other: Pod) -> None:
+    """Spare `pod` summing and keeping its own requests, if they must equal the other's."""
+    if (
+        _SPEC_SIZES(pod.spec) == _SPEC_SIZES(other.spec)
+        and _STATUS_SIZES(pod.status) == _STATUS_SIZES(other.status)
+        and pod.status.condition("PodResizePending") == other.status.condition("PodResizePending")
+    ):
+        vars(pod).update(requests=other.requests, nominal_requests=other.nominal_requests)
 
 
 def placed_on(pod: Pod, node_name: str, decision: str = "") -> Pod:

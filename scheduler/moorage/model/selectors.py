@@ -64,9 +64,14 @@ class Selector(NamedTuple):
         )
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(each.accepts(labels.get(each.key)) for each in self.requirements)
+        for each in self.requirements:  # noqa: SIM110 - `all` over a generator takes twice as long.
+            if not each.accepts(labels.get(each.key)):
+                return False
+        return True
 
     def __and__(self, other: "Selector") -> "Selector":
+        if not (self.requirements and other.requirements):
+            return self if self.requirements else other
         return Selector(tuple(dict.fromkeys(self.requirements + other.requirements)))
 
 

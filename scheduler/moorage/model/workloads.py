@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from moorage.model.meta import Fields, Kind, Metadata, Object, OwnerReference
+from moorage.model.meta import Fields, Kind, Metadata, Object, OwnerReference, cached
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import Container, PodSpec
 from moorage.model.selectors import LabelSelector, Selector
@@ -36,7 +36,7 @@ class Workload(Object):
         """How many pods should run."""
         return self.spec.replicas
 
-    @property
+    @cached
     def selector(self) -> Selector:
         """Of a ReplicaSet, ReplicationController or StatefulSet. For the other kinds it is empty."""
         spec = self.spec
@@ -64,7 +64,7 @@ class ReplicationController(Workload):
     kind: ClassVar[Kind] = Kind("v1", "ReplicationController", "replicationcontrollers")
     spec: ReplicationControllerSpec = ReplicationControllerSpec()
 
-    @property
+    @cached
     def selector(self) -> Selector:
         return Selector.of(self.spec.selector)
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 from itertools import count
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -32,7 +31,6 @@ class Server:
         self.manifests: dict[str, Manifest] = {}  # Of each pod, by key.
         self._admission = Admission(inventory)
         self._serial = count(1)
-        self._last = Pod()
         self._namespaces = {each.name for each in inventory.of(Namespace.kind)}
         # Plugins may each have a type of their own for one kind.
         self._types: dict[tuple[str, str], list[tuple[type[Object], Selector]]] = defaultdict(list)
@@ -92,11 +90,7 @@ class Server:
     def _offer(self, pod: Pod) -> Pod:
         if not pod.node_name and pod.spec.scheduler_name not in self.engine.profiles:
             pod = replace(pod, spec=replace(pod.spec, scheduler_name=next(iter(self.engine.profiles))))
-        # Replicas come one after another, and summing their requests is a large part of loading a dump.
-        if _sized_alike(pod, self._last):
-            vars(pod).update(requests=self._last.requests, nominal_requests=self._last.nominal_requests)
         self._upsert(pod, self.manifests[pod.key])
-        self._last = pod
         return pod
 
     def _upsert(self, new: Object, manifest: Manifest) -> None:
@@ -116,20 +110,6 @@ class Server:
 
     def _time(self, seconds_ago: float) -> datetime:
         return datetime.fromtimestamp(int(self.engine.parts.clock.now - seconds_ago), UTC)
-
-
-_SPEC_SIZES = attrgetter("containers", "init_containers", "resources", "overhead")
-_STATUS_SIZES = attrgetter(
-    "container_statuses", "init_container_statuses", "resources", "allocated_resources"
-)
-
-
-def _sized_alike(pod: Pod, other: Pod) -> bool:
-    return (
-        _SPEC_SIZES(pod.spec) == _SPEC_SIZES(other.spec)
-        and _STATUS_SIZES(pod.status) == _STATUS_SIZES(other.status)
-        and pod.status.condition("PodResizePending") == other.status.condition("PodResizePending")
-    )
 
 
 def _filled(new: Object, manifest: Manifest) -> Object:
