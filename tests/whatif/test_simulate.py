@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from collections import Counter
@@ -215,6 +216,15 @@ def test_a_wrong_flag_says_how_to_mend_it(flags, message):
 def test_names_cannot_steer_the_terminal():
     done = run("-f", "-", stdin=yaml.safe_dump_all([node("n\x1b[2J"), pod("p\nNote: forged")]))
     assert r"default/p\nNote: forged  n\x1b[2J" in done.stdout
+    refused = run("-f", "-", stdin=yaml.safe_dump(pod("p\nmoorage: forged", cpu="1,5")))
+    assert r"Pod default/p\nmoorage: forged: spec" in refused.stderr
+
+
+def test_the_json_can_hold_any_name():
+    name = "\x9b2J\ud800"
+    done = run("-f", "-", "-o", "json", stdin=json.dumps([node("n"), pod(name)]))
+    assert done.stdout.isascii()
+    assert homes(json.loads(done.stdout)) == {name: "n"}
 
 
 def test_the_examples_in_the_manual_print_what_it_shows(monkeypatch):

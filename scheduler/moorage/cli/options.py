@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from moorage.framework.config import ConfigError, Settings, load_settings
-from moorage.whatif.wording import printable
+from moorage.whatif.wording import paragraphs
 
 Config = Annotated[
     Path | None,
@@ -48,5 +48,7 @@ def kubeconfig_of(flag: Path | None, settings: Settings) -> Path | None:
 
 
 def refuse(error: Exception) -> NoReturn:
-    typer.echo(f"moorage: {printable(str(error))}", err=True)
+    # A plugin's faults come one to a line. Any other line break is from a user's text.
+    lines = str(error).split("\n") if isinstance(error, ConfigError) else [str(error)]
+    typer.echo(f"moorage: {paragraphs([lines])}", err=True)
     raise typer.Exit(2)

@@ -14,7 +14,7 @@ from moorage.framework.config.arguments import argument_types
 from moorage.framework.config.decode import camel_case
 from moorage.framework.hooks import HOOKS, HOOKS_AT, overrides, points_of
 from moorage.framework.plugin import Plugin
-from moorage.whatif.wording import printable
+from moorage.whatif.wording import paragraphs, printable
 
 
 class Argument(msgspec.Struct):
@@ -53,7 +53,7 @@ def plugins(config: Config = None, plugin: Plugins = None, output: Output = Form
         typer.echo(_json({"plugins": listed, "warnings": settings.warnings}))
         return
     for each in listed:
-        typer.echo(printable("\n".join(_lines(each, settings))))
+        typer.echo(paragraphs([_lines(each, settings)]))
     for warning in settings.warnings:
         typer.echo(f"moorage: warning: {printable(warning)}", err=True)
 

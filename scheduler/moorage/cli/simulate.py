@@ -1,5 +1,6 @@
 """`moorage simulate`."""
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -82,7 +83,8 @@ def simulate(
             html.write_text(as_page(outcome, overview), encoding="utf-8")
         except OSError as error:
             refuse(ValueError(f"--html: cannot write {html}: {error.strerror}"))
-    typer.echo(msgspec.json.encode(outcome) if output is Format.JSON else as_text(outcome))
+    # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.
+    typer.echo(json.dumps(msgspec.to_builtins(outcome)) if output is Format.JSON else as_text(outcome))
     raise typer.Exit(1 if outcome.pending else 0)
 
 

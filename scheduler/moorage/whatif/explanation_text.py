@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.whatif.explanation import Explanation, NodeAnswer, Reason
-from moorage.whatif.wording import amount, printable, some
+from moorage.whatif.wording import amount, paragraphs, some
 
 MAX_REASONS = 8
 MAX_NODES = 5
@@ -20,8 +20,7 @@ def as_text(answer: Explanation) -> str:
         _preemption(answer),
         (f"Note: {note}" for note in answer.notes),
     ]
-    lines = ([printable(line).replace("\n", r"\n") for line in section] for section in sections)
-    return "\n\n".join(filter(None, map("\n".join, lines)))
+    return paragraphs(sections)
 
 
 def _verdict(answer: Explanation) -> Iterator[str]:

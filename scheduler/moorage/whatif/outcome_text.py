@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from moorage.whatif.outcome import GroupLoss, Outcome, Placement
-from moorage.whatif.wording import counted, printable, some
+from moorage.whatif.wording import counted, paragraphs, some
 
 MAX_LINES = 10
 MAX_PODS = 20  # Up to this many are shown one by one.
@@ -19,8 +19,7 @@ def as_text(outcome: Outcome) -> str:
         _capped("Placed:", _placed([each for each in outcome.pods if each.node]), MAX_PODS),
         (f"Note: {note}" for note in outcome.notes),
     ]
-    lines = ([printable(line).replace("\n", r"\n") for line in section] for section in sections)
-    return "\n\n".join(filter(None, map("\n".join, lines)))
+    return paragraphs(sections)
 
 
 def verdict(outcome: Outcome) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """How figures and names are put for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from moorage.framework.config import Settings
@@ -9,7 +9,12 @@ from moorage.framework.profile import Profile
 
 def printable(text: str) -> str:
     """Names, labels and messages are users' text, and must not steer a terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def paragraphs(sections: Iterable[Iterable[str]]) -> str:
+    """Each section is some lines, or none."""
+    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
 
 
 def amount(resource: str, value: int) -> str:
