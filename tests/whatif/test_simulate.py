@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from moorage.cli import app
 from moorage.testing.manifests import container, controlled_by, member, node, pod, workload
 from tests.whatif.support import ZONE, homes, run, simulated, stored, thing
 
@@ -241,3 +243,12 @@ def test_a_replica_that_is_being_resized_is_not_taken_for_its_neighbour():
     grown = {"containerStatuses": [{"name": "app", "resources": {"requests": {"cpu": "4"}}}]}
     running = [pod("x", cpu=1, nodeName="a"), {**pod("y", cpu=1, nodeName="b"), "status": grown}]
     assert placed(node("a"), node("b"), *running, workload("Deployment", pod("web", cpu=1), 9)) == 3
+
+
+def test_a_setting_that_has_no_effect_is_told(tmp_path):
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    config["profiles"] = [{"pluginConfig": [{"name": "NodeResourceFit"}]}]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ["--config", str(tmp_path / "config.json"), "--kubeconfig", str(tmp_path / "none")]
+    for command in (["simulate", "--live"], ["explain", "p"]):
+        assert "pluginConfig[0] has no effect" in CliRunner().invoke(app, [*command, *flags]).stderr

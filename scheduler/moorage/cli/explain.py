@@ -14,6 +14,7 @@ from moorage.cli.options import (
     kubeconfig_of,
     refuse,
     settings_of,
+    show_warnings,
 )
 
 
@@ -29,6 +30,7 @@ def explain(
 ) -> None:
     """Say why a pod is Pending, or why it is where it is. Nothing is written."""
     settings = settings_of(config, plugin)
+    show_warnings(settings)
 
     import gc
 

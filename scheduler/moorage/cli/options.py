@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from moorage.framework.config import ConfigError, Settings, load_settings
-from moorage.whatif.wording import paragraphs
+from moorage.whatif.wording import paragraphs, printable
 
 Config = Annotated[
     Path | None,
@@ -40,6 +40,11 @@ def settings_of(config: Path | None, plugin_files: list[Path] | None) -> Setting
         return load_settings(config, plugin_files=plugin_files or ())
     except ConfigError as error:
         refuse(error)
+
+
+def show_warnings(settings: Settings) -> None:
+    for warning in settings.warnings:
+        typer.echo(f"moorage: warning: {printable(warning)}", err=True)
 
 
 def kubeconfig_of(flag: Path | None, settings: Settings) -> Path | None:

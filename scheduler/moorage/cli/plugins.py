@@ -8,13 +8,13 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 import typer
 
-from moorage.cli.options import Config, Format, Output, Plugins, settings_of
+from moorage.cli.options import Config, Format, Output, Plugins, settings_of, show_warnings
 from moorage.framework.config import ProfileSettings, Settings
 from moorage.framework.config.arguments import argument_types
 from moorage.framework.config.decode import camel_case
 from moorage.framework.hooks import HOOKS, HOOKS_AT, overrides, points_of
 from moorage.framework.plugin import Plugin
-from moorage.whatif.wording import paragraphs, printable
+from moorage.whatif.wording import paragraphs
 
 
 class Argument(msgspec.Struct):
@@ -54,8 +54,7 @@ def plugins(config: Config = None, plugin: Plugins = None, output: Output = Form
         return
     for each in listed:
         typer.echo(paragraphs([_lines(each, settings)]))
-    for warning in settings.warnings:
-        typer.echo(f"moorage: warning: {printable(warning)}", err=True)
+    show_warnings(settings)
 
 
 def _describe(plugin: type[Plugin], settings: Settings) -> Listed:

@@ -19,6 +19,7 @@ from moorage.cli.options import (
     kubeconfig_of,
     refuse,
     settings_of,
+    show_warnings,
 )
 from moorage.whatif.wording import printable
 
@@ -56,6 +57,7 @@ def simulate(
     if not (files or live):
         refuse(ValueError("nothing to simulate: give -f FILE, -f DIR, -f - or --live"))
     settings = settings_of(config, plugin)
+    show_warnings(settings)
 
     import gc
 
