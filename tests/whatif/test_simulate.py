@@ -204,6 +204,8 @@ def test_headroom_counts_free_room_only_and_says_what_stops_the_next():
         (["--lose", f"{ZONE}=b"], "is one of a"),
         (["--lose", "a=b=c"], "is not a label selector"),
         (["--lose", ""], "is empty"),
+        (["--lose", f"{ZONE}=b", "--lose", f"{ZONE}=a"], "--lose may be given only once"),
+        (["--headroom", "deploy/db", "--headroom", "deploy/web"], "--headroom may be given only once"),
         (["--headroom", "web"], "expected KIND/NAME"),
         (["--headroom", "deploy/wbe"], "no Deployment wbe, only web"),
     ],
@@ -252,3 +254,9 @@ def test_a_setting_that_has_no_effect_is_told(tmp_path):
     flags = ["--config", str(tmp_path / "config.json"), "--kubeconfig", str(tmp_path / "none")]
     for command in (["simulate", "--live"], ["explain", "p"]):
         assert "pluginConfig[0] has no effect" in CliRunner().invoke(app, [*command, *flags]).stderr
+
+
+def test_a_page_that_cannot_be_written_does_not_lose_the_answer(tmp_path):
+    done = run("-f", "-", "--html", tmp_path, stdin=json.dumps([node("n"), pod("p")]))
+    assert (done.exit_code, done.stdout.splitlines()[0]) == (2, "Placed 1 of 1 pod.")
+    assert "--html: cannot write" in done.stderr

@@ -33,13 +33,13 @@ def simulate(
         bool, typer.Option("--live", help="Start from the current cluster, with the files on top.")
     ] = False,
     lose: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="SELECTOR", help="Remove the nodes with these labels, and place their pods again."
         ),
     ] = None,
     headroom: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="Say how many more replicas of it fit.")
+        list[str] | None, typer.Option(metavar="KIND/NAME", help="Say how many more replicas of it fit.")
     ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")
@@ -56,6 +56,8 @@ def simulate(
     """Say where pods would land. Exits 0 if all are placed, 1 if some are not, and 2 on bad input."""
     if not (files or live):
         refuse(ValueError("nothing to simulate: give -f FILE, -f DIR, -f - or --live"))
+    selector = _once("--lose", lose, 'name several values as in "zone in (a,b)"')
+    growing = _once("--headroom", headroom, "ask of one workload at a time")
     settings = settings_of(config, plugin)
     show_warnings(settings)
 
@@ -75,19 +77,28 @@ def simulate(
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
         namespace = namespace or (default_namespace(kubeconfig) if live else "default")
-        question = Question(files or (), live, kubeconfig, namespace, lose, headroom, survey=html is not None)
+        question = Question(
+            files or (), live, kubeconfig, namespace, selector, growing, survey=html is not None
+        )
         with _progress() as progress:
             outcome, overview = Simulation(settings, time(), progress).answer(question)
     except (ConfigError, CredentialsError, InputError, LiveError) as error:
         refuse(error)
+    # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.
+    typer.echo(json.dumps(msgspec.to_builtins(outcome)) if output is Format.JSON else as_text(outcome))
     if html and overview:
         try:
             html.write_text(as_page(outcome, overview), encoding="utf-8")
         except OSError as error:
             refuse(ValueError(f"--html: cannot write {html}: {error.strerror}"))
-    # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.
-    typer.echo(json.dumps(msgspec.to_builtins(outcome)) if output is Format.JSON else as_text(outcome))
     raise typer.Exit(1 if outcome.pending else 0)
+
+
+def _once(flag: str, values: list[str] | None, advice: str) -> str | None:
+    """To let the last one win would answer another question than the one that was asked."""
+    if values and len(values) > 1:
+        refuse(ValueError(f"{flag} may be given only once; {advice}"))
+    return values[0] if values else None
 
 
 @contextmanager
