@@ -16,6 +16,7 @@ from moorage.cli.options import (
     settings_of,
     show_warnings,
 )
+from moorage.cli.progress import progress_line
 
 
 def explain(
@@ -47,7 +48,8 @@ def explain(
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
         key = name if "/" in name else f"{namespace or default_namespace(kubeconfig)}/{name}"
-        answer = explain_live(settings, kubeconfig, key, time())
+        with progress_line("Reading the cluster"):
+            answer = explain_live(settings, kubeconfig, key, time())
     except (ConfigError, CredentialsError, LiveError) as error:
         refuse(error)
     typer.echo(msgspec.json.encode(answer) if output is Format.JSON else as_text(answer))

@@ -1,9 +1,6 @@
 """`moorage simulate`."""
 
 import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from time import time
 from typing import Annotated
@@ -21,7 +18,7 @@ from moorage.cli.options import (
     settings_of,
     show_warnings,
 )
-from moorage.whatif.wording import printable
+from moorage.cli.progress import progress_line
 
 
 def simulate(
@@ -80,7 +77,7 @@ def simulate(
         question = Question(
             files or (), live, kubeconfig, namespace, selector, growing, survey=html is not None
         )
-        with _progress() as progress:
+        with progress_line("Starting") as progress:
             outcome, overview = Simulation(settings, time(), progress).answer(question)
     except (ConfigError, CredentialsError, InputError, LiveError) as error:
         refuse(error)
@@ -99,16 +96,3 @@ def _once(flag: str, values: list[str] | None, advice: str) -> str | None:
     if values and len(values) > 1:
         refuse(ValueError(f"{flag} may be given only once; {advice}"))
     return values[0] if values else None
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """One line on a terminal, which is gone when the answer comes."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status("Starting") as status:
-        yield lambda doing: status.update(Text(printable(doing)))
