@@ -186,6 +186,12 @@ def test_losing_a_zone_names_the_groups_that_lose_quorum_and_what_stays_pending(
     assert [each["losesQuorum"] for each in spared["loss"]["groups"]] == [False]
 
 
+def test_a_pod_that_was_pending_before_the_loss_gets_the_reasons_of_after_it():
+    given = [node("a"), node("b", cpu=16, unschedulable=True), pod("p", cpu=9)]
+    [waiting] = simulated(*given, flags=["--lose", f"{HOST}=b"])["pods"]
+    assert waiting["message"].startswith("0/1 nodes are available: 1 Insufficient cpu.")
+
+
 def test_headroom_counts_free_room_only_and_says_what_stops_the_next():
     web = workload("Deployment", pod("web", cpu=1, priority=9), 2)
     outcome = simulated(node("a"), node("b"), pod("low", cpu=1), web, flags=["--headroom", "deploy/web"])

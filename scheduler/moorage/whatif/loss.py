@@ -55,6 +55,8 @@ def lose(nodes: list[Node], server: Server, storage: Storage, driver: Driver) ->
     for pod in [pod for pod, _ in gone] + stranded:
         server.delete("v1", "Pod", pod.key)
         driver.forget(pod.key)
+    for key in sorted(driver.waiting):  # Their reasons still count the nodes that are gone.
+        server.engine.queue.activate(key)
     for pod in displaced:
         driver.succeed(pod)
     driver.settle()
