@@ -39,6 +39,24 @@ def test_a_pending_pod_gets_every_reason_of_every_node_and_the_nearest_miss():
     assert "  near lacks only 300m of CPU" in lines
 
 
+def test_the_nearest_misses_of_a_gpu_pod_are_the_nodes_that_have_gpus():
+    gpu = {"nvidia.com/gpu": 1}
+    plain = [node(f"cpu-{i}") for i in range(5)]
+    busy = [node("gpu-busy", resources=gpu), pod("q", resources=gpu, nodeName="gpu-busy")]
+    answer = explained(*plain, *busy, node("gpu-idle", resources=gpu, taints=TAINT), pod("p", resources=gpu))
+    misses = as_text(answer).split("\n\n")[2].splitlines()
+    assert misses[1] == "  gpu-busy lacks only 1 nvidia.com/gpu"
+    assert misses[-1] == "  gpu-idle: node(s) had untolerated taint(s)"
+
+
+def test_a_reason_that_several_plugins_give_takes_one_line():
+    volume = {"name": "v", "persistentVolumeClaim": {"claimName": "data"}}
+    lines = as_text(explained(node("n"), pod("p", volumes=[volume]))).splitlines()
+    assert [line for line in lines if '"data"' in line] == [
+        '  1  persistentvolumeclaim "data" not found [VolumeRestrictions, VolumeBinding, VolumeZone]: n'
+    ]
+
+
 def test_a_refusal_of_the_whole_pod_does_not_hide_the_nodes_own_reasons():
     answer = explained(node("n", taints=TAINT), pod("p", annotations={"moorage.dev/ha": "?"}))
     assert [each.plugin for each in answer.nodes[0].reasons] == ["HighAvailability", "TaintToleration"]

@@ -11,6 +11,7 @@ from moorage.engine.engine import Engine
 from moorage.engine.survey import Survey, survey
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import DEFAULT_PLUGINS
+from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.live import LiveError, read_cluster
 from moorage.whatif.wording import binding_hooks_note, without_extenders
@@ -20,6 +21,12 @@ class Reason(msgspec.Struct, frozen=True):
     plugin: str
     reason: str
 
+    @property
+    def resource(self) -> str | None:
+        """The one that the node is short of, if the reason says so in kube-scheduler's words."""
+        before, _, resource = self.reason.partition("Insufficient ")
+        return None if before else resource
+
 
 class NodeAnswer(msgspec.Struct):
     name: str
@@ -28,9 +35,12 @@ class NodeAnswer(msgspec.Struct):
     ranks: list[float]  # In order of precedence; lower is better.
     scores: dict[str, float]
     total: float | None
-    lacks: dict[
-        str, int
-    ] = {}  # Of each resource that refused it: CPU in millicores, the rest in whole units.
+    lacks: dict[str, int]  # Of each resource that refused it: CPU in millicores, the rest in whole units.
+
+    @property
+    def other_reasons(self) -> list[str]:
+        """Those that `lacks` does not put in figures."""
+        return [each.reason for each in self.reasons if each.resource not in self.lacks]
 
 
 class Preemption(msgspec.Struct):
@@ -137,16 +147,19 @@ def _node_answers(engine: Engine, found: Survey) -> list[NodeAnswer]:
         lacks = {
             resource: wanted - free[resource][row]
             for resource, wanted in found.decision.pod.requests.items()
-            if any(each.reason == f"Insufficient {resource}" for each in reasons[row])
+            if any(each.resource == resource for each in reasons[row])
         }
         answers.append(
             NodeAnswer(name, not reasons[row], list(reasons[row]), ranks, scores.get(name, {}), total, lacks)
         )
-    wanted = found.decision.pod.requests
-    return sorted(answers, key=lambda each: (each.name != found.decision.node, *_merit(each, wanted)))
+    nodes, wanted = engine.cluster.all(Node), found.decision.pod.requests
+    return sorted(
+        answers, key=lambda each: (each.name != found.decision.node, *_merit(each, nodes[each.name], wanted))
+    )
 
 
-def _merit(node: NodeAnswer, wanted: dict[str, int]) -> tuple[object, ...]:
+def _merit(answer: NodeAnswer, node: Node, wanted: dict[str, int]) -> tuple[object, ...]:
     """Feasible nodes by rank and score, then the others by how nearly they fit."""
-    shortfall = max((lack / wanted[resource] for resource, lack in node.lacks.items()), default=0)
-    return len(node.reasons) - len(node.lacks), shortfall, node.ranks, -(node.total or 0), node.name
+    shortfall = max((lack / wanted[resource] for resource, lack in answer.lacks.items()), default=0)
+    too_small = any(node.allocatable.get(resource, 0) < wanted[resource] for resource in answer.lacks)
+    return len(answer.other_reasons), shortfall, too_small, answer.ranks, -(answer.total or 0), node.name

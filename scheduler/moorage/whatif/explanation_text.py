@@ -1,8 +1,9 @@
 """An explanation for people: the answer first, and one screen however large the cluster is."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from moorage.whatif.explanation import Explanation, NodeAnswer, Reason
+from moorage.whatif.explanation import Explanation, NodeAnswer
 from moorage.whatif.wording import amount, paragraphs, some
 
 MAX_REASONS = 8
@@ -81,34 +82,38 @@ def _ranks(answer: Explanation, node: NodeAnswer) -> str:
 
 
 def _reasons(refused: list[NodeAnswer], total: int) -> Iterator[str]:
-    names: dict[Reason, list[str]] = {}
+    # Several plugins may give one reason, such as a claim that is missing.
+    plugins: dict[str, dict[str, None]] = defaultdict(dict)
+    names: dict[str, dict[str, None]] = defaultdict(dict)
     for node in refused:
-        for reason in node.reasons:
-            names.setdefault(reason, []).append(node.name)
+        for each in node.reasons:
+            plugins[each.reason][each.plugin] = names[each.reason][node.name] = None
     if names:
         yield f"Refused by {len(refused):,} of {total:,} (a node may have several reasons):"
     ordered = sorted(names.items(), key=lambda each: -len(each[1]))
     for reason, nodes in ordered[:MAX_REASONS]:
-        yield f"  {len(nodes):>{len(f'{total:,}')},}  {reason.reason[:300]} [{reason.plugin}]: {some(nodes, 2)}"
+        count = f"{len(nodes):>{len(f'{total:,}')},}"
+        yield f"  {count}  {reason[:300]} [{', '.join(plugins[reason])}]: {some(list(nodes), 2)}"
     if len(ordered) > MAX_REASONS:
         yield f"  and {len(ordered) - MAX_REASONS:,} more reasons, which -o json lists"
 
 
 def _nearest_misses(refused: list[NodeAnswer]) -> Iterator[str]:
-    if not any(node.lacks for node in refused[:MAX_MISSES]):
+    shown = refused[:MAX_MISSES]
+    if not any(node.lacks for node in shown):
         return  # Without figures they would only repeat the reasons.
+    if all(node.lacks for node in shown):  # A node that has the room may need only a toleration.
+        shown += [node for node in refused if not node.lacks][:1]
     yield "Nearest misses:"
-    for node in refused[:MAX_MISSES]:
-        others = [
-            each.reason[:100]
-            for each in node.reasons
-            if each.reason.removeprefix("Insufficient ") not in node.lacks
-        ]
-        lacks = " and ".join(amount(*each) for each in node.lacks.items())
-        if not others:
-            yield f"  {node.name} lacks only {lacks}"
-        else:
-            yield f"  {node.name}: {'; '.join([*others[:3], *([f'lacks {lacks}'] if lacks else [])])}"
+    yield from (f"  {_miss(node)}" for node in shown)
+
+
+def _miss(node: NodeAnswer) -> str:
+    others = [reason[:100] for reason in dict.fromkeys(node.other_reasons)]
+    lacks = " and ".join(amount(*each) for each in node.lacks.items())
+    if not others:
+        return f"{node.name} lacks only {lacks}"
+    return f"{node.name}: {'; '.join([*others[:3], *([f'lacks {lacks}'] if lacks else [])])}"
 
 
 def _preemption(answer: Explanation) -> Iterator[str]:
