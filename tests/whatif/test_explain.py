@@ -2,12 +2,14 @@ import json
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from moorage import Plugin, Status
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
 from moorage.whatif.explanation import explain
 from moorage.whatif.explanation_text import as_text
+from moorage.whatif.manifest import merged
 from tests.rules.support import ZONE, stateful_set
 
 TAINT = [{"key": "k", "effect": "NoSchedule"}]
@@ -76,6 +78,25 @@ def test_a_bound_pod_is_taken_out_and_shown_with_its_recorded_decision():
         "Recorded then: 1/1 nodes fit",
         "Placed anew today, it would land on new.",
     ]
+
+
+def test_a_bound_pod_is_told_why_its_own_node_would_refuse_it_now():
+    lines = as_text(explained(node("a", unschedulable=True), node("b"), pod("p", nodeName="a"))).splitlines()
+    assert lines[3] == "It no longer fits where it is. a: node(s) were unschedulable."
+
+
+@pytest.mark.parametrize(
+    ("fields", "note"),
+    [
+        ({"status": {"phase": "Failed"}}, "It has ended (Failed), and will not be placed."),
+        ({"metadata": {"deletionTimestamp": "2025-01-01T00:00:00Z"}}, "It is being deleted"),
+        ({"spec": {"nodeName": "gone"}}, "Its node, gone, is no longer in the cluster."),
+        ({"status": {"nominatedNodeName": "b"}}, "It is nominated to b, which fits"),
+    ],
+)
+def test_a_note_tells_what_the_answer_alone_would_hide(fields, note):
+    [only] = explained(node("a"), node("b"), merged(pod("p"), fields)).notes
+    assert only.startswith(note)
 
 
 def test_a_tie_is_told_and_another_schedulers_pod_uses_the_first_profile():

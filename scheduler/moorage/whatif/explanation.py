@@ -1,5 +1,6 @@
 """Why a pod is where it is, or nowhere. `Explanation` is also the JSON that `explain -o json` prints."""
 
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -104,15 +105,6 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     outcome = outcomes.get(pod.key, found.decision)
     choice = None if found.gate else outcome.node
     best = next((each.total for each in nodes if each.name == choice), None)
-    notes = binding_hooks_note(profile, list(DEFAULT_PLUGINS))
-    if profile.name != pod.spec.scheduler_name:
-        notes.append(
-            f"Its scheduler is {pod.spec.scheduler_name}; this is the answer of profile {profile.name}."
-        )
-    if found.sampled:
-        notes.append(
-            "Every node was scored here. The daemon scores a sample, and may pick another that fits."
-        )
     return Explanation(
         pod=pod.key,
         node=choice,
@@ -127,9 +119,24 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
         else None,
         ranked_by=[plugin for plugin, ranks in next(iter(found.ranks.values()), {}).items() for _ in ranks],
         together=Company(name, {key: each.node for key, each in outcomes.items()}) if name else None,
-        notes=notes,
+        notes=[*binding_hooks_note(profile, list(DEFAULT_PLUGINS)), *_notes(pod, found)],
         nodes=nodes,
     )
+
+
+def _notes(pod: Pod, found: Survey) -> Iterator[str]:
+    decision = found.decision
+    if pod.spec.scheduler_name != decision.profile:
+        yield f"Its scheduler is {pod.spec.scheduler_name}; this is the answer of profile {decision.profile}."
+    if pod.finished or pod.terminating:
+        state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted"
+        yield f"It {state}, and will not be placed. The answer is for a new pod like it."
+    if pod.node_name and pod.node_name not in decision.node_names:
+        yield f"Its node, {pod.node_name}, is no longer in the cluster."
+    if decision.node == pod.status.nominated_node_name:
+        yield f"It is nominated to {decision.node}, which fits, so no other node is scored."
+    if found.sampled:
+        yield "Every node was scored here. The daemon scores a sample, and may pick another that fits."
 
 
 def _node_answers(engine: Engine, found: Survey) -> list[NodeAnswer]:

@@ -44,6 +44,9 @@ def _verdict(answer: Explanation) -> Iterator[str]:
         else:
             today = f"would land on {answer.node}{tie}" if answer.node else "would stay Pending"
         yield f"Placed anew today, it {today}."
+        for node in answer.nodes:
+            if node.name == answer.bound_to and not node.feasible:
+                yield f"It no longer fits where it is. {_miss(node)}."
     elif answer.node and (company := answer.together):
         nodes = sorted({node for node in company.nodes.values() if node})
         whole = f"the {len(company.nodes):,} pods of {company.name}"
