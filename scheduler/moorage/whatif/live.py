@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+import msgspec
 import structlog
 from msgspec import Raw
 
@@ -16,7 +17,7 @@ from moorage.kube.errors import RequestError
 from moorage.kube.mirror import Mirror, Store
 from moorage.kube.pool import Pool, Server
 from moorage.kube.timing import Timeouts
-from moorage.model.meta import Kind, Object
+from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.whatif.manifest import CLUSTER, Manifest
@@ -35,24 +36,24 @@ def read_manifests(
     kubeconfig: Path | None, watches: Iterable[Watch[Any]]
 ) -> tuple[list[Manifest], list[str]]:
     """As `read_cluster`, but gives the objects whole, so that files can be laid over them."""
-    pages: dict[Kind, list[Manifest]] = {}
-    notes = anyio.run(_read, kubeconfig, list(watches), partial(_Collector, pages=pages))
-    return [manifest for manifests in pages.values() for manifest in manifests], notes
+    shallow = [replace(watch, kind=_metadata_only(watch.kind.kind)) for watch in watches]
+    store = _Collector(watch.kind.kind for watch in shallow)
+    notes = anyio.run(_read, kubeconfig, shallow, partial(Mirror, store=store, raw=True))
+    return [manifest for manifests in store.by_kind.values() for manifest in manifests], notes
 
 
-class _Collector(Mirror):
-    """Lists, and decodes nothing but each object's name."""
-
-    def __init__(self, pool: Pool, watch: Watch[Any], pages: dict[Kind, list[Manifest]]) -> None:
-        super().__init__(pool, watch, _NoStore())
-        self._manifests = pages.setdefault(watch.kind.kind, [])
-
-    def _take_item(self, item: Raw) -> None:
-        self._manifests.append(Manifest.read(CLUSTER, item, *self.type.kind[:2]))
+def _metadata_only(kind: Kind) -> type[Object]:
+    return msgspec.defstruct(kind.name, [], bases=(Object,), namespace={"kind": kind})  # type: ignore[return-value]
 
 
-class _NoStore:
-    def upsert(self, obj: Object) -> None: ...
+class _Collector:
+    """A store that keeps the kinds in the order given, whichever list is answered first."""
+
+    def __init__(self, kinds: Iterable[Kind]) -> None:
+        self.by_kind: dict[Kind, list[Manifest]] = {kind: [] for kind in kinds}
+
+    def upsert(self, obj: Object) -> None:
+        self.by_kind[obj.kind].append(Manifest.read(CLUSTER, Raw(raw_json(obj)), *obj.kind[:2]))
 
     def delete(self, kind: type[Object], key: str) -> None: ...
 
@@ -85,7 +86,9 @@ async def _read(
     finally:
         await pool.close()
     for mirror in mirrors:
-        if (error := failures.get(mirror)) and (mirror.type in (Node, Pod) or error.status != 403):
+        if (error := failures.get(mirror)) and (
+            mirror.type.kind in (Node.kind, Pod.kind) or error.status != 403
+        ):
             raise LiveError(f"cannot list {mirror.type.kind.plural} at {credentials.current.server}: {error}")
     return _notes(mirrors, failures)
 
