@@ -40,7 +40,7 @@ class Harness:
     def __init__(
         self,
         *plugins: type[Plugin],
-        config: Path | Mapping[str, Any] | None = None,
+        config: Path | str | Mapping[str, Any] | None = None,
         feature_gates: str = "",
         validate: bool = True,
         server_version: tuple[int, int] = (1, 34),
@@ -50,6 +50,7 @@ class Harness:
         self.auto_bind = True
         self.evicted: list[str] = []  # By name. They are terminating until you delete them.
         self.problems: list[str] = []  # What the daemon would log as errors.
+        config = Path(config) if isinstance(config, str) else config
         settings = load_settings(config, plugins=plugins, feature_gates=feature_gates)
         self.engine = Engine(settings, self.now, sweep_after=None)
         self._validate = validate
@@ -70,16 +71,17 @@ class Harness:
         """Create the objects. One that exists is replaced by a new one, with a new UID."""
         for manifest in manifests:
             fresh = {"uid": f"uid-{next(self._serial)}", "creationTimestamp": self._timestamp()}
-            self._store(_merged({"metadata": fresh}, manifest))
+            self._store(_merged({"metadata": fresh}, self._with_namespace(manifest)))
 
     def patch(self, manifest: Manifest, **patch: Any) -> None:
         """Merge-patch the object of that kind and name, as in `patch(n1, spec={"unschedulable": True})`."""
-        self._store(_merged(self._manifests[_identity(manifest)], patch))
+        self._store(_merged(self._stored(manifest), patch))
 
     def delete(self, *manifests: Manifest) -> None:
         for manifest in manifests:
-            identity = _identity(manifest)
-            with self._changing(manifest, "deleted"):
+            stored = self._stored(manifest)
+            identity = _identity(stored)
+            with self._changing(stored, "deleted"):
                 for kind in self._kinds(self._manifests.pop(identity)):
                     self.engine.delete(kind, identity[1])
                 self._carry_out()
@@ -94,9 +96,8 @@ class Harness:
         with self._unchecked():
             self._carry_out()
             decisions: list[Decision] = []
-            while (
-                not decisions and self.engine.step()
-            ):  # One that waits for an extender has decided nothing yet.
+            # One that waits for an extender has decided nothing yet.
+            while not decisions and self.engine.step():
                 decisions = [each for each in self._carry_out() if isinstance(each, Decision)]
         if self._validate:
             self.engine.cluster.validate()
@@ -187,6 +188,20 @@ class Harness:
             for kind in self._kinds(manifest):
                 self.engine.upsert(msgspec.convert(manifest, kind))
             self._carry_out()
+
+    def _stored(self, manifest: Manifest) -> Manifest:
+        kind, key = _identity(self._with_namespace(manifest))
+        if (kind, key) not in self._manifests:
+            raise LookupError(f"there is no {kind} {key}; add it first")
+        return self._manifests[kind, key]
+
+    def _with_namespace(self, manifest: Manifest) -> Manifest:
+        """As with kubectl, an object that needs a namespace and names none is in `default`."""
+        if manifest["metadata"].get("namespace") or not any(
+            each.kind.namespaced for each in self._kinds(manifest)
+        ):
+            return manifest
+        return {**manifest, "metadata": {**manifest["metadata"], "namespace": "default"}}
 
     def _kinds(self, manifest: Manifest) -> list[type[Object]]:
         wanted = (manifest["apiVersion"], manifest["kind"])

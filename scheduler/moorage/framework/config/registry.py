@@ -20,6 +20,8 @@ class Registry:
         for entry in entry_points(group="moorage.plugins"):
             self._add_entry_point(entry)
         for plugin in classes:
+            if not (inspect.isclass(plugin) and issubclass(plugin, Plugin)):
+                raise ConfigError(f"{plugin!r} is no subclass of moorage.Plugin; give the class itself")
             self._add_extra(plugin, f"{plugin.__module__}.{plugin.__qualname__}")
         for path in {path.resolve(): path for path in files}.values():
             for plugin in plugins_in(path):
