@@ -266,3 +266,13 @@ def test_a_page_that_cannot_be_written_does_not_lose_the_answer(tmp_path):
     done = run("-f", "-", "--html", tmp_path, stdin=json.dumps([node("n"), pod("p")]))
     assert (done.exit_code, done.stdout.splitlines()[0]) == (2, "Placed 1 of 1 pod.")
     assert "--html: cannot write" in done.stderr
+
+
+def test_an_extender_is_not_waited_for_and_a_note_says_so(tmp_path):
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    config["extenders"] = [{"urlPrefix": "http://me:secret@gpu.invalid", "filterVerb": "filter"}]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    outcome = simulated(node("n"), pod("p"), flags=["--config", tmp_path / "config.json"])
+    assert homes(outcome) == {"p": "n"}
+    [note] = outcome["notes"]
+    assert note == "No extender was called, and extender http://gpu.invalid may decide otherwise."
