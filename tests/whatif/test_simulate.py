@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from collections import Counter
@@ -5,7 +6,9 @@ from pathlib import Path
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
+from moorage.cli import app
 from moorage.testing.manifests import container, controlled_by, member, node, pod, workload
 from tests.whatif.support import ZONE, homes, run, simulated, stored, thing
 
@@ -183,6 +186,12 @@ def test_losing_a_zone_names_the_groups_that_lose_quorum_and_what_stays_pending(
     assert [each["losesQuorum"] for each in spared["loss"]["groups"]] == [False]
 
 
+def test_a_pod_that_was_pending_before_the_loss_gets_the_reasons_of_after_it():
+    given = [node("a"), node("b", cpu=16, unschedulable=True), pod("p", cpu=9)]
+    [waiting] = simulated(*given, flags=["--lose", f"{HOST}=b"])["pods"]
+    assert waiting["message"].startswith("0/1 nodes are available: 1 Insufficient cpu.")
+
+
 def test_headroom_counts_free_room_only_and_says_what_stops_the_next():
     web = workload("Deployment", pod("web", cpu=1, priority=9), 2)
     outcome = simulated(node("a"), node("b"), pod("low", cpu=1), web, flags=["--headroom", "deploy/web"])
@@ -201,6 +210,8 @@ def test_headroom_counts_free_room_only_and_says_what_stops_the_next():
         (["--lose", f"{ZONE}=b"], "is one of a"),
         (["--lose", "a=b=c"], "is not a label selector"),
         (["--lose", ""], "is empty"),
+        (["--lose", f"{ZONE}=b", "--lose", f"{ZONE}=a"], "--lose may be given only once"),
+        (["--headroom", "deploy/db", "--headroom", "deploy/web"], "--headroom may be given only once"),
         (["--headroom", "web"], "expected KIND/NAME"),
         (["--headroom", "deploy/wbe"], "no Deployment wbe, only web"),
     ],
@@ -215,6 +226,15 @@ def test_a_wrong_flag_says_how_to_mend_it(flags, message):
 def test_names_cannot_steer_the_terminal():
     done = run("-f", "-", stdin=yaml.safe_dump_all([node("n\x1b[2J"), pod("p\nNote: forged")]))
     assert r"default/p\nNote: forged  n\x1b[2J" in done.stdout
+    refused = run("-f", "-", stdin=yaml.safe_dump(pod("p\nmoorage: forged", cpu="1,5")))
+    assert r"Pod default/p\nmoorage: forged: spec" in refused.stderr
+
+
+def test_the_json_can_hold_any_name():
+    name = "\x9b2J\ud800"
+    done = run("-f", "-", "-o", "json", stdin=json.dumps([node("n"), pod(name)]))
+    assert done.stdout.isascii()
+    assert homes(json.loads(done.stdout)) == {name: "n"}
 
 
 def test_the_examples_in_the_manual_print_what_it_shows(monkeypatch):
@@ -231,3 +251,28 @@ def test_a_replica_that_is_being_resized_is_not_taken_for_its_neighbour():
     grown = {"containerStatuses": [{"name": "app", "resources": {"requests": {"cpu": "4"}}}]}
     running = [pod("x", cpu=1, nodeName="a"), {**pod("y", cpu=1, nodeName="b"), "status": grown}]
     assert placed(node("a"), node("b"), *running, workload("Deployment", pod("web", cpu=1), 9)) == 3
+
+
+def test_a_setting_that_has_no_effect_is_told(tmp_path):
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    config["profiles"] = [{"pluginConfig": [{"name": "NodeResourceFit"}]}]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ["--config", str(tmp_path / "config.json"), "--kubeconfig", str(tmp_path / "none")]
+    for command in (["simulate", "--live"], ["explain", "p"]):
+        assert "pluginConfig[0] has no effect" in CliRunner().invoke(app, [*command, *flags]).stderr
+
+
+def test_a_page_that_cannot_be_written_does_not_lose_the_answer(tmp_path):
+    done = run("-f", "-", "--html", tmp_path, stdin=json.dumps([node("n"), pod("p")]))
+    assert (done.exit_code, done.stdout.splitlines()[0]) == (2, "Placed 1 of 1 pod.")
+    assert "--html: cannot write" in done.stderr
+
+
+def test_an_extender_is_not_waited_for_and_a_note_says_so(tmp_path):
+    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    config["extenders"] = [{"urlPrefix": "http://me:secret@gpu.invalid", "filterVerb": "filter"}]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    outcome = simulated(node("n"), pod("p"), flags=["--config", tmp_path / "config.json"])
+    assert homes(outcome) == {"p": "n"}
+    [note] = outcome["notes"]
+    assert note == "No extender was called, and extender http://gpu.invalid may decide otherwise."

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from moorage.framework.config import ConfigError, Settings, load_settings
-from moorage.whatif.wording import printable
+from moorage.whatif.wording import paragraphs, printable
 
 Config = Annotated[
     Path | None,
@@ -42,11 +42,18 @@ def settings_of(config: Path | None, plugin_files: list[Path] | None) -> Setting
         refuse(error)
 
 
+def show_warnings(settings: Settings) -> None:
+    for warning in settings.warnings:
+        typer.echo(f"moorage: warning: {printable(warning)}", err=True)
+
+
 def kubeconfig_of(flag: Path | None, settings: Settings) -> Path | None:
     configured = settings.client_connection.kubeconfig
     return flag or (Path(configured) if configured else None)
 
 
 def refuse(error: Exception) -> NoReturn:
-    typer.echo(f"moorage: {printable(str(error))}", err=True)
+    # A plugin's faults come one to a line. Any other line break is from a user's text.
+    lines = str(error).split("\n") if isinstance(error, ConfigError) else [str(error)]
+    typer.echo(f"moorage: {paragraphs([lines])}", err=True)
     raise typer.Exit(2)

@@ -1,8 +1,6 @@
 """`moorage simulate`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import json
 from pathlib import Path
 from time import time
 from typing import Annotated
@@ -18,8 +16,9 @@ from moorage.cli.options import (
     kubeconfig_of,
     refuse,
     settings_of,
+    show_warnings,
 )
-from moorage.whatif.wording import printable
+from moorage.cli.progress import progress_line
 
 
 def simulate(
@@ -31,13 +30,13 @@ def simulate(
         bool, typer.Option("--live", help="Start from the current cluster, with the files on top.")
     ] = False,
     lose: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="SELECTOR", help="Remove the nodes with these labels, and place their pods again."
         ),
     ] = None,
     headroom: Annotated[
-        str | None, typer.Option(metavar="KIND/NAME", help="Say how many more replicas of it fit.")
+        list[str] | None, typer.Option(metavar="KIND/NAME", help="Say how many more replicas of it fit.")
     ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")
@@ -54,7 +53,10 @@ def simulate(
     """Say where pods would land. Exits 0 if all are placed, 1 if some are not, and 2 on bad input."""
     if not (files or live):
         refuse(ValueError("nothing to simulate: give -f FILE, -f DIR, -f - or --live"))
+    selector = _once("--lose", lose, 'name several values as in "zone in (a,b)"')
+    growing = _once("--headroom", headroom, "ask of one workload at a time")
     settings = settings_of(config, plugin)
+    show_warnings(settings)
 
     import gc
 
@@ -72,28 +74,25 @@ def simulate(
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
         namespace = namespace or (default_namespace(kubeconfig) if live else "default")
-        question = Question(files or (), live, kubeconfig, namespace, lose, headroom, survey=html is not None)
-        with _progress() as progress:
+        question = Question(
+            files or (), live, kubeconfig, namespace, selector, growing, survey=html is not None
+        )
+        with progress_line("Starting") as progress:
             outcome, overview = Simulation(settings, time(), progress).answer(question)
     except (ConfigError, CredentialsError, InputError, LiveError) as error:
         refuse(error)
+    # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.
+    typer.echo(json.dumps(msgspec.to_builtins(outcome)) if output is Format.JSON else as_text(outcome))
     if html and overview:
         try:
             html.write_text(as_page(outcome, overview), encoding="utf-8")
         except OSError as error:
             refuse(ValueError(f"--html: cannot write {html}: {error.strerror}"))
-    typer.echo(msgspec.json.encode(outcome) if output is Format.JSON else as_text(outcome))
     raise typer.Exit(1 if outcome.pending else 0)
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """One line on a terminal, which is gone when the answer comes."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(stderr=True).status("Starting") as status:
-        yield lambda doing: status.update(Text(printable(doing)))
+def _once(flag: str, values: list[str] | None, advice: str) -> str | None:
+    """To let the last one win would answer another question than the one that was asked."""
+    if values and len(values) > 1:
+        refuse(ValueError(f"{flag} may be given only once; {advice}"))
+    return values[0] if values else None

@@ -1,5 +1,6 @@
 """Why a pod is where it is, or nowhere. `Explanation` is also the JSON that `explain -o json` prints."""
 
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from moorage.engine.engine import Engine
 from moorage.engine.survey import Survey, survey
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import DEFAULT_PLUGINS
+from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.live import LiveError, read_cluster
 from moorage.whatif.wording import binding_hooks_note, without_extenders
@@ -20,6 +22,12 @@ class Reason(msgspec.Struct, frozen=True):
     plugin: str
     reason: str
 
+    @property
+    def resource(self) -> str | None:
+        """The one that the node is short of, if the reason says so in kube-scheduler's words."""
+        before, _, resource = self.reason.partition("Insufficient ")
+        return None if before else resource
+
 
 class NodeAnswer(msgspec.Struct):
     name: str
@@ -28,9 +36,12 @@ class NodeAnswer(msgspec.Struct):
     ranks: list[float]  # In order of precedence; lower is better.
     scores: dict[str, float]
     total: float | None
-    lacks: dict[
-        str, int
-    ] = {}  # Of each resource that refused it: CPU in millicores, the rest in whole units.
+    lacks: dict[str, int]  # Of each resource that refused it: CPU in millicores, the rest in whole units.
+
+    @property
+    def other_reasons(self) -> list[str]:
+        """Those that `lacks` does not put in figures."""
+        return [each.reason for each in self.reasons if each.resource not in self.lacks]
 
 
 class Preemption(msgspec.Struct):
@@ -94,15 +105,6 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     outcome = outcomes.get(pod.key, found.decision)
     choice = None if found.gate else outcome.node
     best = next((each.total for each in nodes if each.name == choice), None)
-    notes = binding_hooks_note(profile, list(DEFAULT_PLUGINS))
-    if profile.name != pod.spec.scheduler_name:
-        notes.append(
-            f"Its scheduler is {pod.spec.scheduler_name}; this is the answer of profile {profile.name}."
-        )
-    if found.sampled:
-        notes.append(
-            "Every node was scored here. The daemon scores a sample, and may pick another that fits."
-        )
     return Explanation(
         pod=pod.key,
         node=choice,
@@ -117,9 +119,24 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
         else None,
         ranked_by=[plugin for plugin, ranks in next(iter(found.ranks.values()), {}).items() for _ in ranks],
         together=Company(name, {key: each.node for key, each in outcomes.items()}) if name else None,
-        notes=notes,
+        notes=[*binding_hooks_note(profile, list(DEFAULT_PLUGINS)), *_notes(pod, found)],
         nodes=nodes,
     )
+
+
+def _notes(pod: Pod, found: Survey) -> Iterator[str]:
+    decision = found.decision
+    if pod.spec.scheduler_name != decision.profile:
+        yield f"Its scheduler is {pod.spec.scheduler_name}; this is the answer of profile {decision.profile}."
+    if pod.finished or pod.terminating:
+        state = f"has ended ({pod.status.phase})" if pod.finished else "is being deleted"
+        yield f"It {state}, and will not be placed. The answer is for a new pod like it."
+    if pod.node_name and pod.node_name not in decision.node_names:
+        yield f"Its node, {pod.node_name}, is no longer in the cluster."
+    if decision.node == pod.status.nominated_node_name:
+        yield f"It is nominated to {decision.node}, which fits, so no other node is scored."
+    if found.sampled:
+        yield "Every node was scored here. The daemon scores a sample, and may pick another that fits."
 
 
 def _node_answers(engine: Engine, found: Survey) -> list[NodeAnswer]:
@@ -137,16 +154,19 @@ def _node_answers(engine: Engine, found: Survey) -> list[NodeAnswer]:
         lacks = {
             resource: wanted - free[resource][row]
             for resource, wanted in found.decision.pod.requests.items()
-            if any(each.reason == f"Insufficient {resource}" for each in reasons[row])
+            if any(each.resource == resource for each in reasons[row])
         }
         answers.append(
             NodeAnswer(name, not reasons[row], list(reasons[row]), ranks, scores.get(name, {}), total, lacks)
         )
-    wanted = found.decision.pod.requests
-    return sorted(answers, key=lambda each: (each.name != found.decision.node, *_merit(each, wanted)))
+    nodes, wanted = engine.cluster.all(Node), found.decision.pod.requests
+    return sorted(
+        answers, key=lambda each: (each.name != found.decision.node, *_merit(each, nodes[each.name], wanted))
+    )
 
 
-def _merit(node: NodeAnswer, wanted: dict[str, int]) -> tuple[object, ...]:
+def _merit(answer: NodeAnswer, node: Node, wanted: dict[str, int]) -> tuple[object, ...]:
     """Feasible nodes by rank and score, then the others by how nearly they fit."""
-    shortfall = max((lack / wanted[resource] for resource, lack in node.lacks.items()), default=0)
-    return len(node.reasons) - len(node.lacks), shortfall, node.ranks, -(node.total or 0), node.name
+    shortfall = max((lack / wanted[resource] for resource, lack in answer.lacks.items()), default=0)
+    too_small = any(node.allocatable.get(resource, 0) < wanted[resource] for resource in answer.lacks)
+    return len(answer.other_reasons), shortfall, too_small, answer.ranks, -(answer.total or 0), node.name
