@@ -1,5 +1,6 @@
 """Which hooks belong to which extension point of the configuration, and which a plugin overrides."""
 
+from functools import cache
 from inspect import getattr_static
 
 from moorage.framework.plugin import Plugin
@@ -22,9 +23,16 @@ HOOKS_AT: dict[str, tuple[str, ...]] = {
 }
 
 
-def overrides(plugin: type[Plugin], hook: str) -> bool:
-    return getattr_static(plugin, hook) is not vars(Plugin)[hook]
+def overrides(plugin: type, hook: str) -> bool:
+    return hook in _overridden(plugin)[0]
 
 
-def points_of(plugin: type[Plugin]) -> set[str]:
-    return {point for point, hooks in HOOKS_AT.items() if any(overrides(plugin, hook) for hook in hooks)}
+def points_of(plugin: type) -> frozenset[str]:
+    return _overridden(plugin)[1]
+
+
+@cache
+def _overridden(plugin: type) -> tuple[frozenset[str], frozenset[str]]:
+    """The hooks, and their points. Reading a configuration asks thousands of times."""
+    hooks = frozenset(hook for hook in HOOKS if getattr_static(plugin, hook) is not vars(Plugin)[hook])
+    return hooks, frozenset(point for point, at in HOOKS_AT.items() if hooks.intersection(at))

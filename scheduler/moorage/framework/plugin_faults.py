@@ -18,11 +18,12 @@ _MEANT = {hook.replace("_", ""): hook for hook in HOOKS} | {
 }
 
 
-def faults_of(plugin: type[Plugin]) -> list[str]:
+@cache  # Tests load a configuration hundreds of times.
+def faults_of(plugin: type) -> tuple[str, ...]:
     """Each names the method and says how to mend it."""
     found = [*_misspelt_hooks(plugin), _init_fault(plugin)]
     found += [_hook_fault(plugin, hook) for hook in HOOKS]
-    return [f"{plugin.__name__}.{fault}" for fault in found if fault]
+    return tuple(f"{plugin.__name__}.{fault}" for fault in found if fault)
 
 
 def _misspelt_hooks(plugin: type[Plugin]) -> Iterator[str]:
