@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage import Plugin
+from moorage import Kind, Object, Plugin, Watch
 from moorage.testing import ConfigError, Harness, node, pod
 
 
@@ -36,3 +36,29 @@ class Mine(Plugin):
 def test_what_is_no_plugin_class_is_refused_with_the_mend(given):
     with pytest.raises(ConfigError, match="give the class itself"):
         Harness(given)
+
+
+class Note(Object):
+    kind = Kind("example.com/v1", "Note", "notes")
+
+
+class ReadsNotes(Plugin):
+    def watches(self):
+        yield Watch(Note, namespace="ops", label_selector="for=scheduler")
+
+    def score(self, pod, node):
+        return 0
+
+
+def note(name, namespace, labels):
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    return {"apiVersion": "example.com/v1", "kind": "Note", "metadata": metadata}
+
+
+def test_a_narrowed_watch_shows_in_the_harness_only_what_the_server_would_send():
+    h, ours = Harness(ReadsNotes), {"for": "scheduler"}
+    h.add(note("seen", "ops", ours), note("unlabelled", "ops", {}), note("elsewhere", "dev", ours))
+    notes = h.plugin(ReadsNotes).cluster.all(Note)
+    assert list(notes) == ["ops/seen"]
+    h.patch(note("seen", "ops", ours), metadata={"labels": {"for": None}})
+    assert list(notes) == []

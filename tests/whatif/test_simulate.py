@@ -67,6 +67,17 @@ def test_a_file_is_applied_over_a_dump_and_keeps_what_it_leaves_out():
     assert list(homes(outcome).values()) == ["n"] * 3
 
 
+def test_an_edit_that_would_replace_or_remove_running_pods_is_said_not_to_be_played():
+    web = workload("Deployment", pod("web"), 2)
+    bigger = workload("Deployment", pod("web", cpu=100), 2)
+    fewer, more = (thing("apps/v1", "Deployment", "web", spec={"replicas": count}) for count in (1, 3))
+    note = (
+        "The pods that exist of Deployment default/web stay as they are: no rollout or scale-down is played."
+    )
+    notes = [simulated(node("n"), stored(web), edit)["notes"] for edit in (bigger, fewer, more)]
+    assert notes == [[note], [note], []]
+
+
 def test_daemons_go_first_and_only_to_their_nodes_cordoned_or_not():
     tainted = node("tainted", taints=[{"key": "k", "effect": "NoSchedule"}])
     daemons = workload("DaemonSet", pod("d", cpu=2), 0)

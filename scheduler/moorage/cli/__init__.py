@@ -1,5 +1,7 @@
 """The `moorage` command. Each subcommand has a module, which imports what is heavy only when it runs."""
 
+import gc
+
 import typer
 
 from moorage.cli.explain import explain
@@ -21,4 +23,9 @@ def _moorage() -> None:
 
 
 def main() -> None:
-    app(prog_name="moorage")
+    # Nearly all that a command imports or reads lives until it ends. The daemon sets thresholds of its own.
+    gc.set_threshold(2_000_000)
+    try:
+        app(prog_name="moorage")
+    finally:
+        gc.freeze()  # Taking a large cluster apart would take a second.

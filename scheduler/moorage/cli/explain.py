@@ -33,23 +33,20 @@ def explain(
     settings = settings_of(config, plugin)
     show_warnings(settings)
 
-    import gc
-
     import msgspec
 
     from moorage.framework.config import ConfigError
-    from moorage.kube.kubeconfig import CredentialsError, default_namespace
     from moorage.whatif.explanation import explain_live
     from moorage.whatif.explanation_text import as_text
-    from moorage.whatif.live import LiveError
+    from moorage.whatif.live import context_namespace
+    from moorage.whatif.manifest import InputError
 
-    gc.disable()  # All that is read lives until the process ends.
     name = pod.removeprefix("pod/")  # As `kubectl get -o name` prints it.
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
-        key = name if "/" in name else f"{namespace or default_namespace(kubeconfig)}/{name}"
+        key = name if "/" in name else f"{namespace or context_namespace(kubeconfig)}/{name}"
         with progress_line("Reading the cluster"):
             answer = explain_live(settings, kubeconfig, key, time())
-    except (ConfigError, CredentialsError, LiveError) as error:
+    except (ConfigError, InputError) as error:
         refuse(error)
     typer.echo(msgspec.json.encode(answer) if output is Format.JSON else as_text(answer))

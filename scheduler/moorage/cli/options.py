@@ -7,7 +7,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from moorage.framework.config import ConfigError, Settings, load_settings
-from moorage.whatif.wording import paragraphs, printable
+from moorage.model.text import printable
+from moorage.whatif.wording import paragraphs
 
 Config = Annotated[
     Path | None,

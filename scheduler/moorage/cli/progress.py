@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from moorage.whatif.wording import printable
+from moorage.model.text import printable
 
 
 @contextmanager

@@ -58,28 +58,26 @@ def simulate(
     settings = settings_of(config, plugin)
     show_warnings(settings)
 
-    import gc
-
     import msgspec
 
     from moorage.framework.config import ConfigError
-    from moorage.kube.kubeconfig import CredentialsError, default_namespace
-    from moorage.whatif.live import LiveError
     from moorage.whatif.manifest import InputError
     from moorage.whatif.outcome_text import as_text
     from moorage.whatif.page import as_page
     from moorage.whatif.simulation import Question, Simulation
 
-    gc.set_threshold(1_000_000)  # Nearly all that is read lives until the process ends.
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
-        namespace = namespace or (default_namespace(kubeconfig) if live else "default")
+        if live and not namespace:
+            from moorage.whatif.live import context_namespace
+
+            namespace = context_namespace(kubeconfig)
         question = Question(
-            files or (), live, kubeconfig, namespace, selector, growing, survey=html is not None
+            files or (), live, kubeconfig, namespace or "default", selector, growing, survey=html is not None
         )
         with progress_line("Starting") as progress:
             outcome, overview = Simulation(settings, time(), progress).answer(question)
-    except (ConfigError, CredentialsError, InputError, LiveError) as error:
+    except (ConfigError, InputError) as error:
         refuse(error)
     # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.
     typer.echo(json.dumps(msgspec.to_builtins(outcome)) if output is Format.JSON else as_text(outcome))

@@ -8,6 +8,8 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
+from moorage.model.text import printable
+
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
@@ -36,19 +38,12 @@ def configure() -> None:
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # It also raises what it logs.
 
 
-def _escape(text: str) -> str:
-    """Names and messages come from the cluster's users, and must not drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def _escape_fields(_logger: Any, _method: str, fields: EventDict) -> EventDict:
     for name, value in fields.items():
         if name == "exception":
-            fields[name] = "\n".join(f"  {_escape(line)}" for line in value.split("\n"))
+            fields[name] = "\n".join(f"  {printable(line)}" for line in value.split("\n"))
         elif isinstance(value, str):
-            fields[name] = _escape(value)
+            fields[name] = printable(value)
     return fields
 
 
@@ -56,7 +51,7 @@ def _as_json(_logger: Any, _method: str, fields: EventDict) -> str:
     try:
         return _encode(fields).decode()
     except UnicodeEncodeError:  # Half a surrogate pair, as in a file name that is not UTF-8.
-        return _encode({name: _escape(str(value)) for name, value in fields.items()}).decode()
+        return _encode({name: printable(str(value)) for name, value in fields.items()}).decode()
 
 
 class _Forward(logging.Handler):

@@ -18,9 +18,13 @@ _MEANT = {hook.replace("_", ""): hook for hook in HOOKS} | {
 }
 
 
-@cache  # Tests load a configuration hundreds of times.
 def faults_of(plugin: type) -> tuple[str, ...]:
     """Each names the method and says how to mend it."""
+    return _faults_of(plugin)
+
+
+@cache  # Tests load a configuration hundreds of times.
+def _faults_of(plugin: type) -> tuple[str, ...]:
     found = [*_misspelt_hooks(plugin), _init_fault(plugin)]
     found += [_hook_fault(plugin, hook) for hook in HOOKS]
     return tuple(f"{plugin.__name__}.{fault}" for fault in found if fault)

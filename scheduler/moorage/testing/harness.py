@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from moorage.cluster.watch import Watch
 from moorage.engine.commands import Bind, Cancel, Command, Confirm, Consult, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
@@ -16,6 +17,7 @@ from moorage.framework.config import load_settings
 from moorage.framework.events import Event, event_of
 from moorage.framework.plugin import Plugin
 from moorage.framework.status import Status
+from moorage.model.label_query import parse_selector
 from moorage.model.meta import Object, key_of
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.testing.manifests import Manifest
@@ -186,7 +188,11 @@ class Harness:
         with self._changing(manifest, "changed" if _identity(manifest) in self._manifests else "added"):
             self._manifests[_identity(manifest)] = manifest
             for kind in self._kinds(manifest):
-                self.engine.upsert(msgspec.convert(manifest, kind))
+                new = msgspec.convert(manifest, kind)
+                if any(watch.kind is kind and _covers(watch, new) for watch in self.engine.watches):
+                    self.engine.upsert(new)
+                else:
+                    self.engine.delete(kind, new.key)
             self._carry_out()
 
     def _stored(self, manifest: Manifest) -> Manifest:
@@ -289,6 +295,10 @@ def _events(old: Object | None, new: Object | None) -> list[Event]:
 
 def _key(name: str, namespace: str = "default") -> str:
     return name if "/" in name else key_of(namespace, name)
+
+
+def _covers(watch: Watch[Any], obj: Object) -> bool:
+    return watch.namespace in ("", obj.namespace) and parse_selector(watch.label_selector).matches(obj.labels)
 
 
 def _identity(manifest: Manifest) -> tuple[str, str]:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from moorage.engine.engine import Engine
 from moorage.engine.survey import Survey, survey
 from moorage.framework.config import Settings
-from moorage.framework.config.defaults import DEFAULT_PLUGINS
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
-from moorage.whatif.live import LiveError, read_cluster
-from moorage.whatif.wording import binding_hooks_note, without_extenders
+from moorage.whatif.left_out import binding_hooks_note, without_extenders
+from moorage.whatif.live import read_cluster
+from moorage.whatif.manifest import InputError
 
 
 class Reason(msgspec.Struct, frozen=True):
@@ -81,7 +81,7 @@ def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: flo
         near = [each.name for each in pods.values() if each.namespace == namespace][:5000]
         hints = [f"there is one in namespace {each}" for each in namesakes[:1]]
         hints += [f"did you mean {each}?" for each in get_close_matches(name, near, n=1)]
-        raise LiveError("; ".join([f"no pod {name} in namespace {namespace}", *hints[:1]]))
+        raise InputError("; ".join([f"no pod {name} in namespace {namespace}", *hints[:1]]))
     answer = explain(engine, pods[key])
     answer.notes += notes
     return answer
@@ -119,7 +119,7 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
         else None,
         ranked_by=[plugin for plugin, ranks in next(iter(found.ranks.values()), {}).items() for _ in ranks],
         together=Company(name, {key: each.node for key, each in outcomes.items()}) if name else None,
-        notes=[*binding_hooks_note(profile, list(DEFAULT_PLUGINS)), *_notes(pod, found)],
+        notes=[*binding_hooks_note(profile), *_notes(pod, found)],
         nodes=nodes,
     )
 

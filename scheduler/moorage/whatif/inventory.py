@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 
-from moorage.model.meta import Kind
+from moorage.model.meta import Fields, Kind
+from moorage.model.workloads import WORKLOADS
 from moorage.whatif.manifest import Manifest, merged
 
 
@@ -16,6 +17,9 @@ class Inventory:
         self._manifests: dict[tuple[str, str, str], Manifest] = {}
         self._serial = count(1)
         self.passed_over: Counter[str] = Counter()
+        self.not_rolled_out: list[
+            str
+        ] = []  # Stored workloads that a file gives a template or fewer replicas.
 
     def __iter__(self) -> Iterator[Manifest]:
         return iter(self._manifests.values())
@@ -35,8 +39,11 @@ class Inventory:
         manifest.namespace = (manifest.namespace or self._namespace) if kind.namespaced else ""
         identity = (manifest.api_version, manifest.kind, manifest.key)
         earlier = self._manifests.get(identity)
-        applied = earlier and earlier.stored and not manifest.stored
-        self._manifests[identity] = _applied(earlier, manifest) if earlier and applied else manifest
+        if earlier and earlier.stored and not manifest.stored:
+            if _affects_running_pods(earlier, manifest):
+                self.not_rolled_out.append(f"{manifest.kind} {manifest.key}")
+            manifest = _applied(earlier, manifest)
+        self._manifests[identity] = manifest
 
     def _pass_over(self, manifest: Manifest) -> None:
         """A known kind under another version is named with it, since that may well be a mistake."""
@@ -45,6 +52,25 @@ class Inventory:
                 raise manifest.error("kind", f"did you mean {name}?")
         known = any(kind.name == manifest.kind for kind in self._kinds.values())
         self.passed_over[f"{manifest.api_version} {manifest.kind}" if known else manifest.kind] += 1
+
+
+class _Spec(Fields):
+    replicas: int | None = None
+    template: Fields | None = None
+
+
+class _Sized(Fields):
+    spec: _Spec = _Spec()
+
+
+def _affects_running_pods(stored: Manifest, edit: Manifest) -> bool:
+    """The server fills a stored template in, so a file's cannot be told to be the same."""
+    if (edit.api_version, edit.kind) not in WORKLOADS:
+        return False
+    before, after = stored.decode(_Sized).spec, edit.decode(_Sized).spec
+    return after.template is not None or (
+        after.replicas is not None and after.replicas < (before.replicas or 0)
+    )
 
 
 def _applied(stored: Manifest, edit: Manifest) -> Manifest:

@@ -14,21 +14,26 @@ from msgspec import Raw
 from moorage.cluster.watch import Watch
 from moorage.kube.credentials import Credentials
 from moorage.kube.errors import RequestError
+from moorage.kube.kubeconfig import CredentialsError, default_namespace
 from moorage.kube.mirror import Mirror, Store
 from moorage.kube.pool import Pool, Server
 from moorage.kube.timing import Timeouts
 from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.node import Node
 from moorage.model.pod import Pod
-from moorage.whatif.manifest import CLUSTER, Manifest
+from moorage.whatif.manifest import CLUSTER, InputError, Manifest
 
 
-class LiveError(Exception):
-    """Its text is ready to print."""
+def context_namespace(kubeconfig: Path | None) -> str:
+    """The one that kubectl would use."""
+    try:
+        return default_namespace(kubeconfig)
+    except CredentialsError as error:
+        raise InputError(str(error)) from None
 
 
 def read_cluster(kubeconfig: Path | None, watches: Iterable[Watch[Any]], store: Store) -> list[str]:
-    """Feed every object to the store. Returns notes on what could not be read; may raise CredentialsError."""
+    """Feed every object to the store. Returns notes on what could not be read."""
     return anyio.run(_read, kubeconfig, list(watches), partial(Mirror, store=store))
 
 
@@ -66,7 +71,10 @@ async def _read(
     kubeconfig: Path | None, watches: list[Watch[Any]], mirror_of: Callable[[Pool, Watch[Any]], Mirror]
 ) -> list[str]:
     structlog.configure(processors=[_drop])  # The client logs for a daemon. Here troubles become notes.
-    credentials = await Credentials.load(kubeconfig)
+    try:
+        credentials = await Credentials.load(kubeconfig)
+    except CredentialsError as error:
+        raise InputError(str(error)) from None
     server = Server(credentials, Timeouts())
     pool = Pool(server, server.timeouts.page)
     # The scheduler's own namespace is a setting of the daemon, which whoever asks here need not know.
@@ -86,10 +94,9 @@ async def _read(
     finally:
         await pool.close()
     for mirror in mirrors:
-        if (error := failures.get(mirror)) and (
-            mirror.type.kind in (Node.kind, Pod.kind) or error.status != 403
-        ):
-            raise LiveError(f"cannot list {mirror.type.kind.plural} at {credentials.current.server}: {error}")
+        kind, failure = mirror.type.kind, failures.get(mirror)
+        if failure and (kind in (Node.kind, Pod.kind) or failure.status != 403):
+            raise InputError(f"cannot list {kind.plural} at {credentials.current.server}: {failure}")
     return _notes(mirrors, failures)
 
 

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from moorage.cluster.groups import Group, Groups
+from moorage.model.label_query import parse_selector
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.whatif.driver import Driver, goes_with_its_node
-from moorage.whatif.label_query import parse_selector
 from moorage.whatif.manifest import InputError
 from moorage.whatif.outcome import GroupLoss, Loss
 from moorage.whatif.standins.server import Server

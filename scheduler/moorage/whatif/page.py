@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
+from moorage.model.text import printable
 from moorage.whatif.outcome import Outcome
 from moorage.whatif.outcome_text import evictions, groups_at_risk, verdict, who
 from moorage.whatif.overview import NodeFill, Overview, Spread
-from moorage.whatif.wording import counted, printable
+from moorage.whatif.wording import counted
 
 MAX_NODE_ROWS = 60  # With more nodes, each is a tile.
 MAX_ROWS = 500

@@ -9,7 +9,6 @@ from moorage.cluster.groups import Groups
 from moorage.cluster.watch import Watch
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
-from moorage.framework.config.defaults import DEFAULT_PLUGINS
 from moorage.model.meta import Kind
 from moorage.model.node import Node
 from moorage.model.pod import Pod
@@ -18,7 +17,7 @@ from moorage.whatif.driver import Driver
 from moorage.whatif.files import files_in, read_file
 from moorage.whatif.headroom import find_headroom
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.live import read_manifests
+from moorage.whatif.left_out import binding_hooks_note, without_extenders
 from moorage.whatif.loss import lose, nodes_to_lose
 from moorage.whatif.manifest import InputError, Manifest
 from moorage.whatif.outcome import Outcome, Placement
@@ -27,7 +26,7 @@ from moorage.whatif.standins.controllers import Controllers
 from moorage.whatif.standins.objects import READ_KINDS, Claim, Volume
 from moorage.whatif.standins.server import Server
 from moorage.whatif.standins.storage import Storage
-from moorage.whatif.wording import binding_hooks_note, counted, some, without_extenders
+from moorage.whatif.wording import counted, some
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,8 @@ class Simulation:
             self._progress(f"Reading {path}")
             given += read_file(path)
         if question.live:
+            from moorage.whatif.live import read_manifests  # The client takes a second to import.
+
             self._progress("Reading the cluster")
             live, notes = read_manifests(question.kubeconfig, by_kind.values())
             given = live + given
@@ -141,10 +142,14 @@ class Simulation:
         notes = [] if has_nodes else ["No node was given. Add `kubectl get nodes -o json`, or use --live."]
         if outcome.pending and (leaving := sum(pod.terminating for pod in self.engine.cluster.pods.values())):
             notes.append(f"Room is still taken by {counted(leaving, 'terminating pod')}.")
+        if edited := inventory.not_rolled_out:
+            notes.append(
+                f"The pods that exist of {some(edited)} stay as they are: no rollout or scale-down is played."
+            )
         if kinds := [f"{count:,} {kind}" for kind, count in inventory.passed_over.most_common()]:
             notes.append(f"Passed over: {some(kinds, 8)}.")
         for profile in self.engine.profiles.values():
-            notes += binding_hooks_note(profile, list(DEFAULT_PLUGINS))
+            notes += binding_hooks_note(profile)
         self._notes += dict.fromkeys(notes)
 
 

@@ -1,15 +1,8 @@
 """How figures and names are put for people."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
-from moorage.framework.config import Settings
-from moorage.framework.profile import Profile
-
-
-def printable(text: str) -> str:
-    """Names, labels and messages are users' text, and must not steer a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+from moorage.model.text import printable
 
 
 def paragraphs(sections: Iterable[Iterable[str]]) -> str:
@@ -33,20 +26,6 @@ def some(names: Sequence[str], most: int = 3) -> str:
     """As in "a, b, c and 12 more"."""
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def binding_hooks_note(profile: Profile, built_in: Sequence[str]) -> list[str]:
-    """Outsiders' binding hooks and background tasks may refuse a pod, or feed a rule, and are not run."""
-    hooked = {plugin.name for plugin in (*profile.pre_bind, *profile.bind, *profile.background)}
-    names = sorted(hooked.difference(built_in))
-    return [f"The binding hooks and background tasks of {', '.join(names)} were not run."] if names else []
-
-
-def without_extenders(settings: Settings) -> tuple[Settings, list[str]]:
-    """They are never called, since a call may change things. The notes say so."""
-    names = [each.name for each in settings.extenders]
-    notes = [f"No extender was called, and {some(names)} may decide otherwise."] if names else []
-    return replace(settings, extenders=[]), notes
 
 
 def counted(count: int, noun: str) -> str:

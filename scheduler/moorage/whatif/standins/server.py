@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from moorage.cluster.watch import Watch
 from moorage.engine.engine import Engine
+from moorage.model.label_query import parse_selector
 from moorage.model.meta import Object
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.model.pod_spec import PodStatus
 from moorage.model.selectors import Selector
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.label_query import parse_selector
 from moorage.whatif.manifest import Manifest
 from moorage.whatif.standins.admission import Admission
 from moorage.whatif.standins.objects import Namespace, NodeCapacity
