@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Each worker has a control plane of its own, and takes a file at a time.
+PARALLEL_PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo sandbox test test-fast test-faults test-page differential lint format bench soak lock
 
@@ -13,10 +15,10 @@ sandbox: $(READY)  ## Keep a local control plane and Moorage running, for kubect
 
 KUBERNETES ?= 1.34
 test: $(READY)  ## All tests, the end-to-end ones against that version's API server
-	MOORAGE_TEST_KUBERNETES=$(KUBERNETES) $(BIN)/pytest $(ARGS)
+	MOORAGE_TEST_KUBERNETES=$(KUBERNETES) $(PARALLEL_PYTEST) $(ARGS)
 
 test-fast: $(READY)  ## The tests that need no cluster
-	$(BIN)/pytest --ignore tests/e2e $(ARGS)
+	$(PARALLEL_PYTEST) --ignore tests/e2e $(ARGS)
 
 test-page: $(READY)  ## The page of `simulate --html`, in headless Chromium, which must be on PATH
 	@if [ "$$CI" = true ] && ! command -v chromium >/dev/null; then \
