@@ -171,18 +171,27 @@ class Mirror:
 
     async def _read_pages(self) -> str:
         """With no version named, the pages are one snapshot, no older than the first request."""
-        query = {**self._filter, "limit": str(PAGE_SIZE)}
-        while True:
-            reply = await self._pool.request("GET", f"{self._path}?{urlencode(query)}")
+        page = await self._read_page("")
+        while page.metadata.next_page:
+            # The server takes as long to write a page as we take to read one, so both go on at once.
+            following = asyncio.create_task(self._read_page(page.metadata.next_page))
             try:
-                page = _decode_page(reply)
-            except UNDECODABLE as error:
-                raise RequestError(500, f"the reply is not a list: {error}") from None
-            await _in_turns(self._take_item, page.items or ())
-            if not page.metadata.next_page:
-                self.counts["lists"] += 1
-                return page.metadata.resource_version
-            query["continue"] = page.metadata.next_page
+                await asyncio.sleep(0)
+                await _in_turns(self._take_item, page.items or ())
+                page = await following
+            finally:
+                following.cancel()
+        await _in_turns(self._take_item, page.items or ())
+        self.counts["lists"] += 1
+        return page.metadata.resource_version
+
+    async def _read_page(self, token: str) -> _Page:
+        query = {**self._filter, "limit": str(PAGE_SIZE), **({"continue": token} if token else {})}
+        reply = await self._pool.request("GET", f"{self._path}?{urlencode(query)}")
+        try:
+            return _decode_page(reply)
+        except UNDECODABLE as error:
+            raise RequestError(500, f"the reply is not a list: {error}") from None
 
     async def _is_served(self) -> bool:
         """Asked of discovery, which all may read: a list is refused for want of permission first."""
