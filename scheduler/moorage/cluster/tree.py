@@ -38,6 +38,14 @@ class NodeTree:
         # Read as unsigned, those before the start wrap round to the end.
         return (self._positions().take(rows) - start).view(np.uintp)
 
+    def in_turn(self, rows: Rows) -> Rows:
+        """The rows, in the order in which the walk reaches them."""
+        by_position = np.full(len(self._table.nodes), -1)
+        by_position[self._positions().take(rows)] = rows
+        start = self._start % max(len(by_position), 1)
+        walk = np.concatenate([by_position[start:], by_position[:start]])
+        return walk if len(rows) == len(walk) else walk.compress(walk >= 0)
+
     def move_past(self, row: int) -> None:
         self._start = int(self._positions()[row]) + 1
 

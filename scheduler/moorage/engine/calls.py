@@ -1,10 +1,13 @@
 """Calling plugins, which may raise or answer nonsense. Neither may ever count as agreement."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from moorage.framework.plugin import Plugin
 from moorage.framework.status import Code, Status
+from moorage.model.node import Node
+from moorage.model.pod import Pod
 
 REFUSING = (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
 
@@ -15,6 +18,11 @@ class Stop(Exception):
     def __init__(self, plugin: str, status: Status) -> None:
         self.plugin = plugin
         self.status = status
+
+
+@dataclass
+class Raised:
+    error: Exception
 
 
 def describe(culprit: str, error: Exception) -> str:
@@ -30,6 +38,17 @@ def call(plugin: Plugin, hook: Callable[..., Any], *arguments: Any) -> Any:
         return hook(*arguments)
     except Exception as error:
         raise failure(plugin, hook.__name__, error) from error
+
+
+def call_for_each(hook: Callable[[Pod, Node], Any], pod: Pod, nodes: Iterable[Node]) -> list[Any]:
+    """A per-node hook's answers. What it raises for a node stands in the place of its answer."""
+    answers = []
+    for node in nodes:
+        try:
+            answers.append(hook(pod, node))
+        except Exception as error:
+            answers.append(Raised(error))
+    return answers
 
 
 def checked(plugin: Plugin, hook: str, answer: object, *allowed: Code) -> Status:

@@ -1,18 +1,16 @@
 """A profile's filters, applied to one pod."""
 
 from collections.abc import Set
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from moorage.cluster.nodes import Mask, Nodes, rows_of
-from moorage.engine.calls import REFUSING, Stop, checked, describe, failure
+from moorage.engine.calls import REFUSING, Raised, Stop, call_for_each, checked, describe, failure
 from moorage.engine.decision import Refused
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import SKIP, Code, Status
-from moorage.model.node import Node
 from moorage.model.pod import Pod
 
 
@@ -68,33 +66,33 @@ class Filters:
                 raise failure(plugin, "filter_nodes", error) from error
         return ~refused
 
-    def accepts(self, row: int, node: Node) -> bool:
-        """Whether the node passes all per-node filters."""
-        return self._accepts(self.per_node, row, node)
-
-    def _accepts(self, plugins: list[Plugin], row: int, node: Node) -> bool:
-        for plugin in plugins:
-            try:
-                answer = plugin.filter(self._pod, node)
-            except Exception as error:
-                self.blame(plugin, "filter", error, row)
-                return False
-            if answer is not None:
-                self._refuse_one(plugin.name, checked(plugin, "filter", answer, *REFUSING), row)
-                return False
-        return True
+    def accepted(self, nodes: Nodes) -> Nodes:
+        """Those that pass all per-node filters."""
+        for plugin in self.per_node:
+            nodes = nodes.select(self._accepts(plugin, nodes))
+        return nodes
 
     def passing(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass the filters of both forms."""
         passed = self.sift(nodes)
-        if self._exhaustive:
-            rows = rows_of(nodes).tolist()
-            for plugin in self.per_node:
-                passed &= np.fromiter(map(partial(self._accepts, [plugin]), rows, nodes), np.bool_, len(rows))
-        elif self.per_node:
-            survivors = nodes.select(passed)
-            passed[passed] = list(map(self.accepts, rows_of(survivors).tolist(), survivors))
+        for plugin in self.per_node:
+            if self._exhaustive:
+                passed &= self._accepts(plugin, nodes)
+            else:
+                passed[passed] = self._accepts(plugin, nodes.select(passed))
         return passed
+
+    def _accepts(self, plugin: Plugin, nodes: Nodes) -> Mask:
+        answers, rows = call_for_each(plugin.filter, self._pod, nodes), rows_of(nodes)
+        refused = [index for index, answer in enumerate(answers) if answer is not None]
+        for index, row in zip(refused, rows[refused].tolist(), strict=True):
+            if isinstance(answer := answers[index], Raised):
+                self.blame(plugin, "filter", answer.error, row)
+            else:
+                self._refuse_one(plugin.name, checked(plugin, "filter", answer, *REFUSING), row)
+        accepts = np.ones(len(answers), np.bool_)
+        accepts[refused] = False
+        return accepts
 
     def blame(self, plugin: Plugin, hook: str, error: Exception, row: int) -> None:
         """A per-node hook that raises refuses that node."""

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.nodes import Nodes
-from moorage.engine.calls import Stop, call, checked, failure
+from moorage.cluster.nodes import Nodes, rows_of
+from moorage.engine.calls import Raised, Stop, call, call_for_each, checked, failure
 from moorage.engine.filters import Filters
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
-from moorage.model.node import Node
 from moorage.model.pod import Pod
 
 Weighted = dict[str, NDArray[Any] | float]
@@ -29,20 +28,26 @@ class Scorers:
                 skipped.add(plugin.name)
         self._arrays = [plugin for plugin in profile.score_nodes if plugin.name not in skipped]
         self.per_node = [plugin for plugin in profile.score if plugin.name not in skipped]
-        self._taken: list[float] = []  # The per-node plugins' scores, node after node.
+        self._taken: list[
+            NDArray[np.float64]
+        ] = []  # For each batch of nodes, a row for each per-node plugin.
 
-    def take(self, row: int, node: Node, filters: Filters) -> bool:
-        """Ask the per-node plugins. False if one raised, which refuses the node."""
-        taken = self._taken
-        before = len(taken)
-        for plugin in self.per_node:
+    def take(self, nodes: Nodes, filters: Filters) -> Nodes:
+        """Ask the per-node plugins. Returns the nodes less those on which one raised, which refuses them."""
+        scores, sound = np.zeros((len(self.per_node), len(nodes))), np.ones(len(nodes), np.bool_)
+        for plugin, own in zip(self.per_node, scores, strict=True):
+            answers = call_for_each(plugin.score, self._pod, nodes)
             try:
-                taken.append(float(plugin.score(self._pod, node)))
-            except Exception as error:
-                filters.blame(plugin, "score", error, row)
-                del taken[before:]
-                return False
-        return True
+                own[:] = list(map(float, answers))
+            except Exception:  # Rare, so only now is it worth looking for the nodes.
+                for index, row in enumerate(rows_of(nodes).tolist()):
+                    try:
+                        own[index] = _number(answers[index])
+                    except Exception as error:
+                        filters.blame(plugin, "score", error, row)
+                        sound[index] = False
+        self._taken.append(scores[:, sound])
+        return nodes.select(sound)
 
     def weigh(self, nodes: Nodes) -> Weighted:
         """Each plugin's weighted scores. With per-node plugins, `nodes` are those taken, in that order."""
@@ -51,7 +56,7 @@ class Scorers:
             if (scores := call(plugin, plugin.score_nodes, self._pod, nodes)) is not None:
                 weighted[plugin.name] = self._finish(plugin, scores, size)
         if self.per_node:
-            for plugin, scores in zip(self.per_node, np.reshape(self._taken, (size, -1)).T, strict=True):
+            for plugin, scores in zip(self.per_node, np.hstack(self._taken), strict=True):
                 weighted[plugin.name] = self._finish(plugin, scores, size)
         return weighted
 
@@ -77,6 +82,12 @@ class Scorers:
                 Status.error(f"{plugin.name} gave a score of {given:g}; scores run from 0 to 100"),
             )
         return weighted
+
+
+def _number(answer: Any) -> float:
+    if isinstance(answer, Raised):
+        raise answer.error
+    return float(answer)
 
 
 def total(scores: Weighted, size: int) -> NDArray[np.float64]:

@@ -80,17 +80,15 @@ def _walk(
     cluster: ClusterState, nodes: Nodes, limit: int, filters: Filters, scorers: Scorers
 ) -> tuple[Nodes, bool]:
     """The first `limit` nodes in the rotation that the per-node hooks accept, and whether any were left."""
-    in_turn = nodes.select(np.argsort(cluster.tree.turns(rows_of(nodes))))
+    in_turn = cluster.tree.in_turn(rows_of(nodes))
     if not (filters.per_node or scorers.per_node):
-        return in_turn.select(np.arange(limit)), True
-    rows = rows_of(in_turn).tolist()
-    accepted = []
-    for row, node in zip(rows, in_turn, strict=True):
-        if filters.accepts(row, node) and scorers.take(row, node, filters):
-            accepted.append(row)
-            if len(accepted) == limit:
-                return cluster.nodes.select(accepted), row != rows[-1]
-    return cluster.nodes.select(accepted), False
+        return cluster.nodes.select(in_turn[:limit]), True
+    accepted, seen = in_turn[:0], 0
+    while len(accepted) < limit and seen < len(in_turn):  # Each batch is as large as the number still wanted.
+        batch = cluster.nodes.select(in_turn[seen : seen + limit - len(accepted)])
+        seen += len(batch)
+        accepted = np.append(accepted, rows_of(scorers.take(filters.accepted(batch), filters)))
+    return cluster.nodes.select(accepted), seen < len(in_turn)
 
 
 def _choose(

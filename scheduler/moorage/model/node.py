@@ -34,6 +34,10 @@ class Node(Object):
     status: NodeStatus = NodeStatus()
 
     @cached
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels  # Per-node hooks read it hundreds of times for each pod.
+
+    @cached
     def allocatable(self) -> dict[str, int]:
         """What pods may use in all: CPU in millicores, the rest in whole units."""
         return amounts(parse_all(self.status.allocatable), MAX_ALLOCATABLE)
