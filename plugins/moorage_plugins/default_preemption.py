@@ -1,6 +1,6 @@
 """Making room for a pod by evicting pods of lower priority."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -115,6 +115,9 @@ class DefaultPreemption(Plugin):
                 lower = (each for each in self.cluster.pods_on(old.node_name) if each.priority < pod.priority)
                 if not any(is_leaving(self.scheduler, each) for each in lower):
                     self.scheduler.activate(pod)
+
+    def likeness(self, pod: Pod) -> Hashable:
+        return None if self.scheduler.nominated_node(pod) else (pod.priority, pod.spec.preemption_policy)
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Pod, Change.ADD | Change.DELETE | Change.RESOURCES, self._pod_changed)

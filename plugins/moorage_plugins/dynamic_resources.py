@@ -1,7 +1,7 @@
 """Resource claims: going where their devices are, and allocating devices to claims that have none."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 import numpy as np
@@ -144,6 +144,11 @@ class DynamicResources(Plugin):
         """A bound pod gets no `unreserve`, and where no binding hook runs its claims never show it."""
         if old and (new is None or new.finished):
             self._let_go(old)
+
+    def likeness(self, pod: Pod) -> Hashable:
+        return (
+            None if pod.spec.resource_claims else ()
+        )  # Any pod that reached `post_filter` is parked here too.
 
     def events(self) -> Iterable[On[Any]]:
         yield On(ResourceClaim, Change.ANY, self._claim_changed)

@@ -1,6 +1,6 @@
 """`podAffinity` and `podAntiAffinity`, both the pod's own and those of running pods that select it."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import reduce
 from operator import or_
 from typing import Annotated, Any
@@ -75,6 +75,9 @@ class InterPodAffinity(Plugin):
 
     def _pods_of(self, term: Term) -> Tally:
         return self._counts.matching(self._namespaces.selector(term))
+
+    def likeness(self, pod: Pod) -> Hashable:
+        return pod.namespace, tuple(pod.labels.items()), tuple(terms_of(pod))
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Pod, Change.ADD | Change.DELETE | Change.LABELS, self._neighbour_changed)

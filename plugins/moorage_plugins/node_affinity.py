@@ -1,6 +1,6 @@
 """`spec.nodeSelector` and `spec.affinity.nodeAffinity`."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 from moorage import (
@@ -67,12 +67,20 @@ class NodeAffinity(Plugin):
         weights = [nodes.matching(term.preference) * term.weight for term in terms]
         return share_of_best(sum(weights[1:], weights[0]))
 
+    def likeness(self, pod: Pod) -> Hashable:
+        return selection_of(pod)
+
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD | Change.LABELS, newly(self._accepts))
 
     def _accepts(self, pod: Pod, node: Node) -> bool:
         added = self.added_affinity.required
         return selects(pod, node) and (added is None or added.matches(node.name, node.labels))
+
+
+def selection_of(pod: Pod) -> Hashable:
+    """All that `selects` reads of the pod."""
+    return tuple(pod.spec.node_selector.items()), pod.spec.affinity.node_affinity.required
 
 
 def selects(pod: Pod, node: Node) -> bool:

@@ -1,6 +1,6 @@
 """Resource requests."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,9 @@ class NodeResourcesFit(Plugin):
             mean = weighted_mean(percent(load), load.weight)
         scores: Scores = np.floor(mean)
         return scores
+
+    def likeness(self, pod: Pod) -> Hashable:
+        return tuple(pod.requests.items())
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD | Change.RESOURCES, lambda pod, old, new: self._fits(pod, new))

@@ -1,6 +1,6 @@
 """`kubectl cordon`."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status, Taint
@@ -16,6 +16,9 @@ class NodeUnschedulable(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if not pod.tolerates(CORDON):
             yield nodes.cached(CORDON, lambda every: every.column(_cordoned).isin([True])), CORDONED
+
+    def likeness(self, pod: Pod) -> Hashable:
+        return ()
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD | Change.TAINTS, newly(lambda pod, node: not _cordoned(node)))

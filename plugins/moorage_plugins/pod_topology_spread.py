@@ -1,7 +1,7 @@
 """`spec.topologySpreadConstraints`, and the spreading that pods without any get by default."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ from moorage import (
     Status,
     Tally,
 )
-from moorage_plugins.node_affinity import selected, selects
+from moorage_plugins.node_affinity import selected, selection_of, selects
 from moorage_plugins.support.common import Floats
 from moorage_plugins.support.siblings import Siblings
 from moorage_plugins.taint_toleration import forbidden, tolerates
@@ -138,6 +138,15 @@ class PodTopologySpread(Plugin):
         if spread.selector is None or not spread.selector.labels.requirements:
             return Tally()  # As in kube-scheduler, an empty selector counts no pod.
         return self._counts.matching(spread.selector, terminating=False)
+
+    def likeness(self, pod: Pod) -> Hashable:
+        if not pod.spec.topology_spread_constraints:
+            return None  # Its siblings may change while it waits.
+        rules = [
+            (selector, each.topology_key, each.node_affinity_policy, each.node_taints_policy)
+            for each, selector in self._spreads(pod, HARD)
+        ]
+        return (*rules, selection_of(pod), pod.spec.tolerations)
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Pod, Change.ADD | Change.DELETE | Change.LABELS | Change.TERMINATING, self._count_changed)

@@ -1,6 +1,6 @@
 """Taints and tolerations."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ class TaintToleration(Plugin):
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
         counts = _untolerated(pod, nodes, DISCOURAGING, np.int32)
         return 100 - share_of_best(counts) if np.count_nonzero(counts) else 100
+
+    def likeness(self, pod: Pod) -> Hashable:
+        return pod.spec.tolerations
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD | Change.TAINTS, newly(tolerates))

@@ -22,6 +22,7 @@ _PARKED = (Place.UNSCHEDULABLE, Place.GATED)
 
 class SchedulingQueue(Generic[T]):
     """`order` gives an item's sort key. `gate` names who holds an item out, if anyone does.
+    `likeness` gives all that a refuser's hints read of an item, or None if that is not known.
 
     The queue has no clock: `tick` tells it the time. `sweep_after` is a safety net against a wrong hint.
     """
@@ -33,14 +34,12 @@ class SchedulingQueue(Generic[T]):
         initial_backoff: float = 1,
         max_backoff: float = 10,
         sweep_after: float | None = 300,
+        likeness: Callable[[Hashable, T], Hashable] = lambda refuser, item: None,
     ) -> None:
         self.incoming: Counter[tuple[str, str]] = Counter()  # Moves so far, by place and cause.
         self._order, self._gate = order, gate
-        self._initial_backoff, self._max_backoff, self._sweep_after = (
-            initial_backoff,
-            max_backoff,
-            sweep_after,
-        )
+        self._initial_backoff, self._max_backoff = initial_backoff, max_backoff
+        self._sweep_after = sweep_after
         self._now = 0.0
         self._arrivals = count()
         self._entries: dict[str, Entry[T]] = {}
@@ -48,7 +47,7 @@ class SchedulingQueue(Generic[T]):
         self._active: Heap[Entry[T]] = Heap()
         self._backoff: Heap[Entry[T]] = Heap()
         self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
-        self._pool: Pool[T] = Pool()
+        self._pool: Pool[T] = Pool(likeness)
         self._flights: FlightLog[T] = FlightLog()
 
     # Looking.
@@ -158,7 +157,7 @@ class SchedulingQueue(Generic[T]):
 
     def notify(self, signal: Signal[T]) -> None:
         self._flights.record(signal)
-        if concerned := self._pool.refused_by(signal.hints):
+        if concerned := self._pool.concerned_by(signal):
             woken = [(entry, place) for entry in concerned if (place := signal.verdict(entry))]
             self._wake_together(woken, signal.name)
 

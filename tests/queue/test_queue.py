@@ -48,3 +48,14 @@ def test_a_heap_follows_new_ranks_and_removals():
         heap.push(turn, turn)
         heap.discard(turn - 1)
     assert [heap.pop_up_to(1000) for _ in range(3)] == ["moving", 199, None]
+
+
+def test_one_item_says_no_for_all_that_are_alike_and_each_says_yes_for_itself():
+    queue = SchedulingQueue(order=str, gate=lambda item: None, likeness=lambda refuser, item: item[0])
+    for item in ("a1", "a2", "a3", "b1", "b2"):
+        queue.add(item, item)
+        queue.refuse(queue.pop().key, {"plugin": False})
+    asked = []
+    queue.notify(Signal("event", {"plugin": lambda item: asked.append(item) or item[0] == "b"}, cause="b1"))
+    assert [item for item in asked if item[0] == "a"] == ["a1"]
+    assert [entry.key for entry in queue if entry.place is Place.BACKOFF] == ["b2"]

@@ -25,12 +25,14 @@ class Hints:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._registered: dict[Hashable, list[On[Any]]] = {NO_NODES: [On(Node, Change.ADD)], SWITCHED_OFF: []}
+        self._plugins: dict[Hashable, Plugin] = {}
         self._by_event: dict[tuple[type[Object], Change], dict[Hashable, Hint]] = {}
 
     def register(self, profile: str, plugin: Plugin) -> list[On[Any]]:
         if not overrides(type(plugin), "events"):
             return []
         events = self._registered[profile, plugin.name] = list(plugin.events())
+        self._plugins[profile, plugin.name] = plugin
         return events
 
     def refuser(self, profile: str, plugin: str) -> Hashable:
@@ -38,6 +40,17 @@ class Hints:
         if plugin == SWITCHED_OFF:
             return plugin
         return (profile, plugin) if (profile, plugin) in self._registered else ANYTHING
+
+    def likeness(self, refuser: Hashable, pod: Pod) -> Hashable:
+        """If the plugin's answer is of no use, its hints are asked about this pod as about any other."""
+        plugin = self._plugins.get(refuser)
+        try:
+            likeness = plugin and plugin.likeness(pod)
+            hash(likeness)
+        except Exception as error:
+            self._outbox.problem(f"{plugin and plugin.name}.likeness for pod {pod.key}", error)
+            return None
+        return likeness
 
     def signal(self, event: Event, cause: str) -> Signal[Pod]:
         kind, change, old, new = event

@@ -30,7 +30,12 @@ class Waiting:
     ) -> None:
         self.hints = Hints(outbox)
         self.queue: SchedulingQueue[Pod] = SchedulingQueue(
-            self._order, self._gate, settings.initial_backoff, settings.max_backoff, sweep_after
+            self._order,
+            self._gate,
+            settings.initial_backoff,
+            settings.max_backoff,
+            sweep_after,
+            self.hints.likeness,
         )
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.

@@ -1,6 +1,6 @@
 """The base class of every placement rule. Hooks stand in the order in which a pod meets them."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,6 +61,10 @@ class Plugin:
         """A background task. Only the daemon runs it, and starts it again if it raises."""
 
     # The queue.
+
+    def likeness(self, pod: Pod) -> Hashable:
+        """All that this plugin's hints read of a refused pod. Where it is equal, one pod's "no" stands for all."""
+        return None
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         """Refuse, to hold the pod out of the queue. Nothing is written to a pod that is held out."""
