@@ -47,7 +47,7 @@ format: $(READY)
 
 bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m benchmarks.whatif)
+	$(if $(ARGS),,for part in latency engine whatif; do $(BIN)/python -m benchmarks.$$part || exit; done)
 
 soak: $(READY)  ## 20 minutes of churn; fails if the daemon grows or its state goes wrong
 	$(BIN)/python -m benchmarks.soak $(ARGS)

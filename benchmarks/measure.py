@@ -1,12 +1,16 @@
 """One run: one scheduler and one workload on a fresh control plane."""
 
+import os
+import signal
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.node_churn import change_nodes_until_bound
 from benchmarks.schedulers import Start
 from benchmarks.timeline import INTERVAL, Sample, Timeline, first_write, moment_of, wait_until_idle
 from benchmarks.usage import peak_memory_mib
@@ -40,7 +44,11 @@ def prepared(workload: Workload) -> Iterator[Path]:
     """The workload's objects, created once and saved, so that every run starts from the very same ones."""
     with tempfile.TemporaryDirectory() as folder:
         with ControlPlane(workload.controllers) as plane:
-            for manifests in (workload.nodes, workload.existing, workload.pods):
+            for manifests in (
+                workload.nodes,
+                workload.existing,
+                () if workload.amid_churn else workload.pods,
+            ):
                 plane.client.create_all(manifests)
             wait_until_idle(plane)
             plane.save(Path(folder, "saved"))
@@ -48,12 +56,21 @@ def prepared(workload: Workload) -> Iterator[Path]:
 
 
 def measure(workload: Workload, saved: Path, start: Start) -> Result:
-    with ControlPlane(workload.controllers, saved=saved) as plane:
+    with ThreadPoolExecutor(1) as thread, ControlPlane(workload.controllers, saved=saved) as plane:
         uids = {pod["metadata"]["uid"] for pod in plane.client.list("Pod", fieldSelector="spec.nodeName=")}
         wait_until_idle(plane)
         timeline = Timeline(plane)
         scheduler = start(plane, workload)
         _follow(plane, scheduler, timeline, uids)
+        if workload.amid_churn:
+            # Creating a pod takes as long as binding it, so the scheduler is held until all are there.
+            os.kill(scheduler.pid, signal.SIGSTOP)
+            uids = {pod["metadata"]["uid"] for pod in plane.client.create_all(workload.pods)}
+            timeline, last = Timeline(plane, scheduler.pid), workload.pods[-1]["metadata"]["name"]
+            churn = thread.submit(change_nodes_until_bound, plane.client, workload.nodes, last)
+            os.kill(scheduler.pid, signal.SIGCONT)
+            _follow(plane, scheduler, timeline, uids)
+            churn.result()
         memory = peak_memory_mib(scheduler.pid)
         scheduler.kill()
         pods = [pod for pod in plane.client.list("Pod") if pod["metadata"]["uid"] in uids]
@@ -107,7 +124,7 @@ def summarize(
     return Result(
         pods_per_second=(len(bindings) - 1) / (last.seconds - began.seconds),
         cpu_ms_per_pod=1000 * (end.scheduler_cpu - began.scheduler_cpu) / len(pods),
-        cpu_ms_per_pod_with_start=1000 * end.scheduler_cpu / len(pods),
+        cpu_ms_per_pod_with_start=1000 * (end.scheduler_cpu - samples[0].scheduler_cpu) / len(pods),
         server_cpu_ms_per_pod=1000 * (end.server_cpu - began.server_cpu) / len(pods),
         peak_memory_mib=memory,
         placed=len(bindings),

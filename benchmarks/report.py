@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from benchmarks.measure import Result
-from benchmarks.schedulers import BASELINE, MOORAGE
+from benchmarks.schedulers import BASELINE, CEILING, MOORAGE
 from benchmarks.workloads import Workload
 
 Results = dict[str, dict[str, list[Result]]]  # By workload, then by scheduler.
@@ -32,7 +32,7 @@ def section(name: str, workload: Workload, results: Results) -> str:
     title = f"{name}: {len(workload.pods):,} pods on {len(workload.nodes):,} nodes"
     title += f", median of {repeat} runs" if repeat > 1 else ""
     plain = results.get("plain", {}).get(MOORAGE, [])
-    cost = cost_beside_plain(runs[MOORAGE], plain) if workload.moorage_only else ""
+    cost = cost_beside_plain(runs[MOORAGE], plain) if workload.moorage_only else share_of_ceiling(runs)
     return "\n\n".join(filter(None, [title, table(runs), cost, workload.credit]))
 
 
@@ -45,7 +45,7 @@ def table(runs: Mapping[str, Sequence[Result]]) -> str:
         figures = [f"{value:,.{places}f}" for value in median.values()]
         ratios = [f"{median[name] / median[BASELINE]:.2f}" if median[BASELINE] else "-" for name in compared]
         rows.append([label, *figures, *ratios])
-    return _markdown(rows)
+    return markdown(rows)
 
 
 def cost_beside_plain(runs: Sequence[Result], plain: Sequence[Result]) -> str:
@@ -58,7 +58,14 @@ def cost_beside_plain(runs: Sequence[Result], plain: Sequence[Result]) -> str:
     )
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def share_of_ceiling(runs: Mapping[str, Sequence[Result]]) -> str:
+    if not runs.keys() >= {MOORAGE, CEILING}:
+        return ""
+    ours, best = (statistics.median(run.pods_per_second for run in runs[name]) for name in (MOORAGE, CEILING))
+    return f"Moorage's rate: {ours / best:.2f} of the ceiling"
+
+
+def markdown(rows: list[list[str]]) -> str:
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = [[row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in rows]
     lines.insert(1, ["-" * first, *(":".rjust(width, "-") for width in others)])

@@ -1,5 +1,6 @@
-"""How each scheduler is started. Both take the very same pods, and neither elects a leader."""
+"""How each scheduler is started. All take the very same pods, and none elects a leader."""
 
+import sys
 from collections.abc import Callable
 
 from benchmarks.workloads import Workload
@@ -9,6 +10,7 @@ Start = Callable[[ControlPlane, Workload], Process]
 
 BASELINE = "kube-scheduler"
 MOORAGE = "moorage"
+CEILING = "ceiling"
 
 
 def kube_scheduler(plane: ControlPlane, workload: Workload) -> Process:
@@ -23,8 +25,14 @@ def moorage(plane: ControlPlane, workload: Workload) -> Process:
     return plane.start_moorage(*workload.flags)
 
 
-SCHEDULERS: dict[str, Start] = {BASELINE: kube_scheduler, MOORAGE: moorage}
+def ceiling(plane: ControlPlane, workload: Workload) -> Process:
+    return plane.start_moorage(command=(sys.executable, "-m", "benchmarks.ceiling"))
+
+
+SCHEDULERS: dict[str, Start] = {BASELINE: kube_scheduler, MOORAGE: moorage, CEILING: ceiling}
 
 
 def can_run(scheduler: str, workload: Workload) -> bool:
+    if scheduler == CEILING:
+        return workload.has_ceiling and not workload.moorage_only
     return scheduler == MOORAGE or not workload.moorage_only

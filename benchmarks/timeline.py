@@ -28,11 +28,12 @@ class Sample(NamedTuple):
 
 
 class Timeline:
-    """Create it just before starting the scheduler."""
+    """Create it just before starting the scheduler, or with its process ID just before resuming it."""
 
-    def __init__(self, plane: ControlPlane) -> None:
+    def __init__(self, plane: ControlPlane, scheduler_pid: int | None = None) -> None:
         self._plane = plane
-        self.samples = [Sample(self._revision(), 0, 0, cpu_seconds(plane.api_server.pid))]
+        used = cpu_seconds(scheduler_pid) if scheduler_pid else 0
+        self.samples = [Sample(self._revision(), 0, used, cpu_seconds(plane.api_server.pid))]
         self._start = time.monotonic()
 
     def sample(self, scheduler_pid: int) -> None:

@@ -6,16 +6,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
-from benchmarks.workloads import Options, uniform_nodes
+from benchmarks.measure import prepared
+from benchmarks.timeline import wait_until_idle
+from benchmarks.workloads import Options, crowded
 from moorage.testing.control_plane import ControlPlane
-from moorage.testing.manifests import Manifest, member, pod, workload
+from moorage.testing.manifests import pod, workload
 
-REPLICAS = 50  # Of each running workload.
 # A child's peak memory counts that of the process that started it, so a small one stands between.
 _MEASURING = """
 import resource, subprocess, sys
@@ -23,12 +24,6 @@ code = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 sys.exit(code)
 """
-
-
-def running_pods(count: int, nodes: list[Manifest]) -> Iterator[Manifest]:
-    for number in range(count):
-        owner = workload("ReplicaSet", pod(f"app-{number // REPLICAS}", cpu="250m", memory="1Gi"), REPLICAS)
-        yield member(owner, number, nodeName=nodes[number % len(nodes)]["metadata"]["name"])
 
 
 def row(title: str, *arguments: str | Path) -> None:
@@ -64,15 +59,16 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.whatif", description="Times simulate and explain.")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of nodes and pods")
     options = Options(parser.parse_args().scale)
-    nodes, running, new = uniform_nodes(options.scaled(5_000)), options.scaled(50_000), options.scaled(5_000)
-    print(f"| on {len(nodes):,} nodes | seconds | peak MiB |\n|---|--:|--:|", flush=True)
+    cluster = replace(crowded(options), pods=[pod("asking", cpu=1)])
+    running, new = len(cluster.existing), options.scaled(5_000)
+    print(f"| on {len(cluster.nodes):,} nodes | seconds | peak MiB |\n|---|--:|--:|", flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with ControlPlane() as plane:
-            plane.client.create_all([*nodes, *running_pods(running, nodes)])
-            write_dumps(plane, folder)
-            plane.client.create(pod("asking", cpu=1))
+        with prepared(cluster) as saved, ControlPlane(saved=saved) as plane:
+            wait_until_idle(plane)
             row(f"`explain`: a pod beside {running:,}", "explain", "asking", "--kubeconfig", plane.kubeconfig)
+            plane.client.delete("Pod", "asking")
+            write_dumps(plane, folder)
         simulate(folder / "all.json", running, new)
         simulate(folder / "tenth.json", running // 10, new // 10)
         simulate(folder / "all.yaml", running, new)

@@ -1,6 +1,6 @@
 """What the schedulers are asked to place. To add a workload, write a function and list it in WORKLOADS."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,9 @@ class Workload:
     moorage_only: bool = False  # For rules that kube-scheduler lacks.
     flags: Sequence[str | Path] = ()  # For `moorage run`.
     evicts: bool = False  # Its clock starts at the first write, since evictions come before any binding.
+    has_ceiling: bool = True  # Bindings are all the writes that its pods need.
+    # `pods` come only once the scheduler has refused those in `existing`, and nodes change until they are bound.
+    amid_churn: bool = False
     credit: str = ""
 
 
@@ -48,11 +51,50 @@ def uniform_nodes(count: int) -> list[Manifest]:
     return [node(f"node-{i:05}", cpu=32, memory="128Gi", zone=f"zone-{i % 3}") for i in range(count)]
 
 
+def warm_nodes(count: int) -> list[Manifest]:
+    """From 21 to 31 degrees, so that one in eleven is too hot."""
+    nodes = uniform_nodes(count)
+    for i, each in enumerate(nodes):
+        each["metadata"]["labels"]["celsius"] = str(21 + i % 11)
+    return nodes
+
+
+def plain_pods(count: int) -> list[Manifest]:
+    return [pod(f"plain-{i:05}", cpu="100m", memory="256Mi") for i in range(count)]
+
+
+def running_pods(count: int, nodes: Sequence[Manifest]) -> Iterator[Manifest]:
+    """In ReplicaSets of fifty."""
+    for number in range(count):
+        owner = workload("ReplicaSet", pod(f"app-{number // 50}", cpu="250m", memory="1Gi"), 50)
+        yield member(owner, number, nodeName=nodes[number % len(nodes)]["metadata"]["name"])
+
+
 def plain(options: Options) -> Workload:
-    return Workload(
-        nodes=uniform_nodes(options.scaled(5_000)),
-        pods=[pod(f"plain-{i:05}", cpu="100m", memory="256Mi") for i in range(options.scaled(10_000))],
-    )
+    return Workload(uniform_nodes(options.scaled(5_000)), plain_pods(options.scaled(10_000)))
+
+
+def crowded(options: Options) -> Workload:
+    nodes = uniform_nodes(options.scaled(5_000))
+    running = list(running_pods(options.scaled(50_000), nodes))
+    return Workload(nodes, plain_pods(options.scaled(2_000)), existing=running)
+
+
+def parked(options: Options) -> Workload:
+    """Half are too large for any node and half select none, so each change of a node concerns 5,000 pods."""
+    hopeless = [
+        pod(f"parked-{i:05}", cpu=64) if i % 2 else pod(f"parked-{i:05}", cpu=1, nodeSelector={POOL: "none"})
+        for i in range(options.scaled(10_000))
+    ]
+    nodes, pods = uniform_nodes(options.scaled(5_000)), plain_pods(options.scaled(2_000))
+    return Workload(nodes, pods, existing=hopeless, has_ceiling=False, amid_churn=True)
+
+
+def racks(options: Options) -> Workload:
+    """Plain pods, with a plugin whose filter and score see one node at a time."""
+    nodes = warm_nodes(options.scaled(5_000))
+    plugin = Path(__file__).parents[1] / "plugins/examples/moorage_examples/cool_racks_by_node.py"
+    return Workload(nodes, plain_pods(options.scaled(5_000)), moorage_only=True, flags=["--plugin", plugin])
 
 
 def no_rules(options: Options) -> Workload:
@@ -96,7 +138,9 @@ def preempt(options: Options) -> Workload:
         pod(f"preempt-{i:05}", cpu=32, memory="256Mi", priorityClassName="urgent")
         for i in range(options.scaled(1_000))
     ]
-    return Workload(nodes, pods, existing=[{**urgent, "value": 1000}, *victims], evicts=True)
+    return Workload(
+        nodes, pods, existing=[{**urgent, "value": 1000}, *victims], evicts=True, has_ceiling=False
+    )
 
 
 def tree(options: Options) -> Workload:
@@ -133,6 +177,7 @@ def claims(options: Options) -> Workload:
         pods=[local_disks.consumer(name) for name in names],
         existing=[local_disks.STORAGE_CLASS, *disks, *map(local_disks.claim, names)],
         controllers=["persistentvolume-binder"],
+        has_ceiling=False,
     )
 
 
@@ -154,6 +199,7 @@ def devices(options: Options) -> Workload:
         nodes,
         pods=[gpus.consumer(name) for name in names],
         existing=[gpus.DEVICE_CLASS, *slices, *map(gpus.claim, names)],
+        has_ceiling=False,
     )
 
 
@@ -204,7 +250,8 @@ def _even(app: str, when_unsatisfiable: str) -> Manifest:
     return {**_term(app, ZONE), "maxSkew": 1, "whenUnsatisfiable": when_unsatisfiable}
 
 
+_FOR_BOTH = (plain, spread, anti, mixed, trace, crowded, preempt, claims, parked, devices)
+_FOR_MOORAGE = (no_rules, tree, ha, gang, racks)
 WORKLOADS: dict[str, Callable[[Options], Workload]] = {
-    each.__name__: each
-    for each in (plain, spread, anti, mixed, preempt, claims, devices, no_rules, tree, ha, gang, trace)
+    each.__name__: each for each in _FOR_BOTH + _FOR_MOORAGE
 }

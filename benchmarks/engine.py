@@ -1,0 +1,128 @@
+"""`python -m benchmarks.engine`: how time, memory and pauses grow with the cluster, with no API server."""
+
+import argparse
+import gc
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from time import perf_counter
+
+import msgspec
+
+from benchmarks import workloads
+from benchmarks.report import markdown
+from benchmarks.usage import peak_memory_mib
+from benchmarks.workloads import Options
+from moorage import Node, Object, Pod
+from moorage.daemon import memory
+from moorage.engine.commands import Bind
+from moorage.engine.engine import Engine
+from moorage.framework.config import load_settings
+from moorage.kube.mirror import OBJECTS_PER_TURN
+from moorage.testing.manifests import Manifest, member, pod, workload
+
+SIZES = [
+    (500, 15_000),
+    (5_000, 15_000),
+    (50_000, 15_000),
+    (5_000, 50_000),
+    (5_000, 150_000),
+    (50_000, 150_000),
+]
+NEW_PODS = 2_000
+EXAMPLES = Path(__file__).parents[1] / "plugins/examples/moorage_examples"
+
+
+class Bench:
+    """Drives an engine as the daemon does, and notes the longest time for which it could not have renewed its Lease."""
+
+    def __init__(self, plugin_files: Sequence[Path] = ()) -> None:
+        self.engine = Engine(load_settings(plugin_files=plugin_files), 0)
+        self.longest_pause = 0.0
+        self._kinds = {watch.kind.kind.name: watch.kind for watch in self.engine.watches}
+        memory.tune()
+
+    def turn(self, work: Callable[[], object]) -> float:
+        began = perf_counter()
+        work()
+        seconds = perf_counter() - began
+        self.longest_pause = max(self.longest_pause, seconds)
+        return seconds
+
+    def list(self, kind: type[Object], manifests: Iterable[Manifest]) -> float:
+        """Seconds to decode and take in a whole list."""
+        decode, keys = msgspec.json.Decoder(kind).decode, set()
+
+        def take(lines: Sequence[bytes]) -> None:
+            for each in map(decode, lines):
+                self.engine.upsert(each)
+                keys.add(each.key)
+
+        self.engine.listing(kind)
+        seconds, lines = 0.0, map(msgspec.json.encode, manifests)
+        while page := [line for _, line in zip(range(OBJECTS_PER_TURN), lines, strict=False)]:
+            seconds += self.turn(lambda: take(page))
+        return seconds + self.turn(lambda: self.engine.retain(kind, keys))
+
+    def place(self, manifests: Sequence[Manifest]) -> float:
+        """Milliseconds for each pod, from its attempt to the news of its binding."""
+        for manifest in manifests:
+            self.engine.upsert(msgspec.convert(manifest, self._kinds[manifest["kind"]]))
+        self.engine.start()
+        seconds, waiting = 0.0, self.engine.queue.counts()["active"]
+        while self.engine.queue.counts()["active"]:
+            seconds += self.turn(self._attempt)
+        return 1000 * seconds / waiting
+
+    def _attempt(self) -> None:
+        self.engine.step()
+        for command in self.engine.commands():
+            if isinstance(command, Bind):
+                self.engine.bound(command)
+                self.engine.upsert(msgspec.structs.replace(command.pod))
+
+
+def growth(node_count: int, running: int, new: int) -> list[str]:
+    """The new pods are a ReplicaSet's, so they are spread by default."""
+    nodes, bench = workloads.uniform_nodes(node_count), Bench()
+    before = peak_memory_mib(os.getpid())
+    loading = bench.list(Node, nodes) + bench.list(Pod, workloads.running_pods(running, nodes))
+    owner = workload("ReplicaSet", pod("new", cpu="100m", memory="256Mi"), new)
+    placing = bench.place([owner, *(member(owner, number) for number in range(new))])
+    grown = peak_memory_mib(os.getpid()) - before
+    relisting = bench.list(Node, nodes) + bench.list(Pod, workloads.running_pods(running, nodes))
+    pause, collecting = bench.longest_pause, bench.turn(gc.collect)
+    figures = (f"{loading:.1f}", f"{relisting:.1f}", f"{placing:.2f}", f"{grown:,.0f}")
+    return [f"{node_count:,}", f"{running:,}", *figures, f"{pause:.2f}", f"{collecting:.2f}"]
+
+
+def plugin_cost(name: str, options: Options) -> list[str]:
+    bench = Bench([EXAMPLES / name] if name else [])
+    bench.list(Node, workloads.warm_nodes(options.scaled(5_000)))
+    return [name or "none", f"{bench.place(workloads.plain_pods(options.scaled(NEW_PODS))):.2f}"]
+
+
+def gang_attempt(options: Options) -> str:
+    gang, bench = workloads.gang(options), Bench()
+    bench.list(Node, gang.nodes)
+    bench.place(gang.pods)
+    return f"The one attempt for a gang of {len(gang.pods):,} took {bench.longest_pause:.2f} s."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.engine", description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of nodes and pods")
+    options = Options(parser.parse_args().scale)
+    head = ["nodes", "running pods", "first list, s", "relist, s", "a new pod, ms", "memory, MiB"]
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+        rows = [fresh.apply(growth, [*map(options.scaled, (*size, NEW_PODS))]) for size in SIZES]
+        print(markdown([[*head, "longest pause, s", "full collection, s"], *rows]), end="\n\n", flush=True)
+        files = ("", "cool_racks_as_arrays.py", "cool_racks_by_node.py")
+        rows = [fresh.apply(plugin_cost, [name, options]) for name in files]
+        print(markdown([["plugin", "a plain pod, ms"], *rows]), end="\n\n")
+        print(fresh.apply(gang_attempt, [options]))
+
+
+if __name__ == "__main__":
+    main()
