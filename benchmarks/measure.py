@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.node_churn import change_nodes_until_bound
 from benchmarks.schedulers import Start
 from benchmarks.timeline import INTERVAL, Sample, Timeline, first_write, moment_of, wait_until_idle
 from benchmarks.usage import peak_memory_mib
@@ -43,11 +42,11 @@ class Result(NamedTuple):
 def prepared(workload: Workload) -> Iterator[Path]:
     """The workload's objects, created once and saved, so that every run starts from the very same ones."""
     with tempfile.TemporaryDirectory() as folder:
-        with ControlPlane(workload.controllers) as plane:
+        with ControlPlane() as plane:
             for manifests in (
                 workload.nodes,
                 workload.existing,
-                () if workload.amid_churn else workload.pods,
+                () if workload.late else workload.pods,
             ):
                 plane.client.create_all(manifests)
             wait_until_idle(plane)
@@ -56,26 +55,26 @@ def prepared(workload: Workload) -> Iterator[Path]:
 
 
 def measure(workload: Workload, saved: Path, start: Start) -> Result:
-    with ThreadPoolExecutor(1) as thread, ControlPlane(workload.controllers, saved=saved) as plane:
-        uids = {pod["metadata"]["uid"] for pod in plane.client.list("Pod", fieldSelector="spec.nodeName=")}
+    with ThreadPoolExecutor(1) as thread, ControlPlane(saved=saved) as plane:
+        uids = _uids(plane.client.list("Pod", fieldSelector="spec.nodeName="))
         wait_until_idle(plane)
         timeline = Timeline(plane)
         scheduler = start(plane, workload)
-        _follow(plane, scheduler, timeline, uids)
-        if workload.amid_churn:
+        if workload.late:
+            _follow(plane, scheduler, timeline, uids)
             # Creating a pod takes as long as binding it, so the scheduler is held until all are there.
             os.kill(scheduler.pid, signal.SIGSTOP)
-            uids = {pod["metadata"]["uid"] for pod in plane.client.create_all(workload.pods)}
-            timeline, last = Timeline(plane, scheduler.pid), workload.pods[-1]["metadata"]["name"]
-            churn = thread.submit(change_nodes_until_bound, plane.client, workload.nodes, last)
+            uids = _uids(plane.client.create_all(workload.pods))
+            timeline = Timeline(plane, scheduler.pid)
             os.kill(scheduler.pid, signal.SIGCONT)
-            _follow(plane, scheduler, timeline, uids)
-            churn.result()
+        beside = thread.submit(workload.beside, plane.client)
+        _follow(plane, scheduler, timeline, uids)
+        beside.result()
         memory = peak_memory_mib(scheduler.pid)
         scheduler.kill()
         pods = [pod for pod in plane.client.list("Pod") if pod["metadata"]["uid"] in uids]
         events = [event for event in plane.client.list("Event") if event["involvedObject"].get("uid") in uids]
-    return summarize(pods, events, timeline.samples, memory, workload.evicts)
+    return summarize(pods, events, timeline.samples, memory, workload.prepares)
 
 
 def _follow(plane: ControlPlane, scheduler: Process, timeline: Timeline, uids: set[str]) -> None:
@@ -100,6 +99,10 @@ def _follow(plane: ControlPlane, scheduler: Process, timeline: Timeline, uids: s
     raise _failure(f"the scheduler was still busy after {_LONGEST_RUN} s", scheduler)
 
 
+def _uids(pods: list[Manifest]) -> set[str]:
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
 def _is_refused(pod: Manifest) -> bool:
     reasons = [condition.get("reason") for condition in pod["status"].get("conditions", ())]
     return "Unschedulable" in reasons and not pod["status"].get("nominatedNodeName")
@@ -110,14 +113,14 @@ def _failure(what: str, scheduler: Process) -> RunError:
 
 
 def summarize(
-    pods: list[Manifest], events: list[Manifest], samples: list[Sample], memory: float, evicts: bool = False
+    pods: list[Manifest], events: list[Manifest], samples: list[Sample], memory: float, prepares: bool = False
 ) -> Result:
     # With no kubelet, a bound pod's last write is its binding.
     bindings = sorted(_revision(pod) for pod in pods if _is_bound(pod))
     if len(bindings) < 2:
         raise RunError(f"{len(bindings)} of {len(pods)} pods were placed, too few to give a rate")
     first, last, end = moment_of(bindings[0], samples), moment_of(bindings[-1], samples), samples[-1]
-    began = first_write(samples) if evicts else first
+    began = first_write(samples) if prepares else first
     last_write = min(max(map(_revision, [*pods, *events])), end.revision)
     told = {(event["involvedObject"]["uid"], event["reason"]) for event in events}
     due = {(pod["metadata"]["uid"], "Scheduled" if _is_bound(pod) else "FailedScheduling") for pod in pods}

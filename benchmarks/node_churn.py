@@ -7,7 +7,7 @@ from itertools import count
 from moorage.testing.client import Client
 from moorage.testing.manifests import Manifest
 
-CHANGES_A_SECOND = 20
+CHANGES_A_SECOND = 2  # Each costs kube-scheduler a walk over all parked pods, so it could not take many more.
 
 
 def change_nodes_until_bound(client: Client, nodes: Sequence[Manifest], last_pod: str) -> None:

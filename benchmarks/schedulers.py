@@ -34,5 +34,5 @@ SCHEDULERS: dict[str, Start] = {BASELINE: kube_scheduler, MOORAGE: moorage, CEIL
 
 def can_run(scheduler: str, workload: Workload) -> bool:
     if scheduler == CEILING:
-        return workload.has_ceiling and not workload.moorage_only
+        return not (workload.moorage_only or workload.prepares or workload.late)
     return scheduler == MOORAGE or not workload.moorage_only

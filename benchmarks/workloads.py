@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import alibaba, gpus, local_disks
+from benchmarks import alibaba, gpus, volumes
+from benchmarks.node_churn import change_nodes_until_bound
+from moorage.testing.client import Client
 from moorage.testing.manifests import Manifest, controlled_by, member, node, pod, workload
 
 ZONE, ROW, RACK = "topology.kubernetes.io/zone", "example.com/row", "example.com/rack"
@@ -32,18 +35,16 @@ class Options:
 
 @dataclass(frozen=True)
 class Workload:
-    """All of it is created, in this order, before the scheduler starts."""
+    """Its objects are created in this order, before the scheduler starts."""
 
     nodes: Sequence[Manifest]
     pods: Sequence[Manifest]  # The pods to place, which alone are measured.
     existing: Sequence[Manifest] = ()  # Created before `pods`: running pods, Services, volumes.
-    controllers: Sequence[str] = ()  # As kube-controller-manager names them.
+    beside: Callable[[Client], None] = lambda _: None  # Runs while `pods` are placed, and ends by itself.
     moorage_only: bool = False  # For rules that kube-scheduler lacks.
     flags: Sequence[str | Path] = ()  # For `moorage run`.
-    evicts: bool = False  # Its clock starts at the first write, since evictions come before any binding.
-    has_ceiling: bool = True  # Bindings are all the writes that its pods need.
-    # `pods` come only once the scheduler has refused those in `existing`, and nodes change until they are bound.
-    amid_churn: bool = False
+    prepares: bool = False  # Other writes come before each binding, so the clock starts at the first write.
+    late: bool = False  # `pods` come only once the scheduler has refused those in `existing`.
     credit: str = ""
 
 
@@ -87,7 +88,8 @@ def parked(options: Options) -> Workload:
         for i in range(options.scaled(10_000))
     ]
     nodes, pods = uniform_nodes(options.scaled(5_000)), plain_pods(options.scaled(2_000))
-    return Workload(nodes, pods, existing=hopeless, has_ceiling=False, amid_churn=True)
+    churn = partial(change_nodes_until_bound, nodes=nodes, last_pod=pods[-1]["metadata"]["name"])
+    return Workload(nodes, pods, existing=hopeless, beside=churn, late=True)
 
 
 def racks(options: Options) -> Workload:
@@ -138,9 +140,7 @@ def preempt(options: Options) -> Workload:
         pod(f"preempt-{i:05}", cpu=32, memory="256Mi", priorityClassName="urgent")
         for i in range(options.scaled(1_000))
     ]
-    return Workload(
-        nodes, pods, existing=[{**urgent, "value": 1000}, *victims], evicts=True, has_ceiling=False
-    )
+    return Workload(nodes, pods, existing=[{**urgent, "value": 1000}, *victims], prepares=True)
 
 
 def tree(options: Options) -> Workload:
@@ -169,15 +169,13 @@ def ha(options: Options) -> Workload:
 
 
 def claims(options: Options) -> Workload:
-    nodes = uniform_nodes(options.scaled(5_000))
     names = [f"claims-{i:05}" for i in range(options.scaled(2_000))]
-    disks = [local_disks.disk(each["metadata"]["name"]) for each in nodes]
     return Workload(
-        nodes,
-        pods=[local_disks.consumer(name) for name in names],
-        existing=[local_disks.STORAGE_CLASS, *disks, *map(local_disks.claim, names)],
-        controllers=["persistentvolume-binder"],
-        has_ceiling=False,
+        uniform_nodes(options.scaled(5_000)),
+        pods=[volumes.consumer(name) for name in names],
+        existing=[volumes.STORAGE_CLASS, *map(volumes.claim, names)],
+        beside=lambda client: volumes.serve_claims(client, len(names)),
+        prepares=True,
     )
 
 
@@ -199,7 +197,7 @@ def devices(options: Options) -> Workload:
         nodes,
         pods=[gpus.consumer(name) for name in names],
         existing=[gpus.DEVICE_CLASS, *slices, *map(gpus.claim, names)],
-        has_ceiling=False,
+        prepares=True,
     )
 
 
