@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# As installing does. Where Python may not write bytecode, each start would compile the sources again.
+COMPILE := $(BIN)/python -m compileall -q scheduler plugins/moorage_plugins queue
 # Each worker has a control plane of its own, and takes a file at a time.
 PARALLEL_PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
@@ -15,6 +17,7 @@ sandbox: $(READY)  ## Keep a local control plane and Moorage running, for kubect
 
 KUBERNETES ?= 1.34
 test: $(READY)  ## All tests, the end-to-end ones against that version's API server
+	@$(COMPILE)
 	MOORAGE_TEST_KUBERNETES=$(KUBERNETES) $(PARALLEL_PYTEST) $(ARGS)
 
 test-fast: $(READY)  ## The tests that need no cluster
@@ -46,6 +49,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 
 bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
+	@$(COMPILE)
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
 	$(if $(ARGS),,for part in latency engine whatif; do $(BIN)/python -m benchmarks.$$part || exit; done)
 
