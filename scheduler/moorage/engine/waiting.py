@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from moorage.engine.calls import REFUSING, Stop, call, checked
@@ -130,8 +131,7 @@ class Waiting:
     def _order(self, pod: Pod) -> tuple[Any, ...]:
         sort = self._profiles[pod.spec.scheduler_name].queue_sort
         try:
-            parts = tuple(map(_comparable, sort.queue_sort(pod)))
-            return (0, parts[:1], pod.key not in self._hurried, parts[1:])
+            return _order_of(tuple(sort.queue_sort(pod)), pod.key in self._hurried)
         except Exception as error:
             self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
             return (1,)  # It goes last.
@@ -159,6 +159,12 @@ class Waiting:
         except Stop as stop:
             return stop.plugin, stop.status
         return None
+
+
+@lru_cache(maxsize=256)  # Equal keys that are one object compare at once.
+def _order_of(key: tuple[Any, ...], hurried: bool) -> tuple[Any, ...]:
+    parts = tuple(map(_comparable, key))
+    return 0, parts[:1], not hurried, parts[1:]
 
 
 def _comparable(part: Any) -> tuple[int, Any]:
