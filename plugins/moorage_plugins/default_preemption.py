@@ -51,6 +51,7 @@ class DefaultPreemption(Plugin):
         wanted = {
             name: amount for name, amount in (*pod.requests.items(), ("pods", 1)) if lack_of(name) in reasons
         }
+        self._budgets.count_losses(self.scheduler)
         prospects = self.cluster.index(HeldByPriority).prospects(candidates, wanted, lower)
         plan = self._cheapest(pod, candidates, prospects, wanted, only_resources=len(wanted) == len(reasons))
         if plan is None:

@@ -107,6 +107,18 @@ def test_two_preemptors_do_not_spend_one_allowance_twice(replenished, second_vic
     assert h.evicted == ["x", second_victim]
 
 
+def test_a_plan_that_is_not_carried_out_spends_no_allowance():
+    asks = {"moorage.dev/gang": "g", "moorage.dev/gang-size": "4"}
+    too_many = [pod(f"g{i}", cpu=4, priority=100, annotations=asks) for i in range(4)]
+    twin = on("b", "x2", 4, 1)
+    twin["metadata"]["labels"] = {"app": "x"}
+    h = run(on("a", "x", 4), twin, on("c", "unguarded", 4, 2), budget("x", 1), *too_many, nodes="abc")
+    assert h.evicted == []
+    h.add(URGENT)
+    h.run()
+    assert h.evicted == ["x"]
+
+
 def test_events_during_an_eviction_neither_strand_the_preemptor_nor_make_it_evict_again():
     h = run(on("a", "x", 2), on("a", "y", 2), on("b", "z", 4, 1), URGENT, nodes="ab")
     h.patch(node("a"), metadata={"labels": {"new": "label"}})

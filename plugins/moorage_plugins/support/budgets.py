@@ -4,7 +4,18 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from moorage import Fields, Index, Kind, LabelSelector, Object, Pod, PodSelector, SelectorMap, Watch
+from moorage import (
+    Fields,
+    Index,
+    Kind,
+    LabelSelector,
+    Object,
+    Pod,
+    PodSelector,
+    Scheduler,
+    SelectorMap,
+    Watch,
+)
 
 
 class BudgetSpec(Fields):
@@ -25,13 +36,23 @@ class Budget(Object):
 class Budgets(Index):
     def __init__(self) -> None:
         self._keys: SelectorMap[str] = SelectorMap()
-        self._unseen: dict[str, set[str]] = {}  # By budget, the UIDs of victims since it last changed.
+        self._chosen: dict[str, dict[str, Pod]] = {}  # By budget, the victims chosen since it last changed.
+        self._lost: dict[str, int] = {}  # How many of those were then evicted.
 
     def spend(self, victim: Pod) -> None:
         """A budget's status lags, and meanwhile a burst of preemptors must not each use the same allowance."""
         for key in self._keys.selecting(victim):
             if victim.name not in self.cluster.all(Budget)[key].status.disrupted_pods:
-                self._unseen.setdefault(key, set()).add(victim.uid)
+                self._chosen.setdefault(key, {})[victim.key] = victim
+
+    def count_losses(self, scheduler: Scheduler) -> None:
+        """A chosen victim may stay: its eviction failed, or the plan was only a rehearsal."""
+
+        def is_lost(victim: Pod) -> bool:
+            now = self.cluster.pods.get(victim.key)
+            return now is None or now.uid != victim.uid or now.terminating or scheduler.is_evicting(now)
+
+        self._lost = {key: sum(map(is_lost, victims.values())) for key, victims in self._chosen.items()}
 
     def guarded(self, pods: Iterable[Pod]) -> set[str]:
         """The keys of those that would break a budget, were all of the pods evicted in this order."""
@@ -41,9 +62,8 @@ class Budgets(Index):
             for key in self._keys.selecting(pod):
                 status = self.cluster.all(Budget)[key].status
                 if pod.name not in status.disrupted_pods:  # Those are paid for already.
-                    unseen = self._unseen.get(key, ())
-                    spent[key] += pod.uid not in unseen  # It is there if its eviction failed.
-                    if spent[key] + len(unseen) > status.disruptions_allowed:
+                    spent[key] += 1
+                    if spent[key] + self._lost.get(key, 0) > status.disruptions_allowed:
                         guarded.add(pod.key)
         return guarded
 
@@ -53,7 +73,7 @@ class Budgets(Index):
     def _changed(self, old: Budget | None, new: Budget | None) -> None:
         if old is not None:
             self._keys.discard(old.key)
-            self._unseen.pop(old.key, None)
+            self._chosen.pop(old.key, None)
         # As in kube-scheduler, an empty selector guards nothing here.
         if new is not None and new.spec.selector and new.spec.selector.selector.requirements:
             self._keys.put(new.key, PodSelector(new.spec.selector.selector, frozenset([new.namespace])))
