@@ -98,5 +98,18 @@ def test_a_gang_is_placed_when_all_its_members_have_been_asked_about():
     assert (h.node_of("p"), h.node_of("q")) == ("b", "a")
 
 
+def test_a_gang_that_it_refused_serves_its_backoff():
+    asks = {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}
+    h = run(node("a"), *(pod(name, resources=GPU, annotations=asks) for name in "pq"))
+    for _ in "pq":
+        answer(h, refused={"a": Status.unschedulable("no")})
+    h.add(pod("unrelated"))
+    h.run()
+    assert h._consulting == []
+    h.advance(1)
+    h.run()
+    assert len(h._consulting) == 2
+
+
 def test_its_name_in_messages_holds_no_password():
     assert load_settings({"extenders": [EXTENDER]}).extenders[0].name == "extender http://127.0.0.1:1"

@@ -140,6 +140,17 @@ def test_a_failure_undoes_the_reservations_in_reverse():
     assert calls == ["+g-0", "+g-1", "-g-1", "-g-0"]
 
 
+def test_a_member_for_which_pre_enqueue_raises_is_not_placed_with_the_others():
+    class Broken(Plugin):
+        def pre_enqueue(self, pod):
+            if pod.name == "g-1":
+                raise RuntimeError("no quota service")
+
+    h = run(*gang("g", 2), plugins=[Broken])
+    assert running(h) == []
+    assert "no quota service" in h.message("g-0")
+
+
 def test_a_member_may_need_one_that_is_tried_later():
     worker, launcher = gang("g", 2, cpu=1)
     launcher["metadata"]["labels"] = {"role": "launcher"}
@@ -174,6 +185,14 @@ class TestPreemption:
     def test_nobody_is_evicted_unless_all_of_it_then_fits(self):
         h = run(*self.low(2), *gang("g", 3, priority=9))
         assert (h.evicted, len(h.engine.parts.holds)) == ([], 0)
+
+    @pytest.mark.parametrize(("outsider", "evicted"), [({"priority": 5}, ["low"]), ({"cpu": 0}, [])])
+    def test_a_member_is_never_the_victim_of_another(self, outsider, evicted):
+        worker, launcher = gang("g", 2)
+        launcher["spec"]["priority"] = 9
+        second = node("second", cpu=4 if evicted else 1)
+        h = run(second, pod("low", **{"cpu": 4, **outsider}, nodeName="second"), worker, launcher, nodes=1)
+        assert (h.evicted, running(h)) == (evicted, ["low"])
 
     def test_it_evicts_once_keeps_the_room_and_is_bound_when_all_victims_are_gone(self):
         h = run(

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from moorage.engine.advice import Extenders, on_any_node
+from moorage.engine.advice import on_any_node
 from moorage.engine.asks import warnings
 from moorage.engine.calls import Stop
 from moorage.engine.decision import Decision
@@ -38,7 +38,7 @@ def attempt(parts: Parts, entry: Entry[Pod]) -> None:
 
 
 def _alone(parts: Parts, entry: Entry[Pod], profile: Profile) -> None:
-    if not parts.waiting.holds(entry):
+    if not parts.waiting.still_waits(entry):
         return  # It went away while the extenders thought.
     pod, plain = entry.item, parts.profiles[profile.name]
     nomination = parts.holds.nomination(pod.key)
@@ -62,10 +62,9 @@ def _alone(parts: Parts, entry: Entry[Pod], profile: Profile) -> None:
 
 
 def _turn_away(parts: Parts, entry: Entry[Pod], decision: Decision, nomination: Pod | None = None) -> None:
-    if not parts.waiting.holds(entry):
+    if not parts.waiting.still_waits(entry):
         return
     if nomination and parts.holds.nomination(entry.key) is nomination:
         parts.holds.release(entry.key)  # No plugin renewed it, so it must block nobody.
-    # Any event may change an extender's mind, and only the backoff keeps it from being asked at each.
-    parts.waiting.turn_away(decision, may_go_early=Extenders.name not in decision.refusers)
+    parts.waiting.turn_away(decision)
     parts.outbox.send(decision)

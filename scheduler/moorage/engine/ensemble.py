@@ -52,7 +52,7 @@ class Ensemble:
     def _go_on(self, profiles: dict[str, Profile]) -> None:
         self._profiles = profiles
         self._entries = {
-            key: entry for key, entry in self._entries.items() if self._parts.waiting.holds(entry)
+            key: entry for key, entry in self._entries.items() if self._parts.waiting.still_waits(entry)
         }
         for decision in self._decide():
             self._parts.outbox.send(decision)
@@ -62,6 +62,11 @@ class Ensemble:
         if together.refusal or ready < together.needed:
             short = f"{together.name} needs {together.needed} more members, and only {ready} are ready"
             return self._turn_away(together.refusal or Status.unresolvable(short))
+        for entry in self._entries.values():
+            if verdict := self._parts.waiting.gate_verdict(entry.item):
+                return self._turn_away(
+                    Status.error(f"{entry.item.name} of {together.name}: {verdict[1].reason}")
+                )
         best = _Try()
         with self._parts.holds.suspended(self._entries.keys()):
             for evicting in (False, True) if self._may_evict() else (False,):
@@ -105,8 +110,9 @@ class Ensemble:
         profile = self._profiles[pod.key]
         decision = search(parts.cluster, parts.holds, profile, pod, nodes)
         if decision.node is None and evicting:
-            with parts.evictions.rehearsal() as plan:
-                post_filter(parts.cluster.nodes, profile, decision, nodes)
+            # On these it could evict another member.
+            barred = [each.node for _, each in tried.placed if each.node and each.pod.priority < pod.priority]
+            plan = self._rehearse(decision, nodes.select(~nodes.named(barred)) if barred else nodes)
             if plan.node_name:
                 self._clear(plan, pod, tried)
                 decision = search(
@@ -118,6 +124,11 @@ class Ensemble:
             tried.placed.append((assumption, decision))
         else:
             tried.failed.append(decision)
+
+    def _rehearse(self, decision: Decision, nodes: Nodes) -> Rehearsal:
+        with self._parts.evictions.rehearsal() as plan:
+            post_filter(self._parts.cluster.nodes, self._profiles[decision.pod.key], decision, nodes)
+        return plan
 
     def _clear(self, plan: Rehearsal, pod: Pod, tried: _Try) -> None:
         """Make the node what it will be once the victims are gone."""
@@ -156,13 +167,15 @@ class Ensemble:
         if not best.failed:
             return self._turn_away(Status.unschedulable(f"no domain is large enough for {together.name}"))
         first = next((each for each in best.failed if each.result == "error"), best.failed[0])
+        if not (evicting := self._may_evict()):  # A plugin may have a remedy that evicts nobody.
+            self._rehearse(first, self._parts.cluster.nodes)
         where = "" if together.within is None else " in the best domain"
         reason = (
             f"{together.name} cannot be placed whole: {len(best.placed)} of {together.needed} fit{where}, "
             f"and {first.pod.name} found no node: {first.reasons}"
         )
         status = Status.error(reason) if first.result == "error" else Status.unschedulable(reason)
-        return self._turn_away(status, because=first, evicting=self._may_evict())
+        return self._turn_away(status, because=first, evicting=evicting)
 
     def _turn_away(
         self,

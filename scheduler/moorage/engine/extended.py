@@ -60,7 +60,7 @@ def with_advice(
 
 
 def _about_nodes(parts: Parts, entry: Entry[Pod], route: Route) -> Consult | None:
-    if not parts.waiting.holds(entry):
+    if not parts.waiting.still_waits(entry):
         return None
     pod, nodes = entry.item, parts.cluster.nodes
     profile = parts.profiles[pod.spec.scheduler_name]
@@ -79,7 +79,7 @@ def preempt_with_consent(
     pod, route = entry.item, preempting(parts, entry.item)
 
     def draw_up() -> Consult | None:
-        plans = _plans(parts, decision) if parts.waiting.holds(entry) else []
+        plans = _plans(parts, decision) if parts.waiting.still_waits(entry) else []
         if plans and not plans[0].victims:  # The room is coming as it is.
             Handle(parts, decision.profile, "").nominate(pod, plans[0].node_name)
         return Consult(pod, route, [], plans) if plans and plans[0].victims else None
@@ -87,7 +87,9 @@ def preempt_with_consent(
     def heard(command: Consult | None, advice: Advice) -> None:
         if advice.error:
             decision.verdict = ("", Status.error(advice.error))
-        elif command and parts.waiting.holds(entry) and not _carry_out(parts, decision, command, advice):
+        elif (
+            command and parts.waiting.still_waits(entry) and not _carry_out(parts, decision, command, advice)
+        ):
             none = Status.unschedulable("preemption: the extenders agreed to no choice of victims.")
             decision.post_filter = dict.fromkeys(decision.post_filter, none)
         then()

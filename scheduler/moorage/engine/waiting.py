@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from moorage.engine.advice import Extenders
 from moorage.engine.calls import REFUSING, Stop, call, checked
 from moorage.engine.commands import Report
 from moorage.engine.decision import Decision
@@ -59,8 +60,8 @@ class Waiting:
         self._hurried.discard(key)
         self.stop_reporting(key)
 
-    def holds(self, entry: Entry[Pod]) -> bool:
-        """Whether the pod of an attempt that had to wait is still there."""
+    def still_waits(self, entry: Entry[Pod]) -> bool:
+        """A pod may be deleted or bound while its attempt waits for extenders."""
         return self.queue.get(entry.key) is entry
 
     def hurry(self, key: str) -> None:
@@ -86,6 +87,8 @@ class Waiting:
         if decision.result == "error":
             self.queue.fail(key)
         else:
+            # Any event may change an extender's mind, and only the backoff keeps it from being asked at each.
+            may_go_early = may_go_early and Extenders.name not in decision.refusers
             self.queue.refuse(key, self._refusers(decision), may_go_early=may_go_early)
         reason = "SchedulerError" if decision.result == "error" else "Unschedulable"
         nomination = self._holds.nomination(key)
