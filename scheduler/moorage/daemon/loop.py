@@ -80,7 +80,6 @@ class Loop:
         engine.tick(self._store.now())
         room -= self._carry_out(began)
         while room > 0 and (began := monotonic()) < end:
-            engine.tick(self._store.now())
             self._behind = engine.step()
             room -= self._carry_out(began)
             if not self._behind:
