@@ -1,6 +1,5 @@
 """Resource claims: going where their devices are, and allocating devices to claims that have none."""
 
-import re
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
@@ -27,11 +26,9 @@ NOTHING_TO_GIVE_BACK = Status.unresolvable("")
 class DynamicResources(Plugin):
     """Passes the nodes on which every claim has or can get its devices, and writes the claims before binding."""
 
-    filter_timeout: str = "10s"  # kube-scheduler's. Our search is bounded by steps, which needs no clock.
+    filter_timeout: str = "10s"  # kube-scheduler's, with no effect: our search is bounded by steps.
 
     def __init__(self) -> None:
-        if not re.fullmatch(r"\+?(0|((\d+(\.\d*)?|\.\d+)([nu\u00b5\u03bcm]?s|m|h))+)", self.filter_timeout):
-            raise ValueError("filterTimeout must be a duration of zero or more, such as 10s")
         self._ledger = self.cluster.index(Ledger)
 
     def start(self) -> None:
@@ -146,9 +143,8 @@ class DynamicResources(Plugin):
             self._let_go(old)
 
     def likeness(self, pod: Pod) -> Hashable:
-        return (
-            None if pod.spec.resource_claims else ()
-        )  # Any pod that reached `post_filter` is parked here too.
+        """Any pod that reached `post_filter` is parked here too."""
+        return None if pod.spec.resource_claims else ()
 
     def events(self) -> Iterable[On[Any]]:
         yield On(ResourceClaim, Change.ANY, self._claim_changed)

@@ -118,9 +118,8 @@ class StableScheduling(Plugin):
 
     async def run(self, api: Api) -> None:
         if self._memory.on_unsaved is None:  # One profile writes for all.
-            await RecordKeeper(self._memory, self.scheduler, self._may_return, self.forget_after_seconds).run(
-                api
-            )
+            keeper = RecordKeeper(self._memory, self.scheduler, self._may_return, self.forget_after_seconds)
+            await keeper.run(api)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._remember(new or old)

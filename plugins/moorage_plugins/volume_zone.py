@@ -46,5 +46,4 @@ class VolumeZone(Plugin):
     def _node_is_inside(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
         if new is None or self.pre_filter(pod) is not None:
             return False
-        node = self.cluster.nodes.select(self.cluster.nodes.named([new.name]))
-        return not any(mask.any() for mask, _ in self.filter_nodes(pod, node))
+        return not any(mask.any() for mask, _ in self.filter_nodes(pod, self.cluster.only(new.name)))

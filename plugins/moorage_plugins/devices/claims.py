@@ -23,9 +23,8 @@ def claims_of(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
 
 def missing_claim(cluster: Cluster, pod: Pod) -> str | None:
     """What the pod waits for, if one of its claims is not there for it."""
-    settled = {
-        each.name for each in pod.status.resource_claim_statuses
-    }  # With no claim's name, it needs none.
+    # An entry with no claim's name says that none is needed.
+    settled = {each.name for each in pod.status.resource_claim_statuses}
     for each in pod.spec.resource_claims:
         if not each.resource_claim_name and each.name not in settled:
             template = each.resource_claim_template_name

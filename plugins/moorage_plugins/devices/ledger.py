@@ -30,7 +30,7 @@ class Ledger(Index):
         self.chores: dict[str, ResourceClaim] = {}  # To be written to by the background task.
         self.has_chores, self.is_fenced = asyncio.Event(), asyncio.Event()
         self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._relying: dict[str, dict[str, str]] = {}  # By claim, pods not yet in `reservedFor`: key and UID.
+        self._relying: dict[str, set[str]] = {}  # By claim, the UIDs of pods not yet in `reservedFor`.
 
     def watches(self) -> Iterable[Watch[Any]]:
         return [Watch(ResourceClaim, self._claim_changed)]
@@ -40,7 +40,7 @@ class Ledger(Index):
         return promise.allocation if promise else claim.status.allocation
 
     def consumers(self, claim: ResourceClaim) -> set[str]:
-        return claim.consumers.union(self._relying.get(claim.key, {}).values())
+        return claim.consumers.union(self._relying.get(claim.key, ()))
 
     def is_relied_on(self, claim: ResourceClaim) -> bool:
         return claim.key in self._relying
@@ -51,10 +51,10 @@ class Ledger(Index):
 
     def rely(self, pod: Pod, claim: ResourceClaim) -> None:
         if pod.uid not in claim.consumers:
-            self._relying.setdefault(claim.key, {})[pod.key] = pod.uid
+            self._relying.setdefault(claim.key, set()).add(pod.uid)
 
     def let_go(self, pod: Pod, claim: ResourceClaim) -> None:
-        self._keep_relying(claim.key, but={pod.uid}, of=pod.key)
+        self._stop_relying(claim.key, {pod.uid})
         self._review(claim)
 
     def give_back(self, claim: ResourceClaim) -> None:
@@ -67,7 +67,8 @@ class Ledger(Index):
             if FINALIZER in claim.metadata.finalizers and not claim.status.allocation:
                 self.inherited.add(claim.key)
                 self._ask_for_write(claim)
-        self.disinherit("")
+        if not self.inherited:
+            self.is_fenced.set()
 
     def disinherit(self, key: str) -> None:
         self.inherited.discard(key)
@@ -78,10 +79,9 @@ class Ledger(Index):
         self.chores[claim.key] = claim
         self.has_chores.set()
 
-    def _keep_relying(self, key: str, but: set[str], of: str = "") -> None:
-        pods = self._relying.pop(key, {})
-        if pods := {pod: uid for pod, uid in pods.items() if uid not in but or of not in ("", pod)}:
-            self._relying[key] = pods
+    def _stop_relying(self, key: str, uids: set[str]) -> None:
+        if left := self._relying.pop(key, set()) - uids:
+            self._relying[key] = left
 
     def _review(self, claim: ResourceClaim) -> None:
         promise = self.promises.get(claim.key)
@@ -114,6 +114,6 @@ class Ledger(Index):
         if new is None:
             self._relying.pop(key, None)
         else:
-            self._keep_relying(key, but=new.consumers)
+            self._stop_relying(key, new.consumers)
             self._review(new)
         self.freed = any(each not in self.inventory.taken for had in before if had for each in had.taken)

@@ -12,6 +12,8 @@ from moorage.model.selectors import as_int64
 from moorage.model.workloads import WORKLOADS, ReplicaSet, StatefulSet, Workload, split_ordinal
 
 GROUP_LABEL = "moorage.dev/group"
+GANG_ANNOTATION = "moorage.dev/gang"
+POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 
 class Group(NamedTuple):
@@ -176,9 +178,7 @@ def _labelled_group(namespace: str, metadata: Metadata) -> Group | None:
     labels = metadata.labels
     if name := labels.get(GROUP_LABEL):
         return Group(namespace, "label", name)
-    if name := metadata.annotations.get("moorage.dev/gang", "").strip() or labels.get(
-        "scheduling.x-k8s.io/pod-group"
-    ):
+    if name := metadata.annotations.get(GANG_ANNOTATION, "").strip() or labels.get(POD_GROUP_LABEL):
         return Group(namespace, "gang", name)
     if labels.get("app.kubernetes.io/managed-by") == "tidb-operator":
         instance, component = (

@@ -12,7 +12,7 @@ from moorage.daemon.extender_client import ExtenderClient, ExtenderError
 from moorage.daemon.store import EngineStore
 from moorage.daemon.tasks import Tasks
 from moorage.engine.advice import Advice
-from moorage.engine.commands import Consult
+from moorage.engine.commands import Consult, Rehearsal
 from moorage.framework.config.extenders import Extender
 from moorage.framework.status import Status
 from moorage.kube.complaints import Complaints
@@ -70,9 +70,8 @@ class Consultant:
 
         async def add_scores(extender: Extender) -> None:
             with self._ignoring(True):
-                for name, score in (
-                    await verbs.prioritize(self.client, extender, command.pod, nodes)
-                ).items():
+                scores = await verbs.prioritize(self.client, extender, command.pod, nodes)
+                for name, score in scores.items():
                     advice.scores[name] = advice.scores.get(name, 0) + score
 
         if len(nodes) > 1:
@@ -87,19 +86,14 @@ class Consultant:
             with self._ignoring(extender.spec.ignorable):
                 kept = await verbs.preempt(self.client, extender, command.pod, plans) if plans else {}
                 plans = [
-                    replace(
-                        plan,
-                        victims=[
-                            pod for pod in self._pods_on(plan.node_name) if pod.uid in kept[plan.node_name]
-                        ],
-                    )
-                    for plan in plans
-                    if plan.node_name in kept
+                    self._with_victims(plan, kept[plan.node_name]) for plan in plans if plan.node_name in kept
                 ]
         return Advice(victims={plan.node_name: [pod.uid for pod in plan.victims] for plan in plans})
 
-    def _pods_on(self, node_name: str) -> Collection[Pod]:
-        return self._store.engine.cluster.pods_on(node_name)
+    def _with_victims(self, plan: Rehearsal, uids: Collection[str]) -> Rehearsal:
+        """An extender may name other pods of the node than it was offered."""
+        pods = self._store.engine.cluster.pods_on(plan.node_name)
+        return replace(plan, victims=[pod for pod in pods if pod.uid in uids])
 
     @contextmanager
     def _ignoring(self, ignorable: bool) -> Iterator[None]:

@@ -52,9 +52,8 @@ class ExtenderClient:
                     )
                 body = await _read(response, where)
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL, ValueError) as error:
-            cause = (
-                getattr(error, "os_error", None) or type(error).__name__
-            )  # The error itself quotes the URL.
+            # The error itself quotes the URL, which may hold a password.
+            cause = getattr(error, "os_error", None) or type(error).__name__
             raise ExtenderError(f"{where}: cannot connect: {cause}") from None
         except TimeoutError:
             raise ExtenderError(f"{where}: no answer within {extender.timeout:g} s", in_doubt=True) from None

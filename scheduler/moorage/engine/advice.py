@@ -22,9 +22,7 @@ class Advice:
     error: str = ""  # An extender that may not be ignored has failed.
     refused: dict[str, Status] = field(default_factory=dict)  # By node.
     scores: dict[str, float] = field(default_factory=dict)  # By node, weighted.
-    victims: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # UIDs, for each node that all have agreed to.
+    victims: dict[str, list[str]] = field(default_factory=dict)  # UIDs, by node that all agreed to.
 
 
 class Extenders(Plugin):

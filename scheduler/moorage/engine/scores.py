@@ -69,9 +69,7 @@ class Scorers:
             if isinstance(scores, (int, float, np.generic)):
                 low = high = weighted = float(scores) * weight
             else:
-                weighted = (
-                    np.asarray(scores, np.float64).reshape(size) * weight
-                )  # The record keeps this copy.
+                weighted = np.asarray(scores, np.float64).reshape(size) * weight  # A copy, for the record.
                 low, high = weighted[weighted.argmin()], weighted[weighted.argmax()]
         except (TypeError, ValueError) as error:
             raise failure(plugin, "score", error) from error

@@ -122,9 +122,7 @@ def _tls(configuration: Configuration) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
     except ssl.SSLError:
         raise ValueError("certificate-authority is not a PEM certificate") from None
-    context.verify_flags &= (
-        ~ssl.VERIFY_X509_STRICT
-    )  # Many clusters' authorities fail it, and Go accepts them.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' authorities fail it, and Go takes them.
     if not configuration.verify_ssl:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -9,9 +9,8 @@ import msgspec
 V = TypeVar("V")
 
 
-@dataclass_transform(
-    frozen_default=True, kw_only_default=True
-)  # Tells type checkers what subclasses inherit.
+# Tells type checkers what subclasses inherit.
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Fields(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """Part of an API object. Declare the fields that you read, in snake case; the rest is never decoded."""
 
