@@ -35,7 +35,7 @@ EXAMPLES = Path(__file__).parents[1] / "plugins/examples/moorage_examples"
 
 
 class Bench:
-    """Drives an engine as the daemon does, and notes the longest time for which it could not have renewed its Lease."""
+    """Drives an engine as the daemon does, and notes the longest turn, in which no Lease could be renewed."""
 
     def __init__(self, plugin_files: Sequence[Path] = ()) -> None:
         self.engine = Engine(load_settings(plugin_files=plugin_files), 0)
@@ -69,6 +69,7 @@ class Bench:
         """Milliseconds for each pod, from its attempt to the news of its binding."""
         for manifest in manifests:
             self.engine.upsert(msgspec.convert(manifest, self._kinds[manifest["kind"]]))
+        memory.tune(len(self.engine.cluster.nodes))
         self.engine.start()
         seconds, waiting = 0.0, self.engine.queue.counts()["active"]
         while self.engine.queue.counts()["active"]:
@@ -83,6 +84,12 @@ class Bench:
                 self.engine.upsert(msgspec.structs.replace(command.pod))
 
 
+def collect_everything() -> None:
+    """The worst case: every object that was there at the start has since been replaced."""
+    gc.unfreeze()
+    gc.collect()
+
+
 def growth(node_count: int, running: int, new: int) -> list[str]:
     """The new pods are a ReplicaSet's, so they are spread by default."""
     nodes, bench = workloads.uniform_nodes(node_count), Bench()
@@ -92,7 +99,7 @@ def growth(node_count: int, running: int, new: int) -> list[str]:
     placing = bench.place([owner, *(member(owner, number) for number in range(new))])
     grown = peak_memory_mib(os.getpid()) - before
     relisting = bench.list(Node, nodes) + bench.list(Pod, workloads.running_pods(running, nodes))
-    pause, collecting = bench.longest_pause, bench.turn(gc.collect)
+    pause, collecting = bench.longest_pause, bench.turn(collect_everything)
     figures = (f"{loading:.1f}", f"{relisting:.1f}", f"{placing:.2f}", f"{grown:,.0f}")
     return [f"{node_count:,}", f"{running:,}", *figures, f"{pause:.2f}", f"{collecting:.2f}"]
 

@@ -1,6 +1,5 @@
 """The daemon from start to stop: follow the cluster, schedule once it is known, and finish what was begun."""
 
-import gc
 import signal
 from importlib.util import find_spec
 from pathlib import Path
@@ -128,7 +127,7 @@ class Daemon:
         with self._starting:
             for mirror in self._mirrors:
                 await mirror.listed.wait()
-            gc.freeze()
+            memory.tune(len(self._engine.cluster.nodes))
             log.info("ready", nodes=len(self._engine.cluster.nodes), pods=len(self._engine.cluster.pods))
             if self._leadership:
                 await self._leadership.win(background, self._mirrors, self._engine.profiles)
