@@ -17,7 +17,7 @@ from moorage.framework.together import Together
 from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
-from moorage.model.pod_spec import Container, NodeAffinityTerms, PodAffinityTerm, SpreadConstraint, Toleration
+from moorage.model.pod_spec import Container, NodeAffinityTerms, PodAffinityTerm, SpreadConstraint
 from moorage.model.quantity import whole_units
 from moorage.model.selectors import LabelSelector, NodeSelector, Requirement, Selector
 from moorage.model.volumes import DiskSources
@@ -64,7 +64,6 @@ __all__ = [
     "Tallies",
     "Tally",
     "Together",
-    "Toleration",
     "Watch",
     "Workload",
     "split_ordinal",

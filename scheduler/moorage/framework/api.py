@@ -13,6 +13,8 @@ Json = Mapping[str, Any]
 class ApiError(Exception):
     """A request failed. `status` is the HTTP status, or 0 if no answer came."""
 
+    status: int
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec import field
+
 from moorage.model.meta import Fields
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
@@ -101,11 +103,11 @@ class NodeSelectorTerm(Fields):
 class NodeSelector(Fields):
     """Any one of its terms must match."""
 
-    node_selector_terms: tuple[NodeSelectorTerm, ...] | None = None
+    _terms: tuple[NodeSelectorTerm, ...] | None = field(default=None, name="nodeSelectorTerms")
 
     @property
     def terms(self) -> tuple[NodeSelectorTerm, ...]:
-        return self.node_selector_terms or ()
+        return self._terms or ()
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return any(term.matches(name, labels) for term in self.terms)

@@ -39,6 +39,11 @@ class Harness:
     which a plugin of yours refused; `check_hints` makes it all pods, or none.
     """
 
+    now: float
+    auto_bind: bool
+    evicted: list[str]  # By name. They are terminating until you delete them.
+    problems: list[str]  # What the daemon would log as errors.
+
     def __init__(
         self,
         *plugins: type[Plugin],
@@ -48,10 +53,7 @@ class Harness:
         server_version: tuple[int, int] = (1, 34),
         check_hints: bool | None = None,
     ) -> None:
-        self.now = START
-        self.auto_bind = True
-        self.evicted: list[str] = []  # By name. They are terminating until you delete them.
-        self.problems: list[str] = []  # What the daemon would log as errors.
+        self.now, self.auto_bind, self.evicted, self.problems = START, True, [], []
         config = Path(config) if isinstance(config, str) else config
         settings = load_settings(config, plugins=plugins, feature_gates=feature_gates)
         self.engine = Engine(settings, self.now, sweep_after=None)
@@ -155,21 +157,21 @@ class Harness:
                 return plugin
         raise LookupError(f"{kind.name} is not enabled in the profile {chosen.name}")
 
-    def node_of(self, name: str, namespace: str = "default") -> str | None:
-        return self.pod(_key(name, namespace)).node_name or None
+    def node_of(self, name: str) -> str | None:
+        return self.pod(name).node_name or None
 
-    def message(self, name: str, namespace: str = "default") -> str:
+    def message(self, name: str) -> str:
         """What the pod's `PodScheduled` condition says."""
-        condition = self.pod(_key(name, namespace)).status.condition("PodScheduled")
+        condition = self.pod(name).status.condition("PodScheduled")
         return condition.message if condition else ""
 
     def events(self, name: str) -> list[tuple[str, str]]:
         """The reason and note of each event on the pod."""
         return [(event.reason, event.note) for event in self._events.get(_key(name), [])]
 
-    def decision(self, name: str, namespace: str = "default") -> Decision:
+    def decision(self, name: str) -> Decision:
         """The record of the pod's last attempt."""
-        return self._decisions[_key(name, namespace)][-1]
+        return self._decisions[_key(name)][-1]
 
     def place_in_queue(self, name: str) -> str | None:
         """One of active, backoff, unschedulable, gated and "in flight"; None for a pod that is not queued."""
@@ -293,8 +295,8 @@ def _events(old: Object | None, new: Object | None) -> list[Event]:
     return [] if old is new else [event_of(old, new)]
 
 
-def _key(name: str, namespace: str = "default") -> str:
-    return name if "/" in name else key_of(namespace, name)
+def _key(name: str) -> str:
+    return name if "/" in name else key_of("default", name)
 
 
 def _covers(watch: Watch[Any], obj: Object) -> bool:
