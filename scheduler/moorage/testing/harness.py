@@ -157,21 +157,21 @@ class Harness:
                 return plugin
         raise LookupError(f"{kind.name} is not enabled in the profile {chosen.name}")
 
-    def node_of(self, name: str) -> str | None:
-        return self.pod(name).node_name or None
+    def node_of(self, name: str, namespace: str = "default") -> str | None:
+        return self.pod(_key(name, namespace)).node_name or None
 
-    def message(self, name: str) -> str:
+    def message(self, name: str, namespace: str = "default") -> str:
         """What the pod's `PodScheduled` condition says."""
-        condition = self.pod(name).status.condition("PodScheduled")
+        condition = self.pod(_key(name, namespace)).status.condition("PodScheduled")
         return condition.message if condition else ""
 
     def events(self, name: str) -> list[tuple[str, str]]:
         """The reason and note of each event on the pod."""
         return [(event.reason, event.note) for event in self._events.get(_key(name), [])]
 
-    def decision(self, name: str) -> Decision:
+    def decision(self, name: str, namespace: str = "default") -> Decision:
         """The record of the pod's last attempt."""
-        return self._decisions[_key(name)][-1]
+        return self._decisions[_key(name, namespace)][-1]
 
     def place_in_queue(self, name: str) -> str | None:
         """One of active, backoff, unschedulable, gated and "in flight"; None for a pod that is not queued."""
@@ -295,8 +295,8 @@ def _events(old: Object | None, new: Object | None) -> list[Event]:
     return [] if old is new else [event_of(old, new)]
 
 
-def _key(name: str) -> str:
-    return name if "/" in name else key_of("default", name)
+def _key(name: str, namespace: str = "default") -> str:
+    return name if "/" in name else key_of(namespace, name)
 
 
 def _covers(watch: Watch[Any], obj: Object) -> bool:
