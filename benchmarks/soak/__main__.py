@@ -35,10 +35,7 @@ def main() -> None:
 def start(plane: ControlPlane) -> Process:
     arguments = {
         "Validator": {"request": str(plane.folder / "request"), "reply": str(plane.folder / "reply")},
-        "StableScheduling": {
-            "holdSeconds": 5,
-            "forgetAfterSeconds": 5,
-        },  # By default it remembers for an hour.
+        "StableScheduling": {"holdSeconds": 5, "forgetAfterSeconds": 5},  # By default, only after an hour.
     }
     profile = {"pluginConfig": [{"name": name, "args": args} for name, args in arguments.items()]}
     head = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}

@@ -110,9 +110,8 @@ class AvoidFailingNodes(Plugin):
         if _outcome(pod) == "Failed":
             history = histories.setdefault(group, History())
             histories.move_to_end(group)
-            history.failures[pod.node_name] = sorted([*history.failures.get(pod.node_name, ()), moment])[
-                -FAILURES:
-            ]
+            moments = sorted([*history.failures.get(pod.node_name, ()), moment])
+            history.failures[pod.node_name] = moments[-FAILURES:]
             history.latest = max(history.latest, moment.time)
         elif group in histories:
             histories[group].ready[pod.node_name] = moment

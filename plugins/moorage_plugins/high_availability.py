@@ -36,6 +36,8 @@ from moorage_plugins.support.annotations import (
 from moorage_plugins.support.domains import Cap, cap_events, over_cap, own_revision, tallies_to_rank
 from moorage_plugins.support.volume_ties import VolumeTies
 
+NO_CAP = 2**31
+
 
 class HighAvailability(Plugin):
     """Caps a group's members in each domain, and among the allowed domains prefers the emptiest."""
@@ -89,7 +91,8 @@ class HighAvailability(Plugin):
     def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
         """A member is always let back in where its data is."""
         for cap, members in self._rule_caps(pod):
-            yield cap._replace(most=2**31) if self._ties.is_tied(pod, cap.key) else cap, members
+            most = NO_CAP if self._ties.is_tied(pod, cap.key) else cap.most
+            yield cap._replace(most=most), members
 
     def _rule_caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
         size, rule = self._size(pod), rule_of(pod)
@@ -101,7 +104,7 @@ class HighAvailability(Plugin):
             most = max(1, (size - 1) // 2)
             why = f"quorum allows {most}"
         elif size < copies:
-            most, why = 2**31, ""
+            most, why = NO_CAP, ""
         elif self._domains_in_use(members, key) < copies:
             most, why = 1, f"copies={copies} allows 1 until {copies} domains hold a member"
         else:

@@ -88,9 +88,8 @@ class InterPodAffinity(Plugin):
         selects = self._namespaces.selects
         if attracting := _own(pod, Role.ATTRACTS):
             was, now, itself = (all(selects(term, each) for term in attracting) for each in (old, new, pod))
-            if (now and not was) or (
-                was and not now and itself
-            ):  # With the last one gone it may be the first.
+            # With the last one gone, a pod that its own terms select may be the first.
+            if (now and not was) or (was and not now and itself):
                 return True
         if any(selects(term, old) and not selects(term, new) for term in _own(pod, Role.REPELS)):
             return True

@@ -28,9 +28,7 @@ class Scorers:
                 skipped.add(plugin.name)
         self._arrays = [plugin for plugin in profile.score_nodes if plugin.name not in skipped]
         self.per_node = [plugin for plugin in profile.score if plugin.name not in skipped]
-        self._taken: list[
-            NDArray[np.float64]
-        ] = []  # For each batch of nodes, a row for each per-node plugin.
+        self._taken: list[NDArray[np.float64]] = []  # For each batch, a row for each per-node plugin.
 
     def take(self, nodes: Nodes, filters: Filters) -> Nodes:
         """Ask the per-node plugins. Returns the nodes less those on which one raised, which refuses them."""

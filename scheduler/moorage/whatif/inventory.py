@@ -17,9 +17,8 @@ class Inventory:
         self._manifests: dict[tuple[str, str, str], Manifest] = {}
         self._serial = count(1)
         self.passed_over: Counter[str] = Counter()
-        self.not_rolled_out: list[
-            str
-        ] = []  # Stored workloads that a file gives a template or fewer replicas.
+        # Stored workloads that a file gives a template or fewer replicas.
+        self.not_rolled_out: list[str] = []
 
     def __iter__(self) -> Iterator[Manifest]:
         return iter(self._manifests.values())
