@@ -14,7 +14,8 @@ from yarl import URL
 from moorage.kube.credentials import Identity
 
 # All connections read into this, and parse it at once. Otherwise each read would allocate 256 kB.
-_INBOX = memoryview(bytearray(64 * 1024))
+# It must take all that one such read decrypts to: the TLS layer drops the rest if the peer then closes.
+_INBOX = memoryview(bytearray(512 * 1024))
 
 
 class Reply(NamedTuple):
