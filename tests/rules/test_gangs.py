@@ -150,6 +150,25 @@ def test_a_member_for_which_pre_enqueue_raises_is_not_placed_with_the_others():
     assert running(h) == []
     assert "no quota service" in h.message("g-0")
 
+    h = run(*gang("g", 2, count=3), plugins=[Broken])
+    assert running(h) == ["g-0", "g-2"]
+    assert "no quota service" in h.message("g-1")
+
+
+def test_a_gang_goes_once_pre_enqueue_stops_raising():
+    class Flaky(Plugin):
+        _down = True
+
+        def pre_enqueue(self, pod):
+            if pod.name == "g-1" and self._down:
+                raise RuntimeError("no quota service")
+
+    h = run(*gang("g", 2), plugins=[Flaky])
+    h.plugin(Flaky)._down = False
+    h.advance(10)
+    h.run()
+    assert running(h) == ["g-0", "g-1"]
+
 
 def test_a_member_may_need_one_that_is_tried_later():
     worker, launcher = gang("g", 2, cpu=1)
@@ -193,6 +212,15 @@ class TestPreemption:
         second = node("second", cpu=4 if evicted else 1)
         h = run(second, pod("low", **{"cpu": 4, **outsider}, nodeName="second"), worker, launcher, nodes=1)
         assert (h.evicted, running(h)) == (evicted, ["low"])
+
+    def test_a_member_evicts_an_outsider_from_beside_a_lower_member(self):
+        [worker], [_, launcher] = gang("g", 2, count=1, priority=1), gang("g", 2, cpu=2, priority=9)
+        outsider = pod("outsider", cpu=4, nodeName="n", priority=5)
+        h = run(node("n", cpu=8), outsider, worker, launcher, nodes=0)
+        assert h.evicted == ["outsider"]
+        h.delete(outsider)
+        h.run()
+        assert {each.name: each.priority for each in h.engine.cluster.pods.values()} == {"g-0": 1, "g-1": 9}
 
     def test_it_evicts_once_keeps_the_room_and_is_bound_when_all_victims_are_gone(self):
         h = run(

@@ -7,6 +7,8 @@ when enough fit do the assumptions become events and bindings. So a failure hold
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from moorage.cluster.nodes import Nodes
 from moorage.engine.assumptions import Assumption
 from moorage.engine.calls import Stop, call
@@ -32,6 +34,9 @@ class _Try:
     failed: list[Decision] = field(default_factory=list)
     victims: list[tuple[Pod, Pod]] = field(default_factory=list)  # Each with its preemptor.
     taken_off: list[Pod] = field(default_factory=list)  # The victims, and pods that are leaving anyway.
+    shielded: list[Pod] = field(
+        default_factory=list
+    )  # Members that count, for now, as of the highest priority.
 
 
 class Ensemble:
@@ -42,6 +47,7 @@ class Ensemble:
             popped if pod.key == popped.key else parts.waiting.queue.take(pod.key) for pod in together.pods
         )
         self._entries = {entry.key: entry for entry in (*taken, popped) if entry is not None}
+        self._highest = max(entry.item.priority for entry in self._entries.values())
 
     def attempt(self) -> None:
         if self._together.refusal:
@@ -54,19 +60,29 @@ class Ensemble:
         self._entries = {
             key: entry for key, entry in self._entries.items() if self._parts.waiting.still_waits(entry)
         }
-        for decision in self._decide():
+        held_out = self._drop_held_out()
+        for decision in (*held_out, *self._decide(held_out)):
             self._parts.outbox.send(decision)
 
-    def _decide(self) -> list[Decision]:
+    def _drop_held_out(self) -> list[Decision]:
+        """Members whose `pre_enqueue` has not passed are turned away, each with its own verdict."""
+        parts, decisions = self._parts, []
+        for pod in [entry.item for entry in self._entries.values()]:
+            if verdict := parts.waiting.gate_verdict(pod):
+                del self._entries[pod.key]
+                decision = Decision(pod, pod.spec.scheduler_name, parts.cluster.node_names, verdict=verdict)
+                if parts.holds.nomination(pod.key):
+                    parts.holds.release(pod.key)
+                parts.waiting.turn_away(decision)
+                decisions.append(decision)
+        return decisions
+
+    def _decide(self, held_out: list[Decision]) -> list[Decision]:
         together, ready = self._together, len(self._entries)
         if together.refusal or ready < together.needed:
             short = f"{together.name} needs {together.needed} more members, and only {ready} are ready"
+            short += f"; {held_out[0].pod.name}: {held_out[0].reasons}" if held_out else ""
             return self._turn_away(together.refusal or Status.unresolvable(short))
-        for entry in self._entries.values():
-            if verdict := self._parts.waiting.gate_verdict(entry.item):
-                return self._turn_away(
-                    Status.error(f"{entry.item.name} of {together.name}: {verdict[1].reason}")
-                )
         best = _Try()
         with self._parts.holds.suspended(self._entries.keys()):
             for evicting in (False, True) if self._may_evict() else (False,):
@@ -88,8 +104,7 @@ class Ensemble:
         pods = [entry.item for entry in self._entries.values()]
         if any(choosing(self._parts, pod) or preempting(self._parts, pod) for pod in pods):
             return False  # Whether all would then fit is for the extenders to say, and they cannot be asked "what if".
-        highest = max(pod.priority for pod in pods)
-        return any(pod.priority < highest for pod in self._parts.cluster.pods.values())
+        return any(pod.priority < self._highest for pod in self._parts.cluster.pods.values())
 
     def _try(self, nodes: Nodes, evicting: bool) -> _Try:
         tried, holds = _Try(), self._parts.holds
@@ -110,9 +125,7 @@ class Ensemble:
         profile = self._profiles[pod.key]
         decision = search(parts.cluster, parts.holds, profile, pod, nodes)
         if decision.node is None and evicting:
-            # On these it could evict another member.
-            barred = [each.node for _, each in tried.placed if each.node and each.pod.priority < pod.priority]
-            plan = self._rehearse(decision, nodes.select(~nodes.named(barred)) if barred else nodes)
+            plan = self._rehearse(decision, nodes)
             if plan.node_name:
                 self._clear(plan, pod, tried)
                 decision = search(
@@ -122,8 +135,17 @@ class Ensemble:
             assumption := parts.assumptions.prepare(entry, parts.profiles[profile.name], decision)
         ):
             tried.placed.append((assumption, decision))
+            if evicting and pod.priority < self._highest:
+                self._shield(assumption.command.pod, tried)
         else:
             tried.failed.append(decision)
+
+    def _shield(self, member: Pod, tried: _Try) -> None:
+        """No later member may take it for a victim."""
+        tried.shielded.append(member)
+        self._parts.cluster.place(
+            member.key, replace(member, spec=replace(member.spec, priority=self._highest))
+        )
 
     def _rehearse(self, decision: Decision, nodes: Nodes) -> Rehearsal:
         with self._parts.evictions.rehearsal() as plan:
@@ -145,6 +167,8 @@ class Ensemble:
             self._parts.cluster.place(pod.key, pod)
 
     def _commit(self, tried: _Try) -> list[Decision]:
+        for member in tried.shielded:
+            self._parts.cluster.place(member.key, member)
         for assumption, decision in tried.placed:
             assumption.keeps_room = True
             self._parts.assumptions.commit(assumption, self._entries.pop(decision.pod.key).item)
