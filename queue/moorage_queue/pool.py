@@ -18,12 +18,22 @@ class Pool(Generic[T]):
 
     def add(self, entry: Entry[T], now: float) -> None:
         self._since[entry] = now
+        self._file(entry)
+
+    def remove(self, entry: Entry[T]) -> None:
+        del self._since[entry]
+        self._unfile(entry)
+
+    def refile(self, entry: Entry[T]) -> None:
+        self._unfile(entry)
+        self._file(entry)
+
+    def _file(self, entry: Entry[T]) -> None:
         self._filed[entry] = [(refuser, self._likeness(refuser, entry.item)) for refuser in entry.refusers]
         for refuser, likeness in self._filed[entry]:
             self._groups.setdefault(refuser, {}).setdefault(likeness, {})[entry] = None
 
-    def remove(self, entry: Entry[T]) -> None:
-        del self._since[entry]
+    def _unfile(self, entry: Entry[T]) -> None:
         for refuser, likeness in self._filed.pop(entry):
             groups = self._groups[refuser]
             del groups[likeness][entry]

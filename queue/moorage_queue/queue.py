@@ -99,6 +99,11 @@ class SchedulingQueue(Generic[T]):
         else:
             self._wake(entry, Place.ACTIVE if entry.place is Place.ACTIVE else Place.BACKOFF, "PodUpdate")
 
+    def refile(self, key: str) -> None:
+        """Its likeness may have changed."""
+        if (entry := self._entries.get(key)) and entry.place in _PARKED:
+            self._pool.refile(entry)
+
     def remove(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
             self._leave(entry)

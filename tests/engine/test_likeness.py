@@ -65,3 +65,18 @@ def test_one_of_those_alike_is_asked_and_each_whose_likeness_cannot_be_used():
         h.problems.pop() == "Waits.likeness for pod default/odd-2 raised TypeError: unhashable type: 'list'"
     )
     h.problems.clear()
+
+
+def test_a_pod_that_is_nominated_while_parked_stops_answering_for_others():
+    class Handle(Plugin):
+        def score(self, pod, node):
+            return 0
+
+    h = Harness(Handle)
+    h.add(node("n", cpu=4), node("other", cpu=1), pod("low", cpu=4, nodeName="n"))
+    h.add(*(pod(name, cpu=8, priority=9) for name in "ab"))
+    h.run()
+    h.plugin(Handle).scheduler.nominate(h.decision("a").pod, "other")
+    h.add(node("n", cpu=8))
+    h.advance(10)
+    assert "b" in h.run()

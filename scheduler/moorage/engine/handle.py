@@ -58,6 +58,7 @@ class Handle:
             rehearsal.node_name = node_name
             return
         self._parts.holds.put(pod, node_name, None)
+        self._parts.waiting.queue.refile(pod.key)
         # They may not fit any more. Their next attempt renews each nomination or clears it.
         for other in self.nominees(node_name):
             if other.priority < pod.priority:
