@@ -1,5 +1,6 @@
 """Resource claims: going where their devices are, and allocating devices to claims that have none."""
 
+import re
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
@@ -29,6 +30,8 @@ class DynamicResources(Plugin):
     filter_timeout: str = "10s"  # kube-scheduler's, with no effect: our search is bounded by steps.
 
     def __init__(self) -> None:
+        if not re.fullmatch(r"\+?(0|((\d+(\.\d*)?|\.\d+)([nu\u00b5\u03bcm]?s|m|h))+)", self.filter_timeout):
+            raise ValueError("filterTimeout must be a duration of zero or more, such as 10s")
         self._ledger = self.cluster.index(Ledger)
 
     def start(self) -> None:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -8,6 +9,7 @@ import pytest
 from moorage.framework.config import ConfigError, load_settings
 from moorage.framework.plugin import Plugin
 from moorage.model.selectors import LabelSelector
+from moorage.testing import Harness
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -88,3 +90,12 @@ def test_an_argument_whose_type_does_not_exist_is_named():
 
     with pytest.raises(ConfigError, match="plugin Prices: the type of its argument 'limit'"):
         load_settings(plugins=[Prices])
+
+
+@pytest.mark.parametrize(("given", "good"), [("0", 1), ("1m30s", 1), ("banana", 0), ("-1s", 0), ("10", 0)])
+def test_filter_timeout_is_checked_as_kube_scheduler_checks_it(given, good):
+    config = {
+        "profiles": [{"pluginConfig": [{"name": "DynamicResources", "args": {"filterTimeout": given}}]}]
+    }
+    with nullcontext() if good else pytest.raises(ConfigError, match="filterTimeout must be a duration"):
+        Harness(config=config)

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pytest
 
 from moorage import Tally
 from moorage.testing import Harness, node, pod
@@ -29,3 +30,17 @@ def test_kept_totals_and_kept_scores_follow_pods_and_nodes():
         np.testing.assert_array_equal(
             nodes.cached_by_load("free", lambda some: some.free("cpu")), nodes.free("cpu")
         )
+
+
+@pytest.mark.parametrize("method", ["cached", "cached_by_load"])
+def test_a_cached_array_has_the_nodes_on_its_last_axis(method):
+    h = Harness()
+    h.add(node("a", cpu=1), node("b", cpu=2), node("c", cpu=3))
+    cached = getattr(h.engine.cluster.nodes.select([2]), method)
+
+    def both(nodes):
+        return np.stack([nodes.allocatable("cpu"), nodes.requested("cpu")])
+
+    assert cached("right", both).tolist() == [[3000], [0]]
+    with pytest.raises(ValueError, match=r"shape \(3, 2\); its last axis must run over the 3 nodes"):
+        cached("wrong", lambda nodes: both(nodes).T)

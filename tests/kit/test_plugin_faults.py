@@ -47,6 +47,9 @@ def load(tmp_path, monkeypatch):
         ("def __init__(self, args, handle): ...", "but takes args, handle: write `def __init__(self)`"),
         ("def __init__(self, limit=3): ...", "annotated class attributes"),
         ("async def __init__(self): ...", "__init__ must not be async"),
+        ("weight = -1", "weight must be a whole number of 1 or more, not -1"),
+        ("weight = 0", "weight must be a whole number of 1 or more, not 0"),
+        ("weight = '2'", "weight must be a whole number of 1 or more, not '2'"),
     ],
 )
 def test_a_mistake_stops_the_start_and_says_how_to_mend_it(load, body, advice):

@@ -102,7 +102,7 @@ class Nodes:
     def cached(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
         """These nodes' part of `build(all nodes)`, which is kept under `key` until a node changes."""
         table = self._table
-        return self.take(table.results.get(key, lambda: read_only(build(Nodes(table, self._usage)))))
+        return self.take(table.results.get(key, lambda: read_only(self._of_all(build))))
 
     def cached_by_load(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
         """Like `cached`, for a value that depends on nothing but its node and what is requested there.
@@ -113,7 +113,7 @@ class Nodes:
         kept = table.results.get((_ByLoad, key), _ByLoad)
         changed = None if kept.values is None else usage.changed_since(kept.version)
         if kept.values is None or changed is None:
-            kept.values = np.array(build(Nodes(table, usage)))
+            kept.values = np.array(self._of_all(build))
             kept.shown = read_only(kept.values.view())
         elif rows := [table.row_of[name] for name in changed if name in table.row_of]:
             at = np.array(rows)
@@ -129,6 +129,12 @@ class Nodes:
 
     def matching(self, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:
         return self.cached((_match, selector), lambda nodes: _match(nodes, selector))
+
+    def _of_all(self, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
+        built, size = build(Nodes(self._table, self._usage)), len(self._table.nodes)
+        if (shape := np.shape(built))[-1:] != (size,):
+            raise ValueError(f"the array has shape {shape}; its last axis must run over the {size} nodes")
+        return built
 
     def _column(self, array: InternedArray) -> Column:
         return Column(array, self.take(array.read()))

@@ -18,16 +18,15 @@ _MEANT = {hook.replace("_", ""): hook for hook in HOOKS} | {
 }
 
 
-def faults_of(plugin: type) -> tuple[str, ...]:
-    """Each names the method and says how to mend it."""
-    return _faults_of(plugin)
-
-
-@cache  # Tests load a configuration hundreds of times.
 def _faults_of(plugin: type) -> tuple[str, ...]:
-    found = [*_misspelt_hooks(plugin), _init_fault(plugin)]
+    """Each names the member and says how to mend it."""
+    found = [*_misspelt_hooks(plugin), _init_fault(plugin), _weight_fault(plugin)]
     found += [_hook_fault(plugin, hook) for hook in HOOKS]
     return tuple(f"{plugin.__name__}.{fault}" for fault in found if fault)
+
+
+# Tests load a configuration hundreds of times. As a decorator, mypy would not let it take a class.
+faults_of: Callable[[type], tuple[str, ...]] = cache(_faults_of)
 
 
 def _misspelt_hooks(plugin: type[Plugin]) -> Iterator[str]:
@@ -88,6 +87,12 @@ def _init_fault(plugin: type[Plugin]) -> str | None:
         "are annotated class attributes, such as `limit: int = 3`. They, self.cluster and self.scheduler are "
         "set before it runs"
     )
+
+
+def _weight_fault(plugin: type[Plugin]) -> str | None:
+    if type(plugin.weight) is int and plugin.weight >= 1:
+        return None
+    return f"weight must be a whole number of 1 or more, not {plugin.weight!r}"
 
 
 def _hook_fault(plugin: type[Plugin], hook: str) -> str | None:
