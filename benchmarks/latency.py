@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from benchmarks.measure import prepared
+from benchmarks.measure import RunError, prepared
 from benchmarks.report import markdown
 from benchmarks.schedulers import BASELINE, MOORAGE, SCHEDULERS, Start
 from benchmarks.timeline import wait_until_idle
@@ -19,7 +19,12 @@ from moorage.testing.client import Client
 from moorage.testing.control_plane import ControlPlane
 
 PODS_A_SECOND = 50
-PERCENTILES = (50, 99)
+# A label, a percentile, and the share of pods left out at the start, when every process is cold.
+ROWS = [
+    ("median, ms", 50, 0),
+    ("99th percentile, ms", 99, 0),
+    ("the same without the first twentieth, ms", 99, 0.05),
+]
 
 
 class Event(msgspec.Struct):
@@ -32,12 +37,12 @@ def binding_times(client: Client, count: int) -> dict[str, float]:
     for line in client.stream("/api/v1/pods?watch=true&fieldSelector=spec.nodeName!%3D"):
         times.setdefault(msgspec.json.decode(line, type=Event).object.name, time.monotonic())
         if len(times) == count:
-            break
-    return times
+            return times
+    raise RunError(f"the server ended the watch after {len(times)} of {count} bindings")
 
 
 def latencies_ms(workload: Workload, saved: Path, start: Start, count: int) -> list[float]:
-    """From just before each request to create a pod. The very first pods are counted too."""
+    """From just before each request to create a pod, in the order of those requests."""
     asked: dict[str, float] = {}
     with ThreadPoolExecutor(16) as threads, ControlPlane(saved=saved) as plane:
         start(plane, workload).wait_ready()
@@ -48,7 +53,8 @@ def latencies_ms(workload: Workload, saved: Path, start: Start, count: int) -> l
             time.sleep(max(0, began + number / PODS_A_SECOND - time.monotonic()))
             asked[pod["metadata"]["name"]] = time.monotonic()
             threads.submit(plane.client.create, pod)
-        return [1000 * (at - asked[name]) for name, at in bound.result(timeout=60).items()]
+        bound_at = bound.result(timeout=60)
+    return [1000 * (bound_at[name] - at) for name, at in asked.items()]
 
 
 def main() -> None:
@@ -63,9 +69,10 @@ def main() -> None:
         for name in [*runs] * flags.repeat:
             runs[name].append(latencies_ms(workload, saved, SCHEDULERS[name], count))
     rows = [[f"{count:,} pods at {PODS_A_SECOND} a second, on {len(workload.nodes):,} nodes", *runs]]
-    for share in PERCENTILES:
-        medians = (statistics.median(np.percentile(each, share, axis=1)) for each in runs.values())
-        rows.append([f"{share}th percentile, ms", *(f"{value:.1f}" for value in medians)])
+    for label, share, skipped in ROWS:
+        later = (np.array(each)[:, int(count * skipped) :] for each in runs.values())
+        medians = (statistics.median(np.percentile(each, share, axis=1)) for each in later)
+        rows.append([label, *(f"{value:.1f}" for value in medians)])
     print(markdown(rows))
 
 

@@ -119,6 +119,7 @@ class Engine:
             if entry.item.status.nominated_node_name:
                 self.parts.holds.put(entry.item, entry.item.status.nominated_node_name, None)
         put_partly_bound_first(self.parts)
+        self.parts.cluster.warm()
 
     def bound(self, command: Bind) -> None:
         self.parts.assumptions.bound(command)
