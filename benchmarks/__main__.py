@@ -41,28 +41,30 @@ def build_workloads(names: list[str], options: Options) -> dict[str, Workload]:
     return workloads
 
 
-def run_all(workloads: dict[str, Workload], schedulers: list[str], repeat: int) -> Results:
+def run_all(workloads: dict[str, Workload], schedulers: list[str], repeat: int, results: Results) -> None:
     """In rounds, so that a slow spell of the machine hits every scheduler and workload alike."""
-    results: Results = {name: {} for name in workloads}
     with ExitStack() as cleanup:
         saved: dict[str, Path] = {}
         for number, (name, workload), scheduler in product(range(repeat), workloads.items(), schedulers):
+            runs = results.setdefault(name, {})
             if not can_run(scheduler, workload):
                 continue
             print(f"Running {name} with {scheduler}, {number + 1} of {repeat}", file=sys.stderr)
             if name not in saved:
                 saved[name] = cleanup.enter_context(prepared(workload))
             result = measure(workload, saved[name], SCHEDULERS[scheduler])
-            results[name].setdefault(scheduler, []).append(result)
-    return results
+            runs.setdefault(scheduler, []).append(result)
 
 
 def main() -> None:
     flags = parse_flags()
     try:
         workloads = build_workloads(flags.workloads, Options(flags.scale, flags.trace))
-        results = run_all(workloads, flags.schedulers, flags.repeat)
-        print("\n\n".join(section(name, workload, results) for name, workload in workloads.items()))
+        results: Results = {}
+        try:
+            run_all(workloads, flags.schedulers, flags.repeat, results)
+        finally:  # One failed run must not cost an hour's figures.
+            print("\n\n".join(section(name, workloads[name], results) for name in results))
     except (ApiError, ControlPlaneError, RunError, TraceError) as error:
         sys.exit(f"The benchmark failed: {error}")
     except KeyboardInterrupt:

@@ -27,7 +27,7 @@ _ROWS = [
 def section(name: str, workload: Workload, results: Results) -> str:
     runs = results[name]
     if not runs:
-        return f"{name} was not run: it is not for these schedulers"
+        return f"{name} was not run to its end by any of these schedulers"
     repeat = max(map(len, runs.values()))
     title = f"{name}: {len(workload.pods):,} pods on {len(workload.nodes):,} nodes"
     title += f", median of {repeat} runs" if repeat > 1 else ""

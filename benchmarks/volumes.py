@@ -1,6 +1,8 @@
 """Pods that each bring a claim which waits for its first consumer, and a stand-in for what serves the claims."""
 
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import msgspec
 
@@ -35,19 +37,22 @@ def serve_claims(client: Client, count: int) -> None:
 
     The real controller compares every waiting claim with every volume each 15 s, and would be all that we measured.
     """
-    with (
-        ThreadPoolExecutor(8) as threads,
-        client.stream("/api/v1/persistentvolumeclaims?watch=true") as watch,
-    ):
+    with ThreadPoolExecutor(8) as threads, closing(_claims(client)) as claims:
         served = {}
-        for line in watch:
-            asking = msgspec.json.decode(line)["object"]["metadata"]
+        for asking in claims:
             if SELECTED_NODE in asking.get("annotations", ()) and asking["name"] not in served:
                 served[asking["name"]] = threads.submit(_provision, client, asking)
                 if len(served) == count:
                     break
         for each in served.values():
             each.result()
+
+
+def _claims(client: Client) -> Generator[Manifest, None, None]:
+    """Their metadata, as they change. The server ends a watch that lags, and the next begins with all of them."""
+    while True:
+        with client.stream("/api/v1/persistentvolumeclaims?watch=true") as watch:
+            yield from (msgspec.json.decode(line)["object"]["metadata"] for line in watch)
 
 
 def _provision(client: Client, asking: Manifest) -> None:
