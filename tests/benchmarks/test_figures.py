@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import alibaba
+from benchmarks import alibaba, chart
 from benchmarks.measure import Result, summarize
 from benchmarks.report import cost_beside_plain, table
 from benchmarks.timeline import Sample
@@ -85,3 +85,9 @@ def test_a_pod_of_the_trace_asks_for_whole_gpus_of_its_models(tmp_path):
 def test_a_folder_without_the_trace_says_where_to_get_it(tmp_path):
     with pytest.raises(alibaba.TraceError, match="published at https://"):
         alibaba.read_nodes(tmp_path)
+
+
+def test_the_chart_shows_the_manuals_figures():
+    page = chart.PAGE.read_text()
+    assert chart.rates(page)["plain"].keys() == chart.SERIES.keys()
+    assert chart.CHART.read_text() == chart.chart(page), "run python -m benchmarks.chart"
