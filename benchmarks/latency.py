@@ -23,7 +23,7 @@ PODS_A_SECOND = 50
 ROWS = [
     ("median, ms", 50, 0),
     ("99th percentile, ms", 99, 0),
-    ("the same without the first twentieth, ms", 99, 0.05),
+    ("99th percentile without the first twentieth, ms", 99, 0.05),
 ]
 
 
