@@ -91,8 +91,8 @@ class HighAvailability(Plugin):
     def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
         """A member is always let back in where its data is."""
         for cap, members in self._rule_caps(pod):
-            most = NO_CAP if self._ties.is_tied(pod, cap.key) else cap.most
-            yield cap._replace(most=most), members
+            tied = self._ties.is_tied(pod, cap.key)
+            yield (cap._replace(most=NO_CAP) if tied else cap), members
 
     def _rule_caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
         size, rule = self._size(pod), rule_of(pod)

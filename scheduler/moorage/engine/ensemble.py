@@ -34,9 +34,6 @@ class _Try:
     failed: list[Decision] = field(default_factory=list)
     victims: list[tuple[Pod, Pod]] = field(default_factory=list)  # Each with its preemptor.
     taken_off: list[Pod] = field(default_factory=list)  # The victims, and pods that are leaving anyway.
-    shielded: list[Pod] = field(
-        default_factory=list
-    )  # Members that count, for now, as of the highest priority.
 
 
 class Ensemble:
@@ -136,13 +133,12 @@ class Ensemble:
         ):
             tried.placed.append((assumption, decision))
             if evicting and pod.priority < self._highest:
-                self._shield(assumption.command.pod, tried)
+                self._shield(assumption.command.pod)
         else:
             tried.failed.append(decision)
 
-    def _shield(self, member: Pod, tried: _Try) -> None:
-        """No later member may take it for a victim."""
-        tried.shielded.append(member)
+    def _shield(self, member: Pod) -> None:
+        """Until the try ends it has the highest priority, so no later member takes it for a victim."""
         self._parts.cluster.place(
             member.key, replace(member, spec=replace(member.spec, priority=self._highest))
         )
@@ -167,8 +163,10 @@ class Ensemble:
             self._parts.cluster.place(pod.key, pod)
 
     def _commit(self, tried: _Try) -> list[Decision]:
-        for member in tried.shielded:
-            self._parts.cluster.place(member.key, member)
+        cluster = self._parts.cluster
+        for member in (assumption.command.pod for assumption, _ in tried.placed):
+            if cluster.pods[member.key].priority != member.priority:  # It was shielded.
+                cluster.place(member.key, member)
         for assumption, decision in tried.placed:
             assumption.keeps_room = True
             self._parts.assumptions.commit(assumption, self._entries.pop(decision.pod.key).item)
