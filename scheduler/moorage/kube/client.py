@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 from typing import Self
 
 import anyio
@@ -27,12 +28,13 @@ class Client:
     def __init__(self, server: Server, qps: float = 0, burst: int = 0) -> None:
         self.server = server
         rate = RateLimit(qps, burst) if qps > 0 else None
+        new_pool = partial(Pool, server, server.timeouts.request)
         self.watches = Pool(server, server.timeouts.page)
-        self.bindings = Lane(server, 32, rate)
-        self.statuses = Lane(server, 16, rate)
-        self.plugins = Lane(server, 32, rate)
+        self.bindings = Lane(new_pool(), 32, rate)
+        self.statuses = Lane(new_pool(), 16, rate)
+        self.plugins = Lane(new_pool(), 32, rate)
         # As in kube-scheduler, events have an allowance of their own and use up none of the bindings'.
-        self.events = Lane(server, 16, RateLimit(qps, burst) if qps > 0 else None)
+        self.events = Lane(new_pool(), 16, RateLimit(qps, burst) if qps > 0 else None)
         self._confirmed: dict[str, asyncio.Event] = {}
 
     @property

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from moorage.kube.errors import RequestError
-from moorage.kube.pool import JSON, Pool, Server
+from moorage.kube.pool import JSON, Pool
 from moorage.kube.timing import RateLimit
 
 # A refused connection fails at once. If it keeps its slot a while, an outage fills the lane, not the CPU.
@@ -12,13 +12,11 @@ OUTAGE_PAUSE_SECONDS = 0.25
 
 
 class Lane:
-    def __init__(
-        self, server: Server, slots: int, rate: RateLimit | None, timeout: float | None = None
-    ) -> None:
+    def __init__(self, pool: Pool, slots: int, rate: RateLimit | None) -> None:
         self.slots = slots
         self.load = 0  # Requests in flight, or waiting for a slot.
         self.on_room: Callable[[], None] = lambda: None  # Called when a request ends and no other waits.
-        self.pool = Pool(server, timeout or server.timeouts.request)
+        self.pool = pool
         self._free = asyncio.Semaphore(slots)
         self._rate = rate
 

@@ -52,7 +52,7 @@ class Election:
         self.handed_over = False  # The last leader gave the Lease back, so left no binding in doubt.
         self._settings = settings
         # After a request that hangs, there is time for another on a new connection.
-        self.lane = Lane(watches.server, 1, None, timeout=settings.renew_deadline / 2)
+        self.lane = Lane(Pool(watches.server, settings.renew_deadline / 2, own_connections=True), 1, None)
         self._alarm = _Alarm(self.identity)
         watch = Watch(Lease, namespace=settings.resource_namespace)
         self.mirror = Mirror(watches, watch, self._alarm, fields=f"metadata.name={settings.resource_name}")

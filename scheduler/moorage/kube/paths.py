@@ -1,5 +1,6 @@
 """Where objects live in the server's URL space."""
 
+from functools import lru_cache
 from urllib.parse import quote
 
 from moorage.model.meta import Kind
@@ -9,6 +10,7 @@ def group_path(kind: Kind) -> str:
     return f"/apis/{kind.api_version}" if "/" in kind.api_version else f"/api/{kind.api_version}"
 
 
+@lru_cache(maxsize=256)
 def collection_path(kind: Kind, namespace: str = "") -> str:
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and kind.namespaced else ""
     return f"{group_path(kind)}{scope}/{kind.plural}"

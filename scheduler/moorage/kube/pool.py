@@ -1,4 +1,4 @@
-"""Requests with raw replies, over connections that nothing else can use up."""
+"""Requests with raw replies, each on an idle connection or a new one, so none waits for another."""
 
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
@@ -11,7 +11,7 @@ from moorage.kube.complaints import Complaints
 from moorage.kube.credentials import Credentials, Identity
 from moorage.kube.errors import RequestError, refusal
 from moorage.kube.timing import Timeouts
-from moorage.kube.wire import NotConnectedError, Reply, Wire
+from moorage.kube.wire import Idle, NotConnectedError, Reply, Wire
 
 log = structlog.get_logger()
 
@@ -32,18 +32,19 @@ class Server:
         self.timeouts = timeouts
         self.complaints = Complaints()
         self.requests: Counter[tuple[str, int]] = Counter()  # By method and status, 0 for no answer.
+        self.idle: Idle = []  # A TLS handshake costs as much CPU as placing several pods.
 
 
 class Pool:
     """Every failure is raised as a RequestError. Streams, and all that goes through a proxy, use aiohttp."""
 
-    def __init__(self, server: Server, timeout: float) -> None:
+    def __init__(self, server: Server, timeout: float, *, own_connections: bool = False) -> None:
         self.server = server
         self.before_sending: Callable[[], None] = lambda: None  # May refuse, with RequestError.
         self._timeout = timeout
         # When a link dies silently, its idle connections expire before the first request has timed out.
         idle = 0.75 * server.timeouts.request
-        self._wire = Wire(server.timeouts.connect, timeout, idle)
+        self._wire = Wire(server.timeouts.connect, timeout, idle, None if own_connections else server.idle)
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 

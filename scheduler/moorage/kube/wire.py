@@ -28,14 +28,19 @@ class NotConnectedError(OSError):
     """No connection was made, so nothing was sent."""
 
 
-class Wire:
-    """Failures are OSError, a time-out included."""
+Idle = list["_Connection"]  # Open and without a request, the longest unused first.
 
-    def __init__(self, connect_seconds: float, reply_seconds: float, idle_seconds: float) -> None:
+
+class Wire:
+    """Failures are OSError, a time-out included. Wires that are given the same `idle` share connections."""
+
+    def __init__(
+        self, connect_seconds: float, reply_seconds: float, idle_seconds: float, idle: Idle | None = None
+    ) -> None:
         self._connect_seconds = connect_seconds
         self._reply_seconds = reply_seconds
         self._idle_seconds = idle_seconds
-        self._idle: list[_Connection] = []
+        self._idle: Idle = [] if idle is None else idle
 
     def close(self) -> None:
         while self._idle:

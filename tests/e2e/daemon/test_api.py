@@ -173,3 +173,18 @@ async def test_a_connection_is_reused_but_never_after_its_request_was_given_up(
     await asyncio.wait([given_up])
     assert (await api.get(Node, "quick")).name == "quick"
     assert ports[0] == ports[1] != ports[2]
+
+
+async def test_one_lane_takes_over_the_connection_that_another_left_idle(plane, proxy, proxied, connect):
+    ports = []
+
+    async def note_the_port(request, proxy):
+        ports.append(request.transport.get_extra_info("peername")[1])
+        return await proxy.forward(request)
+
+    proxy.on("GET|POST", note_the_port)
+    api = await connect(proxied)
+    await api.watches.request("GET", "/version")
+    await api.bind(assumed(plane))
+    await api.events.request("GET", "/version")
+    assert (len(ports), len(set(ports))) == (3, 1)
