@@ -65,24 +65,27 @@ class Groups(Index):
         return self._find(pod, pod.controller)
 
     def _find(self, pod: Pod, owner: OwnerReference | None) -> Workload | None:
-        kind = WORKLOADS.get((owner.api_version, owner.kind)) if owner else None
-        return self.cluster.get(kind, key_of(pod.namespace, owner.name)) if owner and kind else None
+        if owner is None or (kind := WORKLOADS.get((owner.api_version, owner.kind))) is None:
+            return None
+        return self.cluster.all(kind).get(key_of(pod.metadata.namespace, owner.name))
 
     def workloads(self, pod: Pod) -> list[Workload]:
         """All known workloads that make pods of its group, its own first."""
-        own, group = self.workload(pod), _labelled_group(pod.namespace, pod.metadata)
+        return self._with_fellows(self.workload(pod), pod)
+
+    def _with_fellows(self, own: Workload | None, pod: Pod) -> list[Workload]:
         found = [own] if own else []
-        if group in self._labelled:
+        if self._labelled and (group := _labelled_group(pod.namespace, pod.metadata)) in self._labelled:
             found += [each for each in self._labelled[group].values() if each is not own]
         return found
 
     def desired(self, pod: Pod) -> int | None:
         """How many members its group should have, or None if that is not known."""
         owner = self._owner(pod)
-        if owner and (owner.api_version, owner.kind) in WORKLOADS and self._find(pod, owner) is None:
+        own = self._find(pod, owner)
+        if own is None and owner and (owner.api_version, owner.kind) in WORKLOADS:
             return None  # The watch has yet to show it, and a sum without it would be too small.
-        workloads = self.workloads(pod)
-        if workloads:
+        if workloads := self._with_fellows(own, pod):
             return sum(each.desired for each in workloads)
         return as_int64(pod.annotations.get("moorage.dev/gang-size", "").strip())
 
