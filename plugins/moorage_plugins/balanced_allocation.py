@@ -1,9 +1,11 @@
 """Using up a node's resources evenly, so that none is stranded by the lack of another."""
 
+from functools import partial
+
 import numpy as np
 
-from moorage import Mask, Nodes, Plugin, Pod, Scores
-from moorage_plugins.support.resource_scoring import CPU_AND_MEMORY, ResourceWeight, load_of
+from moorage import Mask, Node, Nodes, Plugin, Pod, Scores
+from moorage_plugins.support.resource_scoring import CPU_AND_MEMORY, ResourceWeight, load_of, load_on
 
 
 class NodeResourcesBalancedAllocation(Plugin):
@@ -23,7 +25,14 @@ class NodeResourcesBalancedAllocation(Plugin):
         # A pod that asks for nothing changes no balance, and all such pods would flock to one node.
         if self._names.isdisjoint(pod.requests):
             return None
-        return nodes.cached_by_load((self, *pod.requests.items()), lambda some: self._score(pod, some))
+        of_one = partial(self._score_one, pod) if len(self._resources) == 2 else None
+        return nodes.cached_by_load((self, *pod.requests.items()), partial(self._score, pod), of_one)
+
+    def _score_one(self, pod: Pod, node: Node) -> int:
+        load = load_on(self._resources, pod.requests, node, self.cluster.requested_on)
+        shares = [min(used / capacity, 1) for used, capacity, _ in load]
+        deviation = abs(shares[0] - shares[1]) / 2 if len(shares) == 2 else 0
+        return int((1 - deviation) * 100)
 
     def _score(self, pod: Pod, nodes: Nodes) -> Scores:
         load = load_of(self._resources, pod.requests, nodes, nodes.requested)

@@ -1,6 +1,7 @@
 """Resource requests."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from moorage_plugins.support.resource_scoring import (
     ScoringStrategy,
     curve,
     load_of,
+    load_on,
     percent_free,
     percent_used,
     weighted_mean,
@@ -53,7 +55,21 @@ class NodeResourcesFit(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
         asked = _scored_requests(pod)
-        return nodes.cached_by_load((self, *asked.items()), lambda some: self._score(asked, some))
+        of_one = (
+            None
+            if self.scoring_strategy.type == "RequestedToCapacityRatio"
+            else partial(self._score_one, asked)
+        )
+        return nodes.cached_by_load((self, *asked.items()), partial(self._score, asked), of_one)
+
+    def _score_one(self, asked: Mapping[str, int], node: Node) -> int:
+        strategy, points, weights = self.scoring_strategy, 0, 0
+        load = load_on(strategy.resources or CPU_AND_MEMORY, asked, node, self.cluster.nominal_requested_on)
+        for used, capacity, weight in load:
+            part = max(capacity - used, 0) if strategy.type == "LeastAllocated" else min(used, capacity)
+            points += weight * int(part * 100 / capacity)
+            weights += weight
+        return points // max(weights, 1)
 
     def _score(self, asked: Mapping[str, int], nodes: Nodes) -> Scores:
         strategy = self.scoring_strategy

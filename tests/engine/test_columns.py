@@ -44,3 +44,12 @@ def test_a_cached_array_has_the_nodes_on_its_last_axis(method):
     assert cached("right", both).tolist() == [[3000], [0]]
     with pytest.raises(ValueError, match=r"shape \(3, 2\); its last axis must run over the 3 nodes"):
         cached("wrong", lambda nodes: both(nodes).T)
+
+
+def test_take_refuses_an_array_that_is_not_over_all_nodes():
+    h = Harness()
+    h.add(node("a"), node("b"), node("c"))
+    last = h.engine.cluster.nodes.select([2])
+    assert last.take(np.array([7, 8, 9])).tolist() == [9]
+    with pytest.raises(ValueError, match=r"shape \(2,\); its last axis must run over the 3 nodes"):
+        last.take(np.array([7, 8]))

@@ -4,14 +4,14 @@ Scores are floored at the same steps as kube-scheduler's integer arithmetic, so 
 Floats are several times faster than int64 division, cannot overflow, and are exact below 90 TB.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from moorage import Fields, Nodes
+from moorage import Fields, Node, Nodes
 from moorage_plugins.support.common import Floats
 
 ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
@@ -46,6 +46,23 @@ def load_of(
     for row, resource in enumerate(scored):
         np.add(requested(resource.name), float(asked.get(resource.name, 0)), out=used[row])
     return Load(used, sizes[0], sizes[1])
+
+
+def load_on(
+    resources: Iterable[ResourceWeight],
+    asked: Mapping[str, int],
+    node: Node,
+    requested: Callable[[str, str], int],
+) -> Iterator[tuple[float, float, int]]:
+    """One node's column of `load_of`, without the resources that it lacks."""
+    for resource in resources:
+        name = resource.name
+        if (name in ALWAYS_SCORED or name in asked) and (capacity := node.allocatable.get(name, 0)) > 0:
+            yield (
+                requested(node.name, name) + float(asked.get(name, 0)),
+                float(capacity),
+                resource.weight or 1,
+            )
 
 
 def _sizes(resources: tuple[ResourceWeight, ...], nodes: Nodes) -> Floats:

@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.column import Column, Mask
-from moorage.cluster.table import InternedArray, NodeArray, NodeTable, read_only
+from moorage.cluster.table import InternedArray, NodeArray, NodeTable, pick, read_only
 from moorage.cluster.tally import Tally, as_array, by_domain
 from moorage.cluster.usage import Usage
 from moorage.model.node import Node
-from moorage.model.requests import NOMINAL
 from moorage.model.selectors import NodeSelector, NodeSelectorTerm, Requirement, Selector
 
 __all__ = ["Mask", "Nodes", "Rows", "rows_of"]
 
 Rows = NDArray[np.intp]
 Amounts = NDArray[np.int64]
+
+_MOST_ONE_BY_ONE = 8
 
 
 class Nodes:
@@ -50,7 +51,9 @@ class Nodes:
 
     def take(self, of_all: NDArray[Any]) -> NDArray[Any]:
         """These nodes' entries of an array whose last axis runs over all of `Cluster.nodes`."""
-        return of_all if self._rows is None else of_all.take(self._rows, -1)
+        if of_all.shape[-1] != len(self._table.nodes):
+            raise _wrong_shape(of_all, self._table)
+        return of_all if self._rows is None else pick(of_all, self._rows)
 
     # Resources: CPU in millicores, the rest in whole units, saturating at the top of int64.
 
@@ -67,8 +70,7 @@ class Nodes:
 
     def nominal_requested(self, resource: str) -> Amounts:
         """The sum of `Pod.nominal_requests` on each node."""
-        tallies = self._usage.nominal if resource in NOMINAL else self._usage.requested
-        return self.take(as_array(tallies[resource], self._table))
+        return self.take(as_array(self._usage.nominally(resource), self._table))
 
     def free(self, resource: str) -> Amounts:
         """Below zero on an overcommitted node."""
@@ -87,7 +89,7 @@ class Nodes:
     def domain_counts(self, tally: Tally, key: str, *more: str) -> NDArray[np.float64]:
         """For each node, its domain's entry of `domain_totals`."""
         column = self._labels(key, *more)
-        return by_domain(tally, column).take(self.take(column.read()))
+        return pick(by_domain(tally, column), self.take(column.read()))
 
     # What depends on the nodes alone, and is worked out again only when they change.
 
@@ -104,10 +106,16 @@ class Nodes:
         table = self._table
         return self.take(table.results.get(key, lambda: read_only(self._of_all(build))))
 
-    def cached_by_load(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
+    def cached_by_load(
+        self,
+        key: Hashable,
+        build: Callable[["Nodes"], NDArray[Any]],
+        of_one: Callable[[Node], Any] | None = None,
+    ) -> NDArray[Any]:
         """Like `cached`, for a value that depends on nothing but its node and what is requested there.
 
         From one attempt to the next only a node or two has changed, and `build` is given just those.
+        For so few, plain arithmetic is ten times as fast: `of_one(node)` must equal its entry of `build`.
         """
         table, usage = self._table, self._usage
         kept = table.results.get((_ByLoad, key), _ByLoad)
@@ -116,8 +124,12 @@ class Nodes:
             kept.values = np.array(self._of_all(build))
             kept.shown = read_only(kept.values.view())
         elif rows := [table.row_of[name] for name in changed if name in table.row_of]:
-            at = np.array(rows)
-            kept.values[..., at] = build(Nodes(table, usage, at))
+            if of_one and len(rows) <= _MOST_ONE_BY_ONE:
+                for row in rows:
+                    kept.values[..., row] = of_one(table.nodes[row])
+            else:
+                at = np.array(rows)
+                kept.values[..., at] = build(Nodes(table, usage, at))
         kept.version = usage.version
         return self.take(kept.shown)
 
@@ -131,9 +143,9 @@ class Nodes:
         return self.cached((_match, selector), lambda nodes: _match(nodes, selector))
 
     def _of_all(self, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
-        built, size = build(Nodes(self._table, self._usage)), len(self._table.nodes)
-        if (shape := np.shape(built))[-1:] != (size,):
-            raise ValueError(f"the array has shape {shape}; its last axis must run over the {size} nodes")
+        built = build(Nodes(self._table, self._usage))
+        if np.shape(built)[-1:] != (len(self._table.nodes),):
+            raise _wrong_shape(built, self._table)
         return built
 
     def _column(self, array: InternedArray) -> Column:
@@ -155,6 +167,11 @@ class _ByLoad:
     values: NDArray[Any] | None = None
     shown: NDArray[Any]  # The same, read-only.
     version = 0
+
+
+def _wrong_shape(array: NDArray[Any], table: NodeTable) -> ValueError:
+    size = len(table.nodes)
+    return ValueError(f"the array has shape {np.shape(array)}; its last axis must run over the {size} nodes")
 
 
 def rows_of(nodes: Nodes) -> Rows:

@@ -56,6 +56,10 @@ class Cluster:
         """One node's entry of `Nodes.requested`."""
         return self._usage.requested[resource][node_name]
 
+    def nominal_requested_on(self, node_name: str, resource: str) -> int:
+        """One node's entry of `Nodes.nominal_requested`."""
+        return self._usage.nominally(resource)[node_name]
+
     def all(self, kind: type[T]) -> Mapping[str, T]:
         """By key, the objects of a watched kind as the API server last showed them."""
         if kind not in self._objects:

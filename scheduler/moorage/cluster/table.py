@@ -6,13 +6,15 @@ catch up the next time it is read.
 """
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from moorage.cluster.lru import Lru
 from moorage.model.node import Node
+
+G = TypeVar("G", bound=np.generic)
 
 
 class NodeTable:
@@ -128,6 +130,11 @@ class InternedArray(NodeArray):
         if code == len(self.distinct):
             self.distinct.append(value)
         return code
+
+
+def pick(array: NDArray[G], positions: NDArray[np.intp]) -> NDArray[G]:
+    """Along the last axis. The positions must be in range: checking each would triple the time."""
+    return array.take(positions, -1, None, "clip")
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

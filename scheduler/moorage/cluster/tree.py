@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Rows
-from moorage.cluster.table import NodeTable
+from moorage.cluster.table import NodeTable, pick
 from moorage.model.node import Node
 
 
@@ -36,12 +36,12 @@ class NodeTree:
         """For each row, a number that grows with how long the walk takes to reach it."""
         start = self._start % max(len(self._table.nodes), 1)
         # Read as unsigned, those before the start wrap round to the end.
-        return (self._positions().take(rows) - start).view(np.uintp)
+        return (pick(self._positions(), rows) - start).view(np.uintp)
 
     def in_turn(self, rows: Rows) -> Rows:
         """The rows, in the order in which the walk reaches them."""
         by_position = np.full(len(self._table.nodes), -1)
-        by_position[self._positions().take(rows)] = rows
+        by_position[pick(self._positions(), rows)] = rows
         start = self._start % max(len(by_position), 1)
         walk = np.concatenate([by_position[start:], by_position[:start]])
         return walk if len(rows) == len(walk) else walk.compress(walk >= 0)

@@ -3,7 +3,7 @@
 from collections import deque
 from itertools import islice
 
-from moorage.cluster.tally import Tallies
+from moorage.cluster.tally import Tallies, Tally
 from moorage.model.pod import Pod
 from moorage.model.requests import NOMINAL
 
@@ -18,6 +18,9 @@ class Usage:
         self.nominal: Tallies[str] = Tallies()
         self.version = 0
         self._charged: deque[str] = deque(maxlen=REMEMBERED_CHARGES)
+
+    def nominally(self, resource: str) -> Tally:
+        return (self.nominal if resource in NOMINAL else self.requested)[resource]
 
     def changed_since(self, version: int) -> set[str] | None:
         """The names of the nodes whose load has changed, or None if that is too long ago to tell."""

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.cluster.state import ClusterState
+from moorage.cluster.table import pick
 from moorage.engine.asks import check_requirements
 from moorage.engine.calls import Stop
 from moorage.engine.decision import Decision
@@ -97,7 +98,7 @@ def _choose(
     """Record the best-scored node, the first in the rotation among equals, and return its row."""
     rows, totals = rows_of(nodes), total(scores, len(nodes))
     (tied,) = (totals == totals[totals.argmax()]).nonzero()
-    best = int(tied[cluster.tree.turns(rows.take(tied)).argmin()])
+    best = int(tied[cluster.tree.turns(pick(rows, tied)).argmin()])
     decision.node, decision.scored, decision.scores = nodes[best].name, rows, scores
 
     parts = [f"{'' if exact else 'at least '}{decision.feasible}/{len(cluster.nodes)} nodes fit"]
