@@ -248,8 +248,7 @@ def _even(app: str, when_unsatisfiable: str) -> Manifest:
     return {**_term(app, ZONE), "maxSkew": 1, "whenUnsatisfiable": when_unsatisfiable}
 
 
-_FOR_BOTH = (plain, spread, anti, mixed, trace, crowded, preempt, claims, parked, devices)
-_FOR_MOORAGE = (no_rules, tree, ha, gang, racks)
-WORKLOADS: dict[str, Callable[[Options], Workload]] = {
-    each.__name__: each for each in _FOR_BOTH + _FOR_MOORAGE
-}
+# A machine's speed drifts, so those that are compared with `plain` run next to it.
+_WITH_PLAIN = (plain, ha, tree, no_rules, racks, gang)
+_OTHERS = (spread, anti, mixed, trace, crowded, preempt, claims, parked, devices)
+WORKLOADS: dict[str, Callable[[Options], Workload]] = {each.__name__: each for each in _WITH_PLAIN + _OTHERS}
