@@ -87,26 +87,34 @@ class PodTopologySpread(Plugin):
             return None
         # The system's defaults still spread over hosts where there are no zones.
         lenient = self._defaults is SYSTEM_DEFAULTS and not pod.spec.topology_spread_constraints
-        labelled = None if lenient else _having_keys(self.cluster.nodes, spreads)
-        if labelled is None:
-            return self._score(pod, nodes, spreads, None)
+        labelled = _having_keys(self.cluster.nodes, spreads)
+        tallied = [(spread.constraint, self._tally(spread)) for spread in spreads]
+        if labelled is None and not any(tally for _, tally in tallied):
+            return 100  # The first of its kind.
+        if labelled is None or lenient:
+            return self._score(pod, nodes, tallied, None)
         scores, scored = np.zeros(len(nodes)), nodes.take(labelled)
         if scored.any():
-            scores[scored] = self._score(pod, nodes.select(scored), spreads, labelled)
+            scores[scored] = self._score(pod, nodes.select(scored), tallied, labelled)
         return scores
 
-    def _score(self, pod: Pod, nodes: Nodes, spreads: list[Spread], labelled: Mask | None) -> Scores | float:
-        crowding = self._crowding(pod, nodes, spreads[0], labelled)
-        for spread in spreads[1:]:
-            crowding += self._crowding(pod, nodes, spread, labelled)
-        crowding = np.floor(crowding + 0.5)
-        least, most = crowding[crowding.argmin()], crowding[crowding.argmax()]
-        return 100 if least == most else np.floor((most + least - crowding) * 100 / most)
+    def _score(
+        self, pod: Pod, nodes: Nodes, tallied: list[tuple[SpreadConstraint, Tally]], labelled: Mask | None
+    ) -> Scores | float:
+        crowding = self._crowding(pod, nodes, *tallied[0], labelled)
+        for constraint, tally in tallied[1:]:
+            crowding += self._crowding(pod, nodes, constraint, tally, labelled)
+        least, most = (math.floor(crowding[at] + 0.5) for at in (crowding.argmin(), crowding.argmax()))
+        if least == most:
+            return 100
+        scores: Scores = np.floor((most + least - np.floor(crowding + 0.5)) * 100 / most)
+        return scores
 
-    def _crowding(self, pod: Pod, nodes: Nodes, spread: Spread, labelled: Mask | None) -> Floats:
+    def _crowding(
+        self, pod: Pod, nodes: Nodes, constraint: SpreadConstraint, tally: Tally, labelled: Mask | None
+    ) -> Floats:
         """A pod weighs more where there are many domains, and a larger maxSkew waters the difference down."""
-        constraint, tally, everywhere = spread.constraint, self._tally(spread), self.cluster.nodes
-        key, allowance = constraint.topology_key, constraint.max_skew - 1
+        key, allowance, everywhere = constraint.topology_key, constraint.max_skew - 1, self.cluster.nodes
         if key == HOST:
             crowding = nodes.counts(tally) * math.log(len(nodes) + 2) + allowance
             unnamed = everywhere.cached((Spread, HOST), lambda every: every.label(HOST).missing)
@@ -115,7 +123,7 @@ class PodTopologySpread(Plugin):
         pods = self._by_domain(tally, constraint, _eligible(pod, everywhere, constraint, labelled))
         by_domain = pods * math.log(np.count_nonzero(own.totals()) + 2) + allowance
         by_domain[0] = 0
-        return by_domain.take(own.codes)
+        return by_domain.take(own.codes, mode="clip")  # Codes are in range, and to check triples the time.
 
     def _by_domain(self, tally: Tally, constraint: SpreadConstraint, eligible: Mask | None) -> Floats:
         everywhere = self.cluster.nodes

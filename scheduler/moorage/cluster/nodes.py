@@ -47,6 +47,9 @@ class Nodes:
 
     def select(self, which: Mask | NDArray[np.intp] | list[int]) -> "Nodes":
         """Those of these nodes that a mask or a list of positions picks."""
+        if isinstance(which, np.ndarray) and which.dtype == np.bool_ and which.shape == (len(self),):
+            (at,) = which.nonzero()  # Several times as fast as indexing with the mask.
+            return Nodes(self._table, self._usage, at if self._rows is None else pick(self._rows, at))
         return Nodes(self._table, self._usage, rows_of(self)[which])
 
     def take(self, of_all: NDArray[Any]) -> NDArray[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Nodes, rows_of
+from moorage.cluster.table import pick
 from moorage.engine.calls import failure
 from moorage.engine.filters import Filters
 from moorage.framework.plugin import Plugin
@@ -84,13 +85,13 @@ def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
     # The best tier nearly always has a node, and narrowing down to it is much cheaper than sorting.
     best, ranked_by, runner_up = np.arange(len(nodes)), "", ""
     for name, array in ranks:
-        values = array.take(best) if ranked_by else array
+        values = pick(array, best) if ranked_by else array
         first = values == values[values.argmin()]
         if (winners := np.count_nonzero(first)) < len(best):
-            ranked_by = name
             if winners == 1:
                 runner_up = nodes[best[np.where(first, np.inf, values).argmin()]].name
-            best = best.compress(first)
+            (at,) = first.nonzero()
+            best, ranked_by = pick(best, at) if ranked_by else at, name
     yield Tier(nodes.select(best) if ranked_by else nodes, ranked_by, runner_up)
     if not ranked_by:
         return
