@@ -44,7 +44,7 @@ class Wire:
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().transport.abort()
+            self._idle.pop().abort()
 
     async def exchange(
         self,
@@ -64,7 +64,7 @@ class Wire:
             before_sending()  # Only now, since connecting takes time.
             reply = await connection.exchange(head.encode() + (body or b""), self._reply_seconds)
         except BaseException:
-            connection.transport.abort()  # A late reply must not be taken for the next request's.
+            connection.abort()  # A late reply must not be taken for the next request's.
             raise
         self._idle.append(connection)
         return reply
@@ -72,12 +72,12 @@ class Wire:
     def _reuse(self, identity: Identity) -> "_Connection | None":
         # The oldest go here and now: each holds a large buffer, and only the next burst would reach them.
         while self._idle and monotonic() - self._idle[0].used_at >= self._idle_seconds:
-            self._idle.pop(0).transport.abort()
+            self._idle.pop(0).abort()
         while self._idle:
             connection = self._idle.pop()
             if connection.open and connection.tls is identity.tls:
                 return connection
-            connection.transport.abort()
+            connection.abort()
         return None
 
     async def _connect(self, identity: Identity) -> "_Connection":
@@ -100,24 +100,23 @@ class Wire:
 class _Connection(asyncio.BufferedProtocol):
     """The parser calls the methods whose names begin with `on_`."""
 
-    transport: asyncio.Transport
-
     def __init__(self, identity: Identity, url: URL) -> None:
         self.tls = identity.tls
         self.host, self.root = url.host_port_subcomponent, url.raw_path.rstrip("/")
         self.open = True
         self.used_at = monotonic()
+        self._transport: asyncio.Transport | None = None
         self._parser = HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None
         self._retry_after = ""
         self._body: list[bytes] = []
 
     async def exchange(self, request: bytes, seconds: float) -> Reply:
-        if not self.open:
+        if not self.open or self._transport is None:
             raise NotConnectedError("the connection was closed at once")
         loop = asyncio.get_running_loop()
         self._reply = loop.create_future()
-        self.transport.write(request)
+        self._transport.write(request)
         timer = loop.call_later(seconds, self._fail, "timed out")
         try:
             return await self._reply
@@ -125,8 +124,12 @@ class _Connection(asyncio.BufferedProtocol):
             timer.cancel()
             self._reply, self.used_at = None, monotonic()
 
+    def abort(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        self._transport = cast(asyncio.Transport, transport)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return _INBOX
@@ -142,7 +145,8 @@ class _Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(str(error or "the connection was closed"))
-        # The parser points back here, and that cycle would keep 256 kB of TLS buffer until a full collection.
+        # Both point back here, and either cycle would keep the TLS state until the next, rare, collection.
+        self._transport = None
         del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:

@@ -1,9 +1,11 @@
-"""The small client, behind a proxy that closes the connection after each reply."""
+"""The small client over TLS, when connections close."""
 
 import asyncio
+import gc
 import socket
 import ssl
 import threading
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -37,3 +39,25 @@ def test_a_long_reply_is_whole_though_the_connection_closed_while_the_loop_was_b
     with tls.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
         threading.Thread(target=answer, args=[listener], daemon=True).start()
         assert run(ask(listener.getsockname()[1])).body == body
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_closed_tls_connection_is_freed_without_the_collector(plane, run):
+    """The daemon seldom collects, so whatever a cycle keeps would pile up."""
+
+    async def freed():
+        trust = ssl.create_default_context(cafile=plane.ca_file)
+        wire = Wire(10, 20, 10)
+        await wire.exchange(
+            SimpleNamespace(server=plane.url, server_name=None, tls=trust), "GET", "/", {}, None, lambda: None
+        )
+        gone = asyncio.Event()
+        weakref.finalize(wire._idle[0], gone.set)
+        wire.close()
+        return await asyncio.wait_for(gone.wait(), 5)
+
+    gc.disable()
+    try:
+        assert run(freed())
+    finally:
+        gc.enable()
