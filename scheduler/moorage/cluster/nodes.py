@@ -118,7 +118,7 @@ class Nodes:
         """Like `cached`, for a value that depends on nothing but its node and what is requested there.
 
         From one attempt to the next only a node or two has changed, and `build` is given just those.
-        For so few, plain arithmetic is ten times as fast: `of_one(node)` must equal its entry of `build`.
+        For so few, plain arithmetic is cheaper: `of_one(node)` must equal its entry of `build`.
         """
         table, usage = self._table, self._usage
         kept = table.results.get((_ByLoad, key), _ByLoad)

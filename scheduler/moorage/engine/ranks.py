@@ -91,7 +91,8 @@ def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
             if winners == 1:
                 runner_up = nodes[best[np.where(first, np.inf, values).argmin()]].name
             (at,) = first.nonzero()
-            best, ranked_by = pick(best, at) if ranked_by else at, name
+            best = pick(best, at) if ranked_by else at
+            ranked_by = name
     yield Tier(nodes.select(best) if ranked_by else nodes, ranked_by, runner_up)
     if not ranked_by:
         return
