@@ -113,7 +113,7 @@ class Filters:
             raise Stop(plugin.name, answer)
 
     def _note(self, plugin: str, status: Status, nodes: Nodes, mask: Mask, refused: Mask) -> None:
-        if np.count_nonzero(mask):
+        if mask.size and mask[mask.argmax()]:  # As `mask.any()`, in a fraction of its time.
             refused |= mask
             where = mask if nodes is self._everywhere else rows_of(nodes)[mask]
             self._refusals.append(Refused(plugin, status, where))

@@ -87,11 +87,13 @@ def _number(answer: Any) -> float:
 
 
 def total(scores: Weighted, size: int) -> NDArray[np.float64]:
-    totals, same_for_all = np.zeros(size), 0.0
+    arrays, same_for_all = [], 0.0
     for each in scores.values():
         if isinstance(each, float):
             same_for_all += each
         else:
-            totals += each
-    totals += same_for_all
+            arrays.append(each)
+    totals = (arrays[0] if arrays else np.zeros(size)) + same_for_all
+    for each in arrays[1:]:
+        totals += each
     return totals

@@ -30,10 +30,11 @@ def search(
         nomination = holds.nomination(pod.key)
         if nomination and (among is None or among.named([nomination.node_name]).any()):
             _search(cluster, holds, profile, decision, cluster.only(nomination.node_name))
-        if decision.node is not None:
-            decision.summary = "its nominated node fits"
-        elif len(cluster.nodes):
+            if decision.node is not None:
+                decision.summary = "its nominated node fits"
+                return decision
             decision = Decision(pod, profile.name, cluster.node_names)
+        if len(cluster.nodes):
             _search(cluster, holds, profile, decision, nodes)
     except Stop as stop:
         decision.verdict = (stop.plugin, stop.status)
@@ -44,7 +45,7 @@ def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Dec
     pod = decision.pod
     filters = Filters(profile, pod, cluster.nodes, decision.refusals)
     passed = filters.sift(nodes)
-    passing = nodes if np.count_nonzero(passed) == len(nodes) else nodes.select(passed)
+    passing = nodes.select(passed) if decision.refusals else nodes
     survivors = leaving_held_room(cluster, holds, profile, pod, passing, decision.refusals)
     if len(survivors) < len(passing):
         held = cluster.nodes.select(np.setdiff1d(rows_of(passing), rows_of(survivors), assume_unique=True))
@@ -98,7 +99,8 @@ def _choose(
     """Record the best-scored node, the first in the rotation among equals, and return its row."""
     rows, totals = rows_of(nodes), total(scores, len(nodes))
     (tied,) = (totals == totals[totals.argmax()]).nonzero()
-    best = int(tied[cluster.tree.turns(pick(rows, tied)).argmin()])
+    tied_rows = tied if nodes is cluster.nodes else pick(rows, tied)
+    best = int(tied[cluster.tree.turns(tied_rows).argmin()])
     decision.node, decision.scored, decision.scores = nodes[best].name, rows, scores
 
     parts = [f"{'' if exact else 'at least '}{decision.feasible}/{len(cluster.nodes)} nodes fit"]
@@ -113,7 +115,7 @@ def _choose(
 
 
 def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: int) -> list[str]:
-    top, totals[best] = totals[best], -np.inf
+    top, totals[best] = float(totals[best]), -np.inf
     second = int(totals.argmax())
     if tied > 1:
         return [f"{tied} tied at score {top:g}, next in rotation", f"runner-up {nodes[second].name}"]
