@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from moorage.daemon import backlog as backlog_module
 from moorage.daemon import recorder as recorder_module
 from moorage.daemon.backlog import Backlog
 from moorage.daemon.recorder import Recorder
@@ -75,9 +76,28 @@ def test_a_repeated_warning_is_folded_until_some_minutes_have_passed(recorder, m
     for now, note in [(0, "no cpu"), (10, "no cpu"), (20, "no memory"), (400, "no cpu")]:
         monkeypatch.setattr(recorder_module, "monotonic", lambda now=now: now)
         recorder.record(warning("a", note))
-        waiting.append(len(recorder.backlog))
-        recorder.backlog.waiting.clear()
+        waiting.append(recorder.unwritten)
+        recorder._others.waiting.clear()
     assert (waiting, recorder.outcomes["folded"]) == ([1, 0, 1, 1], 1)
+
+
+async def test_in_a_long_burst_a_warning_passes_earlier_scheduled_events_which_follow_in_the_end(monkeypatch):
+    now, written = 0, asyncio.Queue()
+    monkeypatch.setattr(backlog_module, "monotonic", lambda: now)
+    monkeypatch.setattr(Recorder, "_write", lambda self, event: written.put(event.reason))
+    recorder = Recorder(SimpleNamespace(events=SimpleNamespace(slots=1)), lambda: True)
+    refused = warning("a", "no cpu")
+    recorder.record(Notify(refused.pod, "Normal", "Scheduled", "Binding", "bound", "moorage"))
+    recorder.record(refused)
+    running = asyncio.create_task(recorder.run())
+    try:
+        now = 30
+        assert (await asyncio.wait_for(written.get(), 10), recorder.unwritten) == ("FailedScheduling", 1)
+        now = 120
+        assert (await asyncio.wait_for(written.get(), 10), recorder.unwritten) == ("Scheduled", 0)
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
 
 
 def test_the_largest_burst_drops_no_event_and_what_is_past_the_bound_is_counted(recorder):
@@ -87,4 +107,4 @@ def test_the_largest_burst_drops_no_event_and_what_is_past_the_bound_is_counted(
         recorder.record(Notify(refused.pod, "Normal", "Scheduled", "Binding", "bound", "moorage"))
     assert recorder.outcomes["dropped"] == 0
     recorder.record(warning("one more", "no cpu"))
-    assert (len(recorder.backlog), recorder.outcomes["dropped"]) == (300_000, 1)
+    assert (recorder.unwritten, recorder.outcomes["dropped"]) == (300_000, 1)

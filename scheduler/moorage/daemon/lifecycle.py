@@ -108,7 +108,7 @@ class Daemon:
             await loop.consultant.client.close()
             if self._leadership:
                 await self._leadership.election.lane.close()
-        unwritten = len(loop.reporter.backlog) + len(loop.recorder.backlog)
+        unwritten = len(loop.reporter.backlog) + loop.recorder.unwritten
         log.info("stopped", unsettled_bindings=unsettled, unwritten=unwritten)
         return 1 if self._leadership and self._leadership.lost else 0
 
@@ -166,5 +166,5 @@ class Daemon:
                 await anyio.sleep(0.02)  # The loop first hands out the last bindings' events.
                 if not self._leading():  # The next leader attempts these pods, and says why they wait.
                     loop.reporter.backlog.waiting.clear()
-                if not (loop.reporter.backlog or loop.recorder.backlog):
+                if not (loop.reporter.backlog or loop.recorder.unwritten):
                     return

@@ -61,7 +61,7 @@ class Readings(Collector):
             "rest_client_requests_total", "Requests to the API server.", "code host method", requests
         )
         pending = {name: lane.load for name, lane in self.client.lanes.items()}
-        pending |= {"status": len(loop.reporter.backlog), "event": len(loop.recorder.backlog)}
+        pending |= {"status": len(loop.reporter.backlog), "event": loop.recorder.unwritten}
         yield _family("moorage_pending_writes", "Requests waiting or in flight.", "lane", pending)
         yield CounterMetricFamily(
             "moorage_evictions_total", "Pods evicted by preemption.", loop.evictor.evicted

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from time import monotonic, time_ns
 from typing import NamedTuple
 
+import anyio
 from msgspec.json import encode
 
 from moorage.daemon.backlog import Backlog
@@ -19,6 +20,8 @@ from moorage.model.meta import Kind
 EVENT = Kind("events.k8s.io/v1", "Event", "events")
 CAPACITY = 300_000  # A refusal and a binding for each pod of the largest supported cluster.
 PATIENCE_SECONDS = 30
+# Written during a burst, these slow its bindings, and they tell nothing that the pod itself does not.
+SCHEDULED_PATIENCE_SECONDS = 120
 REPEAT_SECONDS = 300
 GIVE_UP_SECONDS = 600
 NOTE_BYTES = 1024
@@ -40,14 +43,22 @@ class _Unsent(NamedTuple):
 
 class Recorder:
     def __init__(self, client: Client, must_give_way: Callable[[], bool]) -> None:
-        self.backlog = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
+        self._others = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
+        self._scheduled = Backlog(self._write, must_give_way, SCHEDULED_PATIENCE_SECONDS)
         self.outcomes = Counter(written=0, folded=0, dropped=0)
         self._client = client
         self._host = socket.gethostname()
         self._warned: OrderedDict[int, float] = OrderedDict()  # When, by a hash of the warning.
 
+    @property
+    def unwritten(self) -> int:
+        return len(self._others) + len(self._scheduled)
+
     async def run(self) -> None:
-        await self.backlog.run(self._client.events.slots)
+        """In two lines, so that no warning waits behind a whole burst's good news."""
+        async with anyio.create_task_group() as tasks:
+            for backlog in (self._others, self._scheduled):
+                tasks.start_soon(backlog.run, self._client.events.slots)
 
     def record(self, event: Notify) -> None:
         pod = event.pod
@@ -55,13 +66,14 @@ class Recorder:
         if event.type == "Warning" and self._is_repeat(hash((key, event.note))):
             self.outcomes["folded"] += 1
             return
-        if key in self.backlog.waiting:
+        backlog = self._scheduled if event.reason == "Scheduled" else self._others
+        if key in backlog.waiting:
             self.outcomes["folded"] += 1
-        elif len(self.backlog) >= CAPACITY:
+        elif self.unwritten >= CAPACITY:
             self._drop("too many are waiting")
             return
         what = (event.type, event.reason, event.action, event.note, event.profile)
-        self.backlog.put(key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
+        backlog.put(key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
 
     def _is_repeat(self, warning: int) -> bool:
         now, warned = monotonic(), self._warned
