@@ -55,7 +55,7 @@ class Recorder:
         return len(self._others) + len(self._scheduled)
 
     async def run(self) -> None:
-        """In two lines, so that no warning waits behind a whole burst's good news."""
+        """Side by side, so that no warning waits behind a whole burst's `Scheduled` events."""
         async with anyio.create_task_group() as tasks:
             for backlog in (self._others, self._scheduled):
                 tasks.start_soon(backlog.run, self._client.events.slots)

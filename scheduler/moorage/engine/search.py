@@ -115,7 +115,7 @@ def _choose(
 
 
 def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: int) -> list[str]:
-    top, totals[best] = float(totals[best]), -np.inf
+    top, totals[best] = totals[best], -np.inf
     second = int(totals.argmax())
     if tied > 1:
         return [f"{tied} tied at score {top:g}, next in rotation", f"runner-up {nodes[second].name}"]
