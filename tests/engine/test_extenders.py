@@ -1,8 +1,8 @@
 """The engine's side of extenders. The test plays the daemon, and answers each question by hand."""
 
 from moorage import Plugin, Status
-from moorage.engine.advice import Advice
-from moorage.engine.consultations import MAX_OPEN
+from moorage.engine.extenders.requests import MAX_OPEN
+from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config import load_settings
 from moorage.testing import Harness, node, pod
 
@@ -22,18 +22,18 @@ def run(*manifests):
     return h
 
 
-def answer(h, **advice):
-    command = h._consulting.pop(0)
-    h.engine.consulted(command, Advice(**advice))
+def answer(h, **result):
+    command = h._extender_calls.pop(0)
+    h.engine.extenders_answered(command, ExtenderResult(**result))
     h.run()
     return command
 
 
 def test_a_silent_extender_holds_up_only_its_pods_and_gets_a_bounded_number_of_calls():
     h = run(node("n"), *(pod(f"gpu-{i}", resources=GPU) for i in range(MAX_OPEN + 5)), pod("plain"))
-    assert (h.node_of("plain"), len(h._consulting)) == ("n", MAX_OPEN)
+    assert (h.node_of("plain"), len(h._extender_calls)) == ("n", MAX_OPEN)
     answer(h)
-    assert (h.node_of("gpu-0"), len(h._consulting)) == ("n", MAX_OPEN)
+    assert (h.node_of("gpu-0"), len(h._extender_calls)) == ("n", MAX_OPEN)
 
 
 def test_it_is_asked_about_the_nodes_that_fit_and_its_refusals_and_scores_count():
@@ -67,7 +67,7 @@ def test_a_node_that_a_per_node_filter_refuses_keeps_that_reason_and_is_never_as
 
     h = Harness(Never, config={"extenders": [EXTENDER]})
     h.add(node("n"), pod("p", resources=GPU))
-    assert (h.run(), h._consulting) == (["p"], [])
+    assert (h.run(), h._extender_calls) == (["p"], [])
     assert "1 too hot" in h.message("p")
 
 
@@ -105,10 +105,10 @@ def test_a_gang_that_it_refused_serves_its_backoff():
         answer(h, refused={"a": Status.unschedulable("no")})
     h.add(pod("unrelated"))
     h.run()
-    assert h._consulting == []
+    assert h._extender_calls == []
     h.advance(1)
     h.run()
-    assert len(h._consulting) == 2
+    assert len(h._extender_calls) == 2
 
 
 def test_its_name_in_messages_holds_no_password():

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from moorage import Plugin, Status
-from moorage.engine.search import sample_size
+from moorage.engine.cycle.search import sample_size
 from moorage.testing import Harness, node, pod
 
 NO_SCORES = {"profiles": [{"plugins": {"score": {"disabled": [{"name": "*"}]}}}]}

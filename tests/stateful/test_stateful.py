@@ -57,7 +57,7 @@ class Scheduling(RuleBasedStateMachine):
         """With `held`, it must also leave the room that is held for others."""
         nodes = self.cluster.all(Node)
         pods = [each for each in self.cluster.pods.values() if each.name not in without]
-        holds = self.h.engine.parts.holds
+        holds = self.h.engine.state.holds
         coming = holds.against(pod, self.cluster.nodes) if held else []
         # Holds on other nodes count in some attempts, so a pod that waits may be excused by those as well.
         states = [[], coming, [each for each in coming if each.node_name == node.name]]

@@ -7,7 +7,7 @@ from time import monotonic
 
 import structlog
 
-from moorage.daemon.consultant import Consultant
+from moorage.daemon.extenders.caller import ExtenderCaller
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.store import EngineStore
 from moorage.engine.commands import Bind
@@ -33,8 +33,8 @@ class _Binding:
 class Binder:
     """Uses bare asyncio tasks: one is made for every pod, and anyio's cost several times as much."""
 
-    def __init__(self, store: EngineStore, client: Client, consultant: Consultant, metrics: Metrics) -> None:
-        self._consultant = consultant
+    def __init__(self, store: EngineStore, client: Client, extenders: ExtenderCaller, metrics: Metrics) -> None:
+        self._extenders = extenders
         self.bound_at = float("-inf")  # When a binding last succeeded.
         self._store = store
         self._client = client
@@ -114,8 +114,8 @@ class Binder:
             if status is not None and status.code is not Code.SKIP:
                 return plugin.name, status
         binding.posted = True
-        if extender := self._consultant.binder_of(command.pod):
-            refusal = await self._consultant.bind(extender, command.pod)
+        if extender := self._extenders.binder_of(command.pod):
+            refusal = await self._extenders.bind(extender, command.pod)
             return None if refusal is None else (extender.name, refusal)
         for plugin in command.profile.bind:
             status = await self._call(plugin.name, plugin.bind, command)

@@ -105,7 +105,7 @@ class Daemon:
         finally:
             unsettled = len(loop.binder)
             self._abort()
-            await loop.consultant.client.close()
+            await loop.extenders.client.close()
             if self._leadership:
                 await self._leadership.election.lane.close()
         unwritten = len(loop.reporter.backlog) + loop.recorder.unwritten
@@ -120,7 +120,7 @@ class Daemon:
         self._loop.stop_popping()
         self._loop.binder.abandon()
         self._loop.evictor.tasks.abandon()
-        self._loop.consultant.tasks.abandon()
+        self._loop.extenders.tasks.abandon()
 
     async def _start(self, background: TaskGroup) -> None:
         """Nothing is written to the cluster before this."""

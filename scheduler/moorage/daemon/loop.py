@@ -7,13 +7,13 @@ from time import monotonic
 import structlog
 
 from moorage.daemon.binder import Binder
-from moorage.daemon.consultant import Consultant
 from moorage.daemon.evictor import Evictor
+from moorage.daemon.extenders.caller import ExtenderCaller
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import Reporter
 from moorage.daemon.store import EngineStore
-from moorage.engine.commands import Bind, Cancel, Confirm, Consult, Evict, Notify, Problem, Report
+from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.kube.client import Client
 
@@ -25,8 +25,8 @@ BURST_GAP_SECONDS = 0.25
 
 class Loop:
     def __init__(self, store: EngineStore, client: Client, metrics: Metrics) -> None:
-        self.consultant = Consultant(store, client.server.complaints)
-        self.binder = Binder(store, client, self.consultant, metrics)
+        self.extenders = ExtenderCaller(store, client.server.complaints)
+        self.binder = Binder(store, client, self.extenders, metrics)
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or bool(self.reporter.backlog.waiting))
         self.evictor = Evictor(store, client, self.recorder)
@@ -104,13 +104,13 @@ class Loop:
                 case Evict() if self._popping:
                     self.evictor.start(command)
                     started += 1
-                case Consult() if self._popping:
-                    self.consultant.start(command)
+                case CallExtenders() if self._popping:
+                    self.extenders.start(command)
                 case Notify():
                     self.recorder.record(command)
                 case Confirm():
                     self._client.confirm(command.pod)
-                    self.consultant.confirm(command.pod)
+                    self.extenders.confirm(command.pod)
                 case Report():
                     self.reporter.report(command)
                 case Cancel():

@@ -3,9 +3,9 @@
 import asyncio
 from time import monotonic, time
 
-from moorage.engine.advice import Advice
-from moorage.engine.commands import Bind, Consult, Evict
+from moorage.engine.commands import Bind, CallExtenders, Evict
 from moorage.engine.engine import Engine
+from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config import Settings
 from moorage.framework.status import Status
 from moorage.model.meta import Object
@@ -40,8 +40,8 @@ class EngineStore:
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
         self._enter().bind_failed(command, plugin, status)
 
-    def consulted(self, command: Consult, advice: Advice) -> None:
-        self._enter().consulted(command, advice)
+    def extenders_answered(self, command: CallExtenders, result: ExtenderResult) -> None:
+        self._enter().extenders_answered(command, result)
 
     def eviction_failed(self, command: Evict, reason: str) -> None:
         self._enter().eviction_failed(command, reason)

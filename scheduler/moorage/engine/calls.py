@@ -12,7 +12,7 @@ from moorage.model.pod import Pod
 REFUSING = (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
 
 
-class Stop(Exception):
+class EndAttempt(Exception):
     """A plugin's answer ends the attempt."""
 
     def __init__(self, plugin: str, status: Status) -> None:
@@ -29,8 +29,8 @@ def describe(culprit: str, error: Exception) -> str:
     return f"{culprit} raised {type(error).__name__}: {error}"
 
 
-def failure(plugin: Plugin, hook: str, error: Exception) -> Stop:
-    return Stop(plugin.name, Status.error(describe(f"{plugin.name}.{hook}", error)))
+def failure(plugin: Plugin, hook: str, error: Exception) -> EndAttempt:
+    return EndAttempt(plugin.name, Status.error(describe(f"{plugin.name}.{hook}", error)))
 
 
 def call(plugin: Plugin, hook: Callable[..., Any], *arguments: Any) -> Any:
@@ -61,4 +61,4 @@ def checked(plugin: Plugin, hook: str, answer: object, *allowed: Code) -> Status
         problem = f"{plugin.name}.{hook} failed: {answer.reason}"
     else:
         problem = f"{plugin.name}.{hook} may not answer {answer.code.value}"
-    raise Stop(plugin.name, Status.error(problem))
+    raise EndAttempt(plugin.name, Status.error(problem))

@@ -25,8 +25,8 @@ class Bind:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Consult:
-    """Have these extenders filter and score the nodes, or else judge the plans. Answer with `Engine.consulted`."""
+class CallExtenders:
+    """Have these extenders filter and score the nodes, or else judge the plans. Answer with `Engine.extenders_answered`."""
 
     pod: Pod
     extenders: Sequence[Extender]
@@ -100,4 +100,4 @@ class Problem:
 
 
 # A Decision asks for nothing. It is there for the log and the metrics.
-Command = Bind | Consult | Evict | Report | Notify | Cancel | Confirm | Problem | Decision
+Command = Bind | CallExtenders | Evict | Report | Notify | Cancel | Confirm | Problem | Decision

@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any
 
 from moorage.cluster.watch import Watch
-from moorage.engine.advice import Advice
-from moorage.engine.attempt import attempt
-from moorage.engine.commands import Bind, Command, Consult, Evict
+from moorage.engine.commands import Bind, CallExtenders, Command, Evict
+from moorage.engine.cycle.schedule_group import put_partly_bound_first
+from moorage.engine.cycle.schedule_one import schedule_one
 from moorage.engine.decision import Decision
-from moorage.engine.ensemble import put_partly_bound_first
+from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
-from moorage.engine.overfills import Overfills
-from moorage.engine.parts import Parts
-from moorage.engine.pod_changes import follow_pod
-from moorage.engine.subscriptions import Subscriptions
+from moorage.engine.state.overfills import Overfills
+from moorage.engine.state.pod_changes import follow_pod
+from moorage.engine.state.state import EngineState
+from moorage.engine.state.subscriptions import Subscriptions
 from moorage.framework.config import Settings
 from moorage.framework.events import event_of
 from moorage.framework.profile import Profile
@@ -41,19 +41,19 @@ class Engine:
         sweep_after: float | None = SWEEP_SECONDS,
         on_work: Callable[[], None] = lambda: None,
     ) -> None:
-        self.parts = parts = Parts(settings, now, sweep_after)
-        self.cluster, self.queue, self.profiles = parts.cluster, parts.waiting.queue, parts.profiles
-        self.overfills = Overfills(parts)
+        self.state = state = EngineState(settings, now, sweep_after)
+        self.cluster, self.queue, self.profiles = state.cluster, state.pending.queue, state.profiles
+        self.overfills = Overfills(state)
         self._started = False
         self._last_pod = Pod()
-        parts.outbox.on_work = on_work
+        state.outbox.on_work = on_work
         self.tick(now)
         for each in settings.profiles:
             self.profiles[each.name] = Profile(
-                each, settings, self.cluster, partial(Handle, parts, each.name)
+                each, settings, self.cluster, partial(Handle, state, each.name)
             )
         self._subscriptions = Subscriptions()
-        self._subscriptions.gather(self.cluster.indexes, self.profiles.values(), parts.waiting.hints)
+        self._subscriptions.gather(self.cluster.indexes, self.profiles.values(), state.pending.hints)
         for watch in self.watches:
             self.cluster.watch(watch.kind)
 
@@ -65,15 +65,15 @@ class Engine:
     @property
     def deadline(self) -> float | None:
         """When `tick` next has something to do."""
-        deadlines = (self.parts.clock.deadline, self.queue.deadline)
+        deadlines = (self.state.clock.deadline, self.queue.deadline)
         return min((each for each in deadlines if each is not None), default=None)
 
     # What goes in.
 
     def tick(self, now: float) -> None:
-        self.parts.clock.now = now
+        self.state.clock.now = now
         self.queue.tick(now)
-        self.parts.clock.fire()
+        self.state.clock.fire()
 
     def upsert(self, new: Object) -> None:
         """Raises ValueError, and changes nothing, if the object holds a quantity that cannot be read."""
@@ -111,54 +111,54 @@ class Engine:
         """Every first list is in, so attempts may begin."""
         self._started = True
         # Only from 1.35 does a binding clear the nominated node.
-        self.parts.assumptions.nominating = server_version >= (1, 35)
+        self.state.assumptions.nominating = server_version >= (1, 35)
         for profile in self.profiles.values():
             for plugin in profile.plugins:
-                self.parts.outbox.guarded(plugin.start)
+                self.state.outbox.guarded(plugin.start)
         for entry in self.queue:
             if entry.item.status.nominated_node_name:
-                self.parts.holds.put(entry.item, entry.item.status.nominated_node_name, None)
-        put_partly_bound_first(self.parts)
-        self.parts.cluster.warm()
+                self.state.holds.put(entry.item, entry.item.status.nominated_node_name, None)
+        put_partly_bound_first(self.state)
+        self.state.cluster.warm()
 
     def bound(self, command: Bind) -> None:
-        self.parts.assumptions.bound(command)
+        self.state.assumptions.bound(command)
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
-        self.parts.assumptions.failed(command, plugin, status)
+        self.state.assumptions.failed(command, plugin, status)
 
-    def consulted(self, command: Consult, advice: Advice) -> None:
-        self.parts.consultations.answered(command, advice)
+    def extenders_answered(self, command: CallExtenders, result: ExtenderResult) -> None:
+        self.state.extender_requests.answered(command, result)
 
     def eviction_failed(self, command: Evict, reason: str) -> None:
         """The preemptor loses its nomination, and tries again after a backoff."""
         pod, entry = command.preemptor, self.queue.get(command.preemptor.key)
-        if self.parts.evictions.failed(command) and entry and entry.place is not Place.IN_FLIGHT:
-            self.parts.holds.release(pod.key)
+        if self.state.evictions.failed(command) and entry and entry.place is not Place.IN_FLIGHT:
+            self.state.holds.release(pod.key)
             verdict = ("", Status.error(f"preemption: cannot evict pod {command.victim.key}: {reason}"))
-            self.parts.waiting.turn_away(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
+            self.state.pending.requeue(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
 
     # What comes out.
 
     def step(self) -> bool:
         """Make one attempt, if there is one to make."""
-        self.parts.outbox.catch_up()
-        if self.parts.consultations.advance():
+        self.state.outbox.catch_up()
+        if self.state.extender_requests.advance():
             return True
         entry = self.queue.pop() if self._started else None
         if entry is not None:
-            attempt(self.parts, entry)
+            schedule_one(self.state, entry)
         return entry is not None
 
     def commands(self) -> list[Command]:
-        return self.parts.outbox.drain()
+        return self.state.outbox.drain()
 
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
-        events = follow_pod(self.parts, key, new) if kind is Pod else [event_of(old, new)]
+        events = follow_pod(self.state, key, new) if kind is Pod else [event_of(old, new)]
         if kind is Pod and self._started:
             self.overfills.pod_changed(old, new)
         for listener in self._subscriptions.listeners.get(kind, ()):
-            self.parts.outbox.guarded(listener, old, new)
+            self.state.outbox.guarded(listener, old, new)
         for event in events:
-            self.parts.waiting.announce(event, key if kind is Pod else "")
+            self.state.pending.announce(event, key if kind is Pod else "")

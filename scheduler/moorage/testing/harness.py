@@ -10,7 +10,17 @@ from typing import Any, TypeVar
 import msgspec
 
 from moorage.cluster.watch import Watch
-from moorage.engine.commands import Bind, Cancel, Command, Confirm, Consult, Evict, Notify, Problem, Report
+from moorage.engine.commands import (
+    Bind,
+    CallExtenders,
+    Cancel,
+    Command,
+    Confirm,
+    Evict,
+    Notify,
+    Problem,
+    Report,
+)
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
@@ -64,9 +74,9 @@ class Harness:
         self._manifests: dict[tuple[str, str], Manifest] = {}
         self._decisions: dict[str, list[Decision]] = {}
         self._events: dict[str, list[Notify]] = {}
-        self._consulting: list[Consult] = []
+        self._extender_calls: list[CallExtenders] = []
         self._binding: dict[str, Bind] = {}
-        self._hints = HintCheck(self.engine.parts, self.decision, built_ins_too=bool(check_hints))
+        self._hints = HintCheck(self.engine.state, self.decision, built_ins_too=bool(check_hints))
         self._checking = check_hints is not False
 
     # Changing the cluster.
@@ -230,8 +240,8 @@ class Harness:
                     self.patch(
                         self._manifests["Pod", victim.key], metadata={"deletionTimestamp": self._timestamp()}
                     )
-                case Consult():
-                    self._consulting.append(command)
+                case CallExtenders():
+                    self._extender_calls.append(command)
                 case Report():
                     self._report(command)
                 case Notify(pod=pod):

@@ -5,9 +5,9 @@ from copy import copy
 
 import numpy as np
 
+from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
-from moorage.engine.parts import Parts
-from moorage.engine.search import search
+from moorage.engine.state.state import EngineState
 from moorage.framework.config.defaults import DEFAULT_PLUGINS
 from moorage.framework.events import Change, Event
 from moorage.model.pod import Pod
@@ -21,15 +21,15 @@ class MissingHint(AssertionError):
 class HintCheck:
     """Covers the refusals that can be asked for again without effect: those up to the choice of a node."""
 
-    def __init__(self, parts: Parts, last_attempt: Callable[[str], Decision], built_ins_too: bool) -> None:
-        self._parts, self._last_attempt = parts, last_attempt
+    def __init__(self, state: EngineState, last_attempt: Callable[[str], Decision], built_ins_too: bool) -> None:
+        self._state, self._last_attempt = state, last_attempt
         self._trusted = set() if built_ins_too else set(DEFAULT_PLUGINS)
-        self._plugins = {each.name for profile in parts.profiles.values() for each in profile.plugins}
+        self._plugins = {each.name for profile in state.profiles.values() for each in profile.plugins}
 
     def after(self, happening: str, events: Sequence[Event]) -> None:
         if self._plugins <= self._trusted:
             return
-        for entry in list(self._parts.waiting.queue):
+        for entry in list(self._state.pending.queue):
             if found := self._overlooked(entry):
                 plugins, outlook = found
                 raise MissingHint(
@@ -42,7 +42,7 @@ class HintCheck:
         if entry.place is Place.GATED:
             # A plugin that declares events is parked under its profile and its name.
             holders = [each[1] for each in entry.refusers if isinstance(each, tuple)]
-            if set(holders) - self._trusted and self._parts.waiting.pre_enqueue(entry.item) is None:
+            if set(holders) - self._trusted and self._state.pending.pre_enqueue(entry.item) is None:
                 return holders, "would pass pre_enqueue"
         elif entry.place is Place.UNSCHEDULABLE:
             refused = self._last_attempt(entry.key)
@@ -53,10 +53,10 @@ class HintCheck:
         return None
 
     def _dry_search(self, pod: Pod) -> str | None:
-        cluster, profile = self._parts.cluster, self._parts.profiles[pod.spec.scheduler_name]
+        cluster, profile = self._state.cluster, self._state.profiles[pod.spec.scheduler_name]
         tree, cluster.tree = cluster.tree, copy(cluster.tree)  # The search moves the rotation on.
         try:
-            return search(cluster, self._parts.holds, profile, pod).node
+            return search(cluster, self._state.holds, profile, pod).node
         finally:
             cluster.tree = tree
 

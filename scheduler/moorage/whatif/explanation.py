@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.engine.cycle.explain import Diagnosis, diagnose
 from moorage.engine.engine import Engine
-from moorage.engine.survey import Survey, survey
 from moorage.framework.config import Settings
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
@@ -99,7 +99,7 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     )
     engine.upsert(asking)
     engine.start()
-    found = survey(engine.parts, asking)
+    found = diagnose(engine.state, asking)
     nodes = _node_answers(engine, found)
     name, outcomes = found.together or ("", {})
     outcome = outcomes.get(pod.key, found.decision)
@@ -124,7 +124,7 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     )
 
 
-def _notes(pod: Pod, found: Survey) -> Iterator[str]:
+def _notes(pod: Pod, found: Diagnosis) -> Iterator[str]:
     decision = found.decision
     if pod.spec.scheduler_name != decision.profile:
         yield f"Its scheduler is {pod.spec.scheduler_name}; this is the answer of profile {decision.profile}."
@@ -139,7 +139,7 @@ def _notes(pod: Pod, found: Survey) -> Iterator[str]:
         yield "Every node was scored here. The daemon scores a sample, and may pick another that fits."
 
 
-def _node_answers(engine: Engine, found: Survey) -> list[NodeAnswer]:
+def _node_answers(engine: Engine, found: Diagnosis) -> list[NodeAnswer]:
     names, scores = found.decision.node_names, found.decision.node_scores()
     reasons: list[dict[Reason, None]] = [{} for _ in names]
     for refusal in found.refusals:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from moorage.engine.asks import SWITCHED_OFF
+from moorage.engine.cycle.requirements import SWITCHED_OFF
 from moorage.engine.outbox import Outbox
 from moorage.framework.events import Change, Event, On
 from moorage.framework.hooks import overrides

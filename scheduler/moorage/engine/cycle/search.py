@@ -6,14 +6,14 @@ from numpy.typing import NDArray
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.cluster.state import ClusterState
 from moorage.cluster.table import pick
-from moorage.engine.asks import check_requirements
-from moorage.engine.calls import Stop
+from moorage.engine.calls import EndAttempt
+from moorage.engine.cycle.feasibility import leaving_held_room
+from moorage.engine.cycle.filters import Filters
+from moorage.engine.cycle.ranks import Tier, rank, tiers
+from moorage.engine.cycle.requirements import check_requirements
+from moorage.engine.cycle.scores import Scorers, Weighted, total
 from moorage.engine.decision import Decision
-from moorage.engine.feasibility import leaving_held_room
-from moorage.engine.filters import Filters
-from moorage.engine.holds import Holds
-from moorage.engine.ranks import Tier, rank, tiers
-from moorage.engine.scores import Scorers, Weighted, total
+from moorage.engine.state.holds import Holds
 from moorage.framework.profile import Profile
 from moorage.model.pod import Pod
 
@@ -36,7 +36,7 @@ def search(
             decision = Decision(pod, profile.name, cluster.node_names)
         if len(cluster.nodes):
             _search(cluster, holds, profile, decision, nodes)
-    except Stop as stop:
+    except EndAttempt as stop:
         decision.verdict = (stop.plugin, stop.status)
     return decision
 
@@ -44,7 +44,7 @@ def search(
 def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Decision, nodes: Nodes) -> None:
     pod = decision.pod
     filters = Filters(profile, pod, cluster.nodes, decision.refusals)
-    passed = filters.sift(nodes)
+    passed = filters.run_array_filters(nodes)
     passing = nodes.select(passed) if decision.refusals else nodes
     survivors = leaving_held_room(cluster, holds, profile, pod, passing, decision.refusals)
     if len(survivors) < len(passing):

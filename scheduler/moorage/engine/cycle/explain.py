@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from moorage.cluster.nodes import rows_of
-from moorage.engine.calls import Stop
+from moorage.engine.calls import EndAttempt
 from moorage.engine.commands import Evict
+from moorage.engine.cycle.feasibility import leaving_held_room
+from moorage.engine.cycle.filters import Filters
+from moorage.engine.cycle.post_filter import post_filter
+from moorage.engine.cycle.ranks import rank
+from moorage.engine.cycle.schedule_group import GroupCycle, group_of
+from moorage.engine.cycle.search import sample_size, search
 from moorage.engine.decision import Decision, Refused
-from moorage.engine.ensemble import Ensemble, company_of
-from moorage.engine.feasibility import leaving_held_room
-from moorage.engine.filters import Filters
-from moorage.engine.parts import Parts
-from moorage.engine.post_filter import post_filter
-from moorage.engine.ranks import rank
-from moorage.engine.search import sample_size, search
+from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.pod import Pod
@@ -24,7 +24,7 @@ HELD = "the room is held for a pod on its way"
 
 
 @dataclass
-class Survey:
+class Diagnosis:
     decision: Decision
     gate: tuple[str, Status] | None = None  # Who holds the pod out of the queue.
     sampled: bool = False  # A real attempt would look at only some of the nodes.
@@ -35,34 +35,34 @@ class Survey:
     victims: list[Pod] = field(default_factory=list)
 
 
-def survey(parts: Parts, pod: Pod) -> Survey:
+def diagnose(state: EngineState, pod: Pod) -> Diagnosis:
     """For an engine that is thrown away afterwards: it moves the rotation, and may nominate the pod."""
-    cluster, real = parts.cluster, parts.profiles[pod.spec.scheduler_name]
+    cluster, real = state.cluster, state.profiles[pod.spec.scheduler_name]
     profile = copy(real)
     profile.percentage_of_nodes_to_score = 100
-    found = Survey(search(cluster, parts.holds, profile, pod), parts.waiting.pre_enqueue(pod))
+    found = Diagnosis(search(cluster, state.holds, profile, pod), state.pending.pre_enqueue(pod))
     enough = sample_size(
         len(cluster.nodes), real.percentage_of_nodes_to_score, bool(real.filter or real.score)
     )
     found.sampled = enough < found.decision.feasible
     try:
-        _look_at_every_node(parts, profile, pod, found)
-    except Stop as stop:
+        _look_at_every_node(state, profile, pod, found)
+    except EndAttempt as stop:
         found.refusals.append(Refused(stop.plugin, stop.status, rows_of(cluster.nodes)))
     verdict = found.decision.verdict
     if verdict and not any(each.status == verdict[1] for each in found.refusals):
         found.refusals.append(Refused(*verdict, rows_of(cluster.nodes)))
-    if found.gate is None and not _try_together(parts, profile, found) and found.decision.node is None:
-        _try_to_make_room(parts, profile, found)
+    if found.gate is None and not _try_together(state, profile, found) and found.decision.node is None:
+        _try_to_make_room(state, profile, found)
     return found
 
 
-def _look_at_every_node(parts: Parts, profile: Profile, pod: Pod, found: Survey) -> None:
-    cluster, nodes = parts.cluster, parts.cluster.nodes
+def _look_at_every_node(state: EngineState, profile: Profile, pod: Pod, found: Diagnosis) -> None:
+    cluster, nodes = state.cluster, state.cluster.nodes
     filters = Filters(profile, pod, nodes, found.refusals, exhaustive=True)
     passing = nodes.select(filters.passing(nodes))
     with_holds: list[Refused] = []
-    feasible = leaving_held_room(cluster, parts.holds, profile, pod, passing, with_holds)
+    feasible = leaving_held_room(cluster, state.holds, profile, pod, passing, with_holds)
     for each in with_holds:
         found.refusals.append(
             each._replace(status=Status(Code.UNSCHEDULABLE, f"{each.status.reason} ({HELD})"))
@@ -76,26 +76,26 @@ def _look_at_every_node(parts: Parts, profile: Profile, pod: Pod, found: Survey)
     found.refusals += [each for each in found.decision.refusals if each.raised]  # Scores, too, may raise.
 
 
-def _try_to_make_room(parts: Parts, profile: Profile, found: Survey) -> None:
-    with parts.evictions.rehearsal() as plan:
-        post_filter(parts.cluster.nodes, profile, found.decision)
+def _try_to_make_room(state: EngineState, profile: Profile, found: Diagnosis) -> None:
+    with state.evictions.rehearsal() as plan:
+        post_filter(state.cluster.nodes, profile, found.decision)
     found.nominated, found.victims = plan.node_name, plan.victims
 
 
-def _try_together(parts: Parts, profile: Profile, found: Survey) -> bool:
+def _try_together(state: EngineState, profile: Profile, found: Diagnosis) -> bool:
     """Make the attempt of the whole set, if the pod is in one."""
     key = found.decision.pod.key
     try:
-        company = company_of(profile, found.decision.pod)
-    except Stop as stop:
+        group = group_of(profile, found.decision.pod)
+    except EndAttempt as stop:
         found.gate = (stop.plugin, stop.status)
         return True
-    if company is None or (entry := parts.waiting.queue.take(key)) is None:
+    if group is None or (entry := state.pending.queue.take(key)) is None:
         return False
-    Ensemble(parts, *company, entry).attempt()
-    commands, nomination = parts.outbox.drain(), parts.holds.nomination(key)
+    GroupCycle(state, *group, entry).attempt()
+    commands, nomination = state.outbox.drain(), state.holds.nomination(key)
     found.together = (
-        company[1].name,
+        group[1].name,
         {each.pod.key: each for each in commands if isinstance(each, Decision)},
     )
     found.victims = [command.victim for command in commands if isinstance(command, Evict)]

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from moorage.cluster.nodes import Nodes
-from moorage.engine.assumptions import Assumption
-from moorage.engine.calls import Stop, call
+from moorage.engine.calls import EndAttempt, call
 from moorage.engine.commands import Rehearsal
+from moorage.engine.cycle.post_filter import post_filter
+from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
-from moorage.engine.extended import choosing, preempting, with_advice
-from moorage.engine.parts import Parts
-from moorage.engine.post_filter import post_filter
-from moorage.engine.search import search
+from moorage.engine.extenders.steps import choosing, preempting, with_advice
+from moorage.engine.state.assumptions import Assumption
+from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.framework.together import Together
@@ -36,12 +36,12 @@ class _Try:
     taken_off: list[Pod] = field(default_factory=list)  # The victims, and pods that are leaving anyway.
 
 
-class Ensemble:
-    def __init__(self, parts: Parts, plugin: str, together: Together, popped: Entry[Pod]) -> None:
-        self._parts, self._plugin, self._together = parts, plugin, together
+class GroupCycle:
+    def __init__(self, state: EngineState, plugin: str, together: Together, popped: Entry[Pod]) -> None:
+        self._state, self._plugin, self._together = state, plugin, together
         self._profiles: dict[str, Profile] = {}
         taken = (
-            popped if pod.key == popped.key else parts.waiting.queue.take(pod.key) for pod in together.pods
+            popped if pod.key == popped.key else state.pending.queue.take(pod.key) for pod in together.pods
         )
         self._entries = {entry.key: entry for entry in (*taken, popped) if entry is not None}
         self._highest = max(entry.item.priority for entry in self._entries.values())
@@ -50,27 +50,27 @@ class Ensemble:
         if self._together.refusal:
             self._go_on({})
         else:
-            with_advice(self._parts, self._entries.values(), self._go_on)
+            with_advice(self._state, self._entries.values(), self._go_on)
 
     def _go_on(self, profiles: dict[str, Profile]) -> None:
         self._profiles = profiles
         self._entries = {
-            key: entry for key, entry in self._entries.items() if self._parts.waiting.still_waits(entry)
+            key: entry for key, entry in self._entries.items() if self._state.pending.still_waits(entry)
         }
         held_out = self._drop_held_out()
         for decision in (*held_out, *self._decide(held_out)):
-            self._parts.outbox.send(decision)
+            self._state.outbox.send(decision)
 
     def _drop_held_out(self) -> list[Decision]:
         """Members whose `pre_enqueue` has not passed are turned away, each with its own verdict."""
-        parts, decisions = self._parts, []
+        state, decisions = self._state, []
         for pod in [entry.item for entry in self._entries.values()]:
-            if verdict := parts.waiting.gate_verdict(pod):
+            if verdict := state.pending.gate_verdict(pod):
                 del self._entries[pod.key]
-                decision = Decision(pod, pod.spec.scheduler_name, parts.cluster.node_names, verdict=verdict)
-                if parts.holds.nomination(pod.key):
-                    parts.holds.release(pod.key)
-                parts.waiting.turn_away(decision)
+                decision = Decision(pod, pod.spec.scheduler_name, state.cluster.node_names, verdict=verdict)
+                if state.holds.nomination(pod.key):
+                    state.holds.release(pod.key)
+                state.pending.requeue(decision)
                 decisions.append(decision)
         return decisions
 
@@ -79,9 +79,9 @@ class Ensemble:
         if together.refusal or ready < together.needed:
             short = f"{together.name} needs {together.needed} more members, and only {ready} are ready"
             short += f"; {held_out[0].pod.name}: {held_out[0].reasons}" if held_out else ""
-            return self._turn_away(together.refusal or Status.unresolvable(short))
+            return self._requeue(together.refusal or Status.unresolvable(short))
         best = _Try()
-        with self._parts.holds.suspended(self._entries.keys()):
+        with self._state.holds.suspended(self._entries.keys()):
             for evicting in (False, True) if self._may_evict() else (False,):
                 for nodes in self._places():
                     tried = self._try(nodes, evicting)
@@ -94,17 +94,17 @@ class Ensemble:
         return self._give_up(best)
 
     def _places(self) -> list[Nodes]:
-        nodes, within = self._parts.cluster.nodes, self._together.within
+        nodes, within = self._state.cluster.nodes, self._together.within
         return [nodes] if within is None else [nodes.select(nodes.matching(selector)) for selector in within]
 
     def _may_evict(self) -> bool:
         pods = [entry.item for entry in self._entries.values()]
-        if any(choosing(self._parts, pod) or preempting(self._parts, pod) for pod in pods):
+        if any(choosing(self._state, pod) or preempting(self._state, pod) for pod in pods):
             return False  # Whether all would then fit is for the extenders to say, and they cannot be asked "what if".
-        return any(pod.priority < self._highest for pod in self._parts.cluster.pods.values())
+        return any(pod.priority < self._highest for pod in self._state.cluster.pods.values())
 
     def _try(self, nodes: Nodes, evicting: bool) -> _Try:
-        tried, holds = _Try(), self._parts.holds
+        tried, holds = _Try(), self._state.holds
         left = sorted(self._entries.values(), key=lambda entry: holds.nomination(entry.key) is None)
         while left:  # One that found no node may find one beside a later member, so go round again.
             before, tried.failed = len(tried.placed), []
@@ -118,18 +118,18 @@ class Ensemble:
         return tried
 
     def _place(self, entry: Entry[Pod], nodes: Nodes, evicting: bool, tried: _Try) -> None:
-        parts, pod = self._parts, entry.item
+        state, pod = self._state, entry.item
         profile = self._profiles[pod.key]
-        decision = search(parts.cluster, parts.holds, profile, pod, nodes)
+        decision = search(state.cluster, state.holds, profile, pod, nodes)
         if decision.node is None and evicting:
             plan = self._rehearse(decision, nodes)
             if plan.node_name:
                 self._clear(plan, pod, tried)
                 decision = search(
-                    parts.cluster, parts.holds, profile, pod, parts.cluster.only(plan.node_name)
+                    state.cluster, state.holds, profile, pod, state.cluster.only(plan.node_name)
                 )
         if decision.node is not None and (
-            assumption := parts.assumptions.prepare(entry, parts.profiles[profile.name], decision)
+            assumption := state.assumptions.prepare(entry, state.profiles[profile.name], decision)
         ):
             tried.placed.append((assumption, decision))
             if evicting and pod.priority < self._highest:
@@ -139,18 +139,18 @@ class Ensemble:
 
     def _shield(self, member: Pod) -> None:
         """Until the try ends it has the highest priority, so no later member takes it for a victim."""
-        self._parts.cluster.place(
+        self._state.cluster.place(
             member.key, replace(member, spec=replace(member.spec, priority=self._highest))
         )
 
     def _rehearse(self, decision: Decision, nodes: Nodes) -> Rehearsal:
-        with self._parts.evictions.rehearsal() as plan:
-            post_filter(self._parts.cluster.nodes, self._profiles[decision.pod.key], decision, nodes)
+        with self._state.evictions.rehearsal() as plan:
+            post_filter(self._state.cluster.nodes, self._profiles[decision.pod.key], decision, nodes)
         return plan
 
     def _clear(self, plan: Rehearsal, pod: Pod, tried: _Try) -> None:
         """Make the node what it will be once the victims are gone."""
-        cluster, evictions = self._parts.cluster, self._parts.evictions
+        cluster, evictions = self._state.cluster, self._state.evictions
         lower = (each for each in cluster.pods_on(plan.node_name) if each.priority < pod.priority)
         leaving = [each for each in lower if each.terminating or each.key in evictions]
         tried.victims += [(victim, pod) for victim in plan.victims]
@@ -158,96 +158,96 @@ class Ensemble:
 
     def _undo(self, tried: _Try) -> None:
         for assumption, _ in reversed(tried.placed):
-            self._parts.assumptions.abandon(assumption)
+            self._state.assumptions.abandon(assumption)
         for pod in tried.taken_off:
-            self._parts.cluster.place(pod.key, pod)
+            self._state.cluster.place(pod.key, pod)
 
     def _commit(self, tried: _Try) -> list[Decision]:
-        cluster = self._parts.cluster
+        cluster = self._state.cluster
         for member in (assumption.command.pod for assumption, _ in tried.placed):
             if cluster.pods[member.key].priority != member.priority:  # It was shielded.
                 cluster.place(member.key, member)
         for assumption, decision in tried.placed:
             assumption.keeps_room = True
-            self._parts.assumptions.commit(assumption, self._entries.pop(decision.pod.key).item)
+            self._state.assumptions.commit(assumption, self._entries.pop(decision.pod.key).item)
         for key in self._entries:  # They were not needed, and go one by one.
-            self._parts.waiting.queue.put_back(key)
+            self._state.pending.queue.put_back(key)
         return [decision for _, decision in tried.placed]
 
     def _make_room(self, tried: _Try) -> list[Decision]:
         for assumption, decision in tried.placed:
-            self._parts.holds.put(decision.pod, assumption.command.node.name, None)
+            self._state.holds.put(decision.pod, assumption.command.node.name, None)
         for victim, preemptor in tried.victims:
-            self._parts.evictions.request(victim, preemptor, self._plugin)
+            self._state.evictions.request(victim, preemptor, self._plugin)
         status = Status.unschedulable(f"{self._together.name} fits once pods of lower priority are gone")
-        return self._turn_away(
+        return self._requeue(
             status, nominated={decision.pod.key for _, decision in tried.placed}, evicting=True
         )
 
     def _give_up(self, best: _Try) -> list[Decision]:
         together = self._together
         if not best.failed:
-            return self._turn_away(Status.unschedulable(f"no domain is large enough for {together.name}"))
+            return self._requeue(Status.unschedulable(f"no domain is large enough for {together.name}"))
         first = next((each for each in best.failed if each.result == "error"), best.failed[0])
         if not (evicting := self._may_evict()):  # A plugin may have a remedy that evicts nobody.
-            self._rehearse(first, self._parts.cluster.nodes)
+            self._rehearse(first, self._state.cluster.nodes)
         where = "" if together.within is None else " in the best domain"
         reason = (
             f"{together.name} cannot be placed whole: {len(best.placed)} of {together.needed} fit{where}, "
             f"and {first.pod.name} found no node: {first.reasons}"
         )
         status = Status.error(reason) if first.result == "error" else Status.unschedulable(reason)
-        return self._turn_away(status, because=first, evicting=evicting)
+        return self._requeue(status, because=first, evicting=evicting)
 
-    def _turn_away(
+    def _requeue(
         self,
         status: Status,
         because: Decision | None = None,
         nominated: Container[str] = (),
         evicting: bool = False,
     ) -> list[Decision]:
-        parts, decisions = self._parts, []
+        state, decisions = self._state, []
         for key in self._entries:
-            if key not in nominated and parts.holds.nomination(key):
-                parts.holds.release(key)
+            if key not in nominated and state.holds.nomination(key):
+                state.holds.release(key)
         for entry in self._entries.values():
-            profile = parts.profiles[entry.item.spec.scheduler_name]
+            profile = state.profiles[entry.item.spec.scheduler_name]
             decision = Decision(
-                entry.item, profile.name, parts.cluster.node_names, verdict=(self._plugin, status)
+                entry.item, profile.name, state.cluster.node_names, verdict=(self._plugin, status)
             )
             decision.shared_refusers = because.refusers if because else {}
             if evicting:
                 decision.post_filter = {
                     plugin.name: Status.unresolvable("") for plugin in profile.post_filter
                 }
-            parts.waiting.turn_away(decision, may_go_early=len(self._entries) <= SMALL)
+            state.pending.requeue(decision, may_go_early=len(self._entries) <= SMALL)
             decisions.append(decision)
         return decisions
 
 
-def company_of(profile: Profile, pod: Pod) -> tuple[str, Together] | None:
-    """The first plugin that will not have the pod placed alone, and its answer. Raises Stop."""
+def group_of(profile: Profile, pod: Pod) -> tuple[str, Together] | None:
+    """The first plugin that will not have the pod placed alone, and its answer. Raises EndAttempt."""
     for plugin in profile.together:
         answer = call(plugin, plugin.together, pod)
         if isinstance(answer, Together):
             return plugin.name, answer
         if answer is not None:
-            raise Stop(plugin.name, Status.error(f"{plugin.name}.together must return None or a Together"))
+            raise EndAttempt(plugin.name, Status.error(f"{plugin.name}.together must return None or a Together"))
     return None
 
 
-def put_partly_bound_first(parts: Parts) -> None:
+def put_partly_bound_first(state: EngineState) -> None:
     """After a restart, others must not take the room that the rest of a half-bound set was to have."""
     seen: set[str] = set()
-    for entry in list(parts.waiting.queue):
+    for entry in list(state.pending.queue):
         try:
-            company = entry.key not in seen and company_of(
-                parts.profiles[entry.item.spec.scheduler_name], entry.item
+            group = entry.key not in seen and group_of(
+                state.profiles[entry.item.spec.scheduler_name], entry.item
             )
-        except Stop:
+        except EndAttempt:
             continue  # Its attempt will tell.
-        if company:
-            keys = [pod.key for pod in company[1].pods]
+        if group:
+            keys = [pod.key for pod in group[1].pods]
             seen.update(keys)
-            for key in keys if company[1].partly_bound else ():
-                parts.waiting.hurry(key)
+            for key in keys if group[1].partly_bound else ():
+                state.pending.move_to_front(key)

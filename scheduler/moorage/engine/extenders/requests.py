@@ -4,8 +4,8 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from moorage.engine.advice import Advice
-from moorage.engine.commands import Consult
+from moorage.engine.commands import CallExtenders
+from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.outbox import Outbox
 from moorage.framework.config.extenders import Extender
 
@@ -16,19 +16,19 @@ Route = tuple[Extender, ...]
 
 
 @dataclass
-class Question:
-    draw_up: Callable[[], Consult | None]  # None if there turns out to be nothing to ask.
-    then: Callable[[Consult | None, Advice], None]
+class Request:
+    draw_up: Callable[[], CallExtenders | None]  # None if there turns out to be nothing to ask.
+    then: Callable[[CallExtenders | None, ExtenderResult], None]
 
 
-class Consultations:
+class ExtenderRequests:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self._lines: dict[Route, deque[Question]] = {}
-        self._open: dict[Consult, tuple[Route, Question]] = {}
+        self._lines: dict[Route, deque[Request]] = {}
+        self._open: dict[CallExtenders, tuple[Route, Request]] = {}
         self._busy: Counter[Route] = Counter()
 
-    def ask(self, route: Route, question: Question) -> None:
+    def ask(self, route: Route, question: Request) -> None:
         self._lines.setdefault(route, deque()).append(question)
 
     def advance(self) -> bool:
@@ -37,7 +37,7 @@ class Consultations:
             if line and self._busy[route] < MAX_OPEN:
                 question = line.popleft()
                 if (command := question.draw_up()) is None:
-                    question.then(None, Advice())
+                    question.then(None, ExtenderResult())
                 else:
                     self._busy[route] += 1
                     self._open[command] = (route, question)
@@ -45,7 +45,7 @@ class Consultations:
                 return True
         return False
 
-    def answered(self, command: Consult, advice: Advice) -> None:
+    def answered(self, command: CallExtenders, result: ExtenderResult) -> None:
         route, question = self._open.pop(command)
         self._busy[route] -= 1
-        question.then(command, advice)
+        question.then(command, result)

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from moorage.cluster.state import Cluster
-from moorage.engine.assumptions import Assumptions
 from moorage.engine.commands import Evict, Rehearsal
 from moorage.engine.outbox import Outbox
+from moorage.engine.state.assumptions import Assumptions
 from moorage.model.pod import Pod
 
 

@@ -5,13 +5,13 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from moorage.engine.advice import Extenders
-from moorage.engine.calls import REFUSING, Stop, call, checked
+from moorage.engine.calls import REFUSING, EndAttempt, call, checked
 from moorage.engine.commands import Report
 from moorage.engine.decision import Decision
-from moorage.engine.hints import ANYTHING, NO_NODES, Hints
-from moorage.engine.holds import Holds
+from moorage.engine.extenders.results import Extenders
 from moorage.engine.outbox import Outbox
+from moorage.engine.state.hints import ANYTHING, NO_NODES, Hints
+from moorage.engine.state.holds import Holds
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import NATIVE_PLUGINS
 from moorage.framework.events import Event
@@ -21,7 +21,7 @@ from moorage.model.pod import Pod
 from moorage_queue import Entry, SchedulingQueue
 
 
-class Waiting:
+class PendingPods:
     def __init__(
         self,
         settings: Settings,
@@ -41,7 +41,7 @@ class Waiting:
         )
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
-        self._hurried: set[str] = set()
+        self._in_front: set[str] = set()
         self._unchecked: set[str] = set()  # Pods for which `pre_enqueue` raised.
         self.unseen_by_autoscalers: set[str] = set()  # Pods that only rules of our own hold back.
 
@@ -57,17 +57,17 @@ class Waiting:
     def remove(self, key: str) -> None:
         self.queue.remove(key)
         self._unchecked.discard(key)
-        self._hurried.discard(key)
+        self._in_front.discard(key)
         self.stop_reporting(key)
 
     def still_waits(self, entry: Entry[Pod]) -> bool:
         """A pod may be deleted or bound while its attempt waits for extenders."""
         return self.queue.get(entry.key) is entry
 
-    def hurry(self, key: str) -> None:
+    def move_to_front(self, key: str) -> None:
         """Put the pod before those that equal it in the first part of their sort keys, which is priority."""
         if entry := self.queue.get(key):
-            self._hurried.add(key)
+            self._in_front.add(key)
             self.queue.update(key, entry.item, wake=True)
 
     def stop_reporting(self, key: str) -> None:
@@ -79,7 +79,7 @@ class Waiting:
         if event.change and self.queue.is_listening:
             self.queue.notify(self.hints.signal(event, cause))
 
-    def turn_away(self, decision: Decision, *, may_go_early: bool = True) -> None:
+    def requeue(self, decision: Decision, *, may_go_early: bool = True) -> None:
         """Put the pod back, and say why on it."""
         key, message = decision.pod.key, decision.message
         entry = self.queue.get(key)
@@ -134,7 +134,7 @@ class Waiting:
     def _order(self, pod: Pod) -> tuple[Any, ...]:
         sort = self._profiles[pod.spec.scheduler_name].queue_sort
         try:
-            return _order_of(tuple(sort.queue_sort(pod)), pod.key in self._hurried)
+            return _order_of(tuple(sort.queue_sort(pod)), pod.key in self._in_front)
         except Exception as error:
             self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
             return (1,)  # It goes last.
@@ -159,15 +159,15 @@ class Waiting:
             for plugin in self._profiles[pod.spec.scheduler_name].pre_enqueue:
                 if (answer := call(plugin, plugin.pre_enqueue, pod)) is not None:
                     return plugin.name, checked(plugin, "pre_enqueue", answer, *REFUSING)
-        except Stop as stop:
+        except EndAttempt as stop:
             return stop.plugin, stop.status
         return None
 
 
 @lru_cache(maxsize=256)  # Equal keys that are one object compare at once.
-def _order_of(key: tuple[Any, ...], hurried: bool) -> tuple[Any, ...]:
+def _order_of(key: tuple[Any, ...], in_front: bool) -> tuple[Any, ...]:
     parts = tuple(map(_comparable, key))
-    return 0, parts[:1], not hurried, parts[1:]
+    return 0, parts[:1], not in_front, parts[1:]
 
 
 def _comparable(part: Any) -> tuple[int, Any]:

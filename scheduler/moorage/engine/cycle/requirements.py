@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from moorage.cluster.groups import GROUP_LABEL
-from moorage.engine.calls import Stop, describe
+from moorage.engine.calls import EndAttempt, describe
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
@@ -15,11 +15,11 @@ MAX_NAMED = 5
 
 
 def check_requirements(profile: Profile, pod: Pod) -> None:
-    """Raises Stop if the pod requires something that no filter of its profile enforces."""
+    """Raises EndAttempt if the pod requires something that no filter of its profile enforces."""
     for plugin in profile.not_enforcing:
         if required := _requirement(plugin, pod):
             reason = f"the pod requires {required}, but the plugin {plugin.name} is switched off"
-            raise Stop(SWITCHED_OFF, Status.unresolvable(reason))
+            raise EndAttempt(SWITCHED_OFF, Status.unresolvable(reason))
 
 
 def has_requirements(profile: Profile, pod: Pod) -> bool:
@@ -30,7 +30,7 @@ def _requirement(plugin: type[Plugin], pod: Pod) -> str | None:
     try:
         return plugin.requirement(pod)
     except Exception as error:
-        raise Stop(plugin.name, Status.error(describe(f"{plugin.name}.requirement", error))) from error
+        raise EndAttempt(plugin.name, Status.error(describe(f"{plugin.name}.requirement", error))) from error
 
 
 def warnings(profile: Profile, pod: Pod) -> Iterator[tuple[str, str]]:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Nodes, rows_of
-from moorage.engine.calls import Raised, Stop, call, call_for_each, checked, failure
-from moorage.engine.filters import Filters
+from moorage.engine.calls import EndAttempt, Raised, call, call_for_each, checked, failure
+from moorage.engine.cycle.filters import Filters
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
@@ -73,7 +73,7 @@ class Scorers:
             raise failure(plugin, "score", error) from error
         if not (low >= 0 and high <= 100 * weight) and plugin.name not in self._profile.unbounded:
             given = (high if low >= 0 else low) / weight
-            raise Stop(
+            raise EndAttempt(
                 plugin.name,
                 Status.error(f"{plugin.name} gave a score of {given:g}; scores run from 0 to 100"),
             )

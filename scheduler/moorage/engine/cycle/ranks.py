@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.cluster.table import pick
 from moorage.engine.calls import failure
-from moorage.engine.filters import Filters
+from moorage.engine.cycle.filters import Filters
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.model.pod import Pod

@@ -4,11 +4,11 @@ import numpy as np
 
 from moorage.cluster.nodes import Mask, Nodes, rows_of
 from moorage.cluster.state import Cluster
-from moorage.engine.asks import has_requirements
-from moorage.engine.calls import Stop
+from moorage.engine.calls import EndAttempt
+from moorage.engine.cycle.filters import Filters
+from moorage.engine.cycle.requirements import has_requirements
 from moorage.engine.decision import Refused
-from moorage.engine.filters import Filters
-from moorage.engine.holds import Holds
+from moorage.engine.state.holds import Holds
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.pod import Pod
@@ -39,7 +39,7 @@ def refusal_of(cluster: Cluster, holds: Holds, profile: Profile, pod: Pod, nodes
         fits = _passing(cluster, profile, pod, nodes, refusals)[0]
         if fits and len(leaving_held_room(cluster, holds, profile, pod, nodes, refusals)):
             return None
-    except Stop as stop:
+    except EndAttempt as stop:
         return stop.status
     given = [refusal for refusal in refusals if len(refusal.where)]
     reasons = [refusal.status.reason for refusal in given if refusal.plugin == given[0].plugin]
@@ -49,7 +49,7 @@ def refusal_of(cluster: Cluster, holds: Holds, profile: Profile, pod: Pod, nodes
 def _passing(cluster: Cluster, profile: Profile, pod: Pod, nodes: Nodes, refusals: list[Refused]) -> Mask:
     try:
         return Filters(profile, pod, cluster.nodes, refusals).passing(nodes)
-    except Stop as stop:
+    except EndAttempt as stop:
         if stop.status.code is Code.ERROR:
             raise
         refusals.append(Refused(stop.plugin, stop.status, rows_of(nodes)))

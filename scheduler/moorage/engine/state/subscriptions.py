@@ -6,7 +6,7 @@ from typing import Any
 from moorage.cluster.index import Index
 from moorage.cluster.watch import Watch
 from moorage.engine.calls import describe
-from moorage.engine.hints import Hints
+from moorage.engine.state.hints import Hints
 from moorage.framework.config import ConfigError
 from moorage.framework.events import On
 from moorage.framework.profile import Profile

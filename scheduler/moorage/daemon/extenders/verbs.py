@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-from moorage.daemon.extender_client import ExtenderClient, ExtenderError
+from moorage.daemon.extenders.client import ExtenderClient, ExtenderError
 from moorage.engine.commands import Rehearsal
 from moorage.framework.config.extenders import Extender
 from moorage.framework.status import Status

@@ -16,8 +16,8 @@ NOT_ASKED = Status.unresolvable("node(s) did not fit when the extenders were ask
 
 
 @dataclass
-class Advice:
-    """The driver's answer to a `Consult` command."""
+class ExtenderResult:
+    """The driver's answer to a `CallExtenders` command."""
 
     error: str = ""  # An extender that may not be ignored has failed.
     refused: dict[str, Status] = field(default_factory=dict)  # By node.
@@ -26,8 +26,8 @@ class Advice:
 
 
 class Extenders(Plugin):
-    def __init__(self, asked: Iterable[str] | None, advice: Advice) -> None:
-        self._asked, self._advice = asked, advice
+    def __init__(self, asked: Iterable[str] | None, result: ExtenderResult) -> None:
+        self._asked, self._advice = asked, result
 
     def pre_filter(self, pod: Pod) -> Status | None:
         return Status.error(self._advice.error) if self._advice.error else None
@@ -53,8 +53,8 @@ def on_any_node(extended: Profile, plain: Profile) -> Profile:
     return advised(plain, None, plugin._advice)
 
 
-def advised(profile: Profile, asked: Iterable[str] | None, advice: Advice) -> Profile:
-    plugin, extended = Extenders(asked, advice), copy(profile)
+def advised(profile: Profile, asked: Iterable[str] | None, result: ExtenderResult) -> Profile:
+    plugin, extended = Extenders(asked, result), copy(profile)
     extended.pre_filter = [*profile.pre_filter, plugin]
     extended.filter_nodes = [*profile.filter_nodes, plugin]
     extended.score_nodes = [*profile.score_nodes, plugin]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from moorage.cluster.nodes import Nodes, rows_of
-from moorage.engine.calls import REFUSING, Stop, call, checked
+from moorage.engine.calls import REFUSING, EndAttempt, call, checked
 from moorage.engine.decision import Decision
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code
@@ -28,7 +28,7 @@ def post_filter(nodes: Nodes, profile: Profile, decision: Decision, among: Nodes
             )
             if answer is None:
                 return
-    except Stop as stop:
+    except EndAttempt as stop:
         decision.verdict = (stop.plugin, stop.status)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from moorage.cluster.nodes import Mask, Nodes, rows_of
-from moorage.engine.calls import REFUSING, Raised, Stop, call_for_each, checked, describe, failure
+from moorage.engine.calls import REFUSING, EndAttempt, Raised, call_for_each, checked, describe, failure
 from moorage.engine.decision import Refused
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
@@ -15,7 +15,7 @@ from moorage.model.pod import Pod
 
 
 class Filters:
-    """Making one runs `pre_filter`, which raises Stop if it refuses. Refusals are added to `refusals`.
+    """Making one runs `pre_filter`, which raises EndAttempt if it refuses. Refusals are added to `refusals`.
 
     If it is `exhaustive`, no refusal cuts anything short, and every plugin is asked about every node.
     """
@@ -41,7 +41,7 @@ class Filters:
         self._arrays = [plugin for plugin in profile.filter_nodes if plugin.name not in self.skipped]
         self.per_node = [plugin for plugin in profile.filter if plugin.name not in self.skipped]
 
-    def sift(self, nodes: Nodes) -> Mask:
+    def run_array_filters(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass all array filters."""
         refused = np.zeros(len(nodes), np.bool_)
         if self._refuses_all:
@@ -60,7 +60,7 @@ class Filters:
                         mask = mask & named[plugin.name]
                     status = checked(plugin, "filter_nodes", answer, *REFUSING)
                     self._note(plugin.name, status, nodes, mask, refused)
-            except Stop:
+            except EndAttempt:
                 raise
             except Exception as error:
                 raise failure(plugin, "filter_nodes", error) from error
@@ -74,7 +74,7 @@ class Filters:
 
     def passing(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass the filters of both forms."""
-        passed = self.sift(nodes)
+        passed = self.run_array_filters(nodes)
         for plugin in self.per_node:
             if self._exhaustive:
                 passed &= self._accepts(plugin, nodes)
@@ -110,7 +110,7 @@ class Filters:
             self._refuses_all = True
             self.skipped.add(plugin.name)
         else:
-            raise Stop(plugin.name, answer)
+            raise EndAttempt(plugin.name, answer)
 
     def _note(self, plugin: str, status: Status, nodes: Nodes, mask: Mask, refused: Mask) -> None:
         if mask.size and mask[mask.argmax()]:  # As `mask.any()`, in a fraction of its time.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.engine.commands import Notify
-from moorage.engine.parts import Parts
+from moorage.engine.state.state import EngineState
 from moorage.framework.config import ProfileSettings
 from moorage.model.node import Node
 from moorage.model.pod import Pod
@@ -12,10 +12,10 @@ FIT = "NodeResourcesFit"
 
 
 class Overfills:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, state: EngineState) -> None:
         self.count = 0
-        self._parts, self._cluster = parts, parts.cluster
-        self._profiles = {each.name: each for each in parts.settings.profiles}
+        self._state, self._cluster = state, state.cluster
+        self._profiles = {each.name: each for each in state.settings.profiles}
         self._deferred: dict[str, None] | None = None
 
     def defer(self) -> None:
@@ -47,7 +47,7 @@ class Overfills:
                 "kubelet may reject the pod. Give each scheduler a node pool of its own."
             )
             profile = next(iter(over.values()))
-            self._parts.outbox.send(Notify(pod, "Warning", "NodeOverfilled", "Scheduling", note, profile))
+            self._state.outbox.send(Notify(pod, "Warning", "NodeOverfilled", "Scheduling", note, profile))
 
     def _exceeded(self, pod: Pod, node: Node, later: dict[str, None]) -> Iterator[tuple[str, str]]:
         """Each resource of the pod's that is overdrawn, with a profile whose pod is involved."""
@@ -60,7 +60,7 @@ class Overfills:
                 each
                 for each in self._cluster.pods_on(node.name)
                 if _amount(each, resource)
-                and each.key not in self._parts.assumptions
+                and each.key not in self._state.assumptions
                 and each.key not in later
             ]
             if sum(_amount(each, resource) for each in users) > room and (

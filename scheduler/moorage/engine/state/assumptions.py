@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from moorage.cluster.state import ClusterState
-from moorage.engine.calls import REFUSING, Stop, call, checked
+from moorage.engine.calls import REFUSING, EndAttempt, call, checked
 from moorage.engine.clock import Clock
 from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Report
 from moorage.engine.decision import Decision
-from moorage.engine.holds import Holds
 from moorage.engine.outbox import Outbox
-from moorage.engine.waiting import Waiting
+from moorage.engine.state.holds import Holds
+from moorage.engine.state.pending import PendingPods
 from moorage.framework.events import event_of
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
@@ -35,11 +35,11 @@ class Assumption:
 
 class Assumptions:
     def __init__(
-        self, cluster: ClusterState, waiting: Waiting, holds: Holds, clock: Clock, outbox: Outbox
+        self, cluster: ClusterState, pending: PendingPods, holds: Holds, clock: Clock, outbox: Outbox
     ) -> None:
         self.nominating = False  # Whether to show a pod's node on it while its binding is held up.
         self._holds = holds
-        self._cluster, self._waiting, self._clock, self._outbox = cluster, waiting, clock, outbox
+        self._cluster, self._pending, self._clock, self._outbox = cluster, pending, clock, outbox
         self._assumed: dict[str, Assumption] = {}
 
     def __len__(self) -> int:
@@ -57,7 +57,7 @@ class Assumptions:
         self._cluster.place(pod.key, pod)
         try:
             self._reserve_and_permit(assumption)
-        except Stop as stop:
+        except EndAttempt as stop:
             self.abandon(assumption)
             decision.node, decision.verdict = None, (stop.plugin, stop.status)
             return None
@@ -73,11 +73,11 @@ class Assumptions:
         pod = assumption.command.pod
         self._assumed[pod.key] = assumption
         self._holds.release_unless_on(pod.key, pod.node_name)
-        self._waiting.stop_reporting(pod.key)
-        self._waiting.announce(event_of(None, pod), pod.key)
+        self._pending.stop_reporting(pod.key)
+        self._pending.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
         if self.nominating and (assumption.awaited or self._has_work_before_binding(assumption.command)):
-            self._waiting.tell(Report(unbound, "", "", pod.node_name))
+            self._pending.tell(Report(unbound, "", "", pod.node_name))
 
     def allow(self, pod: Pod, plugin: str) -> None:
         assumption = self._in_permit(pod)
@@ -94,7 +94,7 @@ class Assumptions:
         pod = command.pod
         if assumption := self._current(command):
             assumption.bound = True
-            self._waiting.remove(pod.key)
+            self._pending.remove(pod.key)
         note = f"Successfully assigned {pod.key} to {pod.node_name}"
         self._outbox.send(Notify(pod, "Normal", "Scheduled", "Binding", note, command.profile.name))
 
@@ -113,8 +113,8 @@ class Assumptions:
         names = self._cluster.node_names
         decision = Decision(command.pod, command.profile.name, names, verdict=(plugin, status))
         # Its assumption woke others, and theirs may wake it: only the backoff keeps that from spinning.
-        self._waiting.turn_away(decision, may_go_early=False)
-        self._waiting.announce(event_of(command.pod, None), key)
+        self._pending.requeue(decision, may_go_early=False)
+        self._pending.announce(event_of(command.pod, None), key)
 
     def settle(self, key: str, node_name: str) -> None:
         """The watch shows the assumed pod on this node, or with "" that it is gone."""
@@ -132,11 +132,11 @@ class Assumptions:
         pod, node, profile = assumption.command.pod, assumption.command.node, assumption.command.profile
         for plugin in profile.reserve:
             if (answer := call(plugin, plugin.reserve, pod, node)) is not None:
-                raise Stop(plugin.name, checked(plugin, "reserve", answer, *REFUSING))
+                raise EndAttempt(plugin.name, checked(plugin, "reserve", answer, *REFUSING))
         for plugin in profile.permit:
             if (answer := call(plugin, plugin.permit, pod, node)) is not None:
                 if checked(plugin, "permit", answer, Code.WAIT, *REFUSING).code is not Code.WAIT:
-                    raise Stop(plugin.name, answer)
+                    raise EndAttempt(plugin.name, answer)
                 assumption.awaited[plugin.name] = self._clock.now + min(answer.seconds, MAX_PERMIT_SECONDS)
 
     def _has_work_before_binding(self, command: Bind) -> bool:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import anyio
 
-from moorage.daemon import extender_verbs as verbs
-from moorage.daemon.extender_client import ExtenderClient, ExtenderError
+from moorage.daemon.extenders import verbs
+from moorage.daemon.extenders.client import ExtenderClient, ExtenderError
 from moorage.daemon.store import EngineStore
 from moorage.daemon.tasks import Tasks
-from moorage.engine.advice import Advice
-from moorage.engine.commands import Consult, Rehearsal
+from moorage.engine.commands import CallExtenders, Rehearsal
+from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config.extenders import Extender
 from moorage.framework.status import Status
 from moorage.kube.complaints import Complaints
@@ -22,15 +22,15 @@ from moorage.model.pod import Pod
 DOUBT_SECONDS = 60
 
 
-class Consultant:
+class ExtenderCaller:
     def __init__(self, store: EngineStore, complaints: Complaints) -> None:
-        self._extenders = store.engine.parts.settings.extenders
+        self._extenders = store.engine.state.settings.extenders
         self.client = ExtenderClient(self._extenders)
         self._store, self._complaints = store, complaints
         self.tasks = Tasks(store.fail)
         self._confirmed: dict[str, asyncio.Event] = {}
 
-    def start(self, command: Consult) -> None:
+    def start(self, command: CallExtenders) -> None:
         self.tasks.start(self._run(command))
 
     def binder_of(self, pod: Pod) -> Extender | None:
@@ -53,34 +53,34 @@ class Consultant:
         if confirmed := self._confirmed.get(pod.uid):
             confirmed.set()
 
-    async def _run(self, command: Consult) -> None:
+    async def _run(self, command: CallExtenders) -> None:
         try:
-            advice = await (self._about_victims(command) if command.plans else self._about_nodes(command))
+            result = await (self._about_victims(command) if command.plans else self._about_nodes(command))
         except ExtenderError as error:
-            advice = Advice(error=str(error))
-        self._store.consulted(command, advice)
+            result = ExtenderResult(error=str(error))
+        self._store.extenders_answered(command, result)
 
-    async def _about_nodes(self, command: Consult) -> Advice:
-        advice, nodes = Advice(), command.nodes
+    async def _about_nodes(self, command: CallExtenders) -> ExtenderResult:
+        result, nodes = ExtenderResult(), command.nodes
         for extender in command.extenders:
             if extender.spec.filter_verb and nodes:
                 with self._ignoring(extender.spec.ignorable):
-                    advice.refused |= await verbs.filter_nodes(self.client, extender, command.pod, nodes)
-                nodes = [node for node in nodes if node.name not in advice.refused]
+                    result.refused |= await verbs.filter_nodes(self.client, extender, command.pod, nodes)
+                nodes = [node for node in nodes if node.name not in result.refused]
 
         async def add_scores(extender: Extender) -> None:
             with self._ignoring(True):
                 scores = await verbs.prioritize(self.client, extender, command.pod, nodes)
                 for name, score in scores.items():
-                    advice.scores[name] = advice.scores.get(name, 0) + score
+                    result.scores[name] = result.scores.get(name, 0) + score
 
         if len(nodes) > 1:
             await asyncio.gather(
                 *(add_scores(each) for each in command.extenders if each.spec.prioritize_verb)
             )
-        return advice
+        return result
 
-    async def _about_victims(self, command: Consult) -> Advice:
+    async def _about_victims(self, command: CallExtenders) -> ExtenderResult:
         plans = list(command.plans)
         for extender in command.extenders:
             with self._ignoring(extender.spec.ignorable):
@@ -88,7 +88,7 @@ class Consultant:
                 plans = [
                     self._with_victims(plan, kept[plan.node_name]) for plan in plans if plan.node_name in kept
                 ]
-        return Advice(victims={plan.node_name: [pod.uid for pod in plan.victims] for plan in plans})
+        return ExtenderResult(victims={plan.node_name: [pod.uid for pod in plan.victims] for plan in plans})
 
     def _with_victims(self, plan: Rehearsal, uids: Collection[str]) -> Rehearsal:
         """An extender may name other pods of the node than it was offered."""

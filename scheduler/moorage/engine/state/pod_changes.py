@@ -1,31 +1,31 @@
 """Bringing a pod's room and its place in the queue in line with what the API server shows of it."""
 
 from moorage.engine.commands import Cancel
-from moorage.engine.parts import Parts
+from moorage.engine.state.state import EngineState
 from moorage.framework.events import Change, Event, event_of
 from moorage.model.pod import Pod
 
 
-def follow_pod(parts: Parts, key: str, pod: Pod | None) -> list[Event]:
+def follow_pod(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
     """Returns what other pods may be woken by."""
     if pod is None or pod.terminating or pod.finished:
-        parts.evictions.settle(key)
+        state.evictions.settle(key)
     if pod is None or pod.node_name or pod.finished or pod.terminating:
-        return _stop_waiting(parts, key, pod)
-    return _keep_waiting(parts, pod)
+        return _stop_waiting(state, key, pod)
+    return _keep_waiting(state, pod)
 
 
-def _stop_waiting(parts: Parts, key: str, pod: Pod | None) -> list[Event]:
+def _stop_waiting(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
     placed = pod if pod is not None and pod.node_name and not pod.finished else None
-    assumed = key in parts.assumptions
+    assumed = key in state.assumptions
     if assumed:
-        parts.assumptions.settle(key, pod.node_name if pod else "")
-    elif entry := parts.waiting.queue.get(key):
-        parts.outbox.send(Cancel(entry.item))
-    parts.waiting.remove(key)
-    before = parts.cluster.place(key, placed)
-    if placed or parts.holds.nomination(key):
-        parts.holds.release(key)
+        state.assumptions.settle(key, pod.node_name if pod else "")
+    elif entry := state.pending.queue.get(key):
+        state.outbox.send(Cancel(entry.item))
+    state.pending.remove(key)
+    before = state.cluster.place(key, placed)
+    if placed or state.holds.nomination(key):
+        state.holds.release(key)
     if before and placed and before.node_name != placed.node_name:
         return [event_of(before, None), event_of(None, placed)]
     if before is None and placed is None:
@@ -37,10 +37,10 @@ def _stop_waiting(parts: Parts, key: str, pod: Pod | None) -> list[Event]:
     return [] if event.change is Change.CONTENT else [event._replace(change=event.change & ~Change.CONTENT)]
 
 
-def _keep_waiting(parts: Parts, pod: Pod) -> list[Event]:
-    assumed = pod.key in parts.assumptions
-    if pod.spec.scheduler_name in parts.profiles and (not assumed or parts.waiting.queue.get(pod.key)):
-        parts.waiting.put(pod)
+def _keep_waiting(state: EngineState, pod: Pod) -> list[Event]:
+    assumed = pod.key in state.assumptions
+    if pod.spec.scheduler_name in state.profiles and (not assumed or state.pending.queue.get(pod.key)):
+        state.pending.put(pod)
     # A pod that was bound is unbound again only after etcd was restored from a backup.
-    before = None if assumed else parts.cluster.place(pod.key, None)
+    before = None if assumed else state.cluster.place(pod.key, None)
     return [event_of(before, None)] if before else []

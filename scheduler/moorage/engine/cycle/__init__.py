@@ -1,0 +1,1 @@
+"""One attempt. `schedule_one` tells it from top to bottom."""

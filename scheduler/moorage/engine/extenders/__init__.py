@@ -1,0 +1,1 @@
+"""What HTTP extenders add to an attempt. The calls themselves are made by the driver."""

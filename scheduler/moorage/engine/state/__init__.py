@@ -1,0 +1,1 @@
+"""What outlives an attempt: pending pods, assumed pods, holds and evictions."""
