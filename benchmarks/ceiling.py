@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import uvloop
 
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 from moorage.kube.credentials import Credentials
 from moorage.kube.pool import Server
 from moorage.kube.timing import Timeouts
@@ -30,7 +30,7 @@ async def bind_all(kubeconfig: Path) -> None:
         for pod in pods:
             await client.bind(pod)
 
-    async with Client(Server(await Credentials.load(kubeconfig), Timeouts())) as client:
+    async with ApiClient(Server(await Credentials.load(kubeconfig), Timeouts())) as client:
         nodes = msgspec.json.decode(await client.watches.request("GET", "/api/v1/nodes"), type=Nodes)
         unbound = await client.watches.request("GET", "/api/v1/pods?fieldSelector=spec.nodeName%3D")
         pairs = zip(msgspec.json.decode(unbound, type=Pods).items, cycle(nodes.items))

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from moorage import Change, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
-from moorage_plugins.storage.claims import claim_keys, claims_of, is_its_claim, not_found
-from moorage_plugins.storage.objects import Claim
+from moorage_plugins.support.storage.claims import claim_keys, claims_of, is_its_claim, not_found
+from moorage_plugins.support.storage.objects import Claim
 
 Mount = tuple[tuple[str, ...], bool]  # A disk, and whether the pod may write to it.
 DISK_IN_USE = Status.unschedulable("node(s) had no available disk")

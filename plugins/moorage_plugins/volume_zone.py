@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status
-from moorage_plugins.storage.claims import claim_keys, is_its_claim, names_volume, not_found, volumes_of
-from moorage_plugins.storage.objects import Claim, PersistentVolume
-from moorage_plugins.storage.zones import outside, zones_of
+from moorage_plugins.support.storage.claims import (
+    claim_keys,
+    is_its_claim,
+    names_volume,
+    not_found,
+    volumes_of,
+)
+from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+from moorage_plugins.support.storage.zones import outside, zones_of
 
 OTHER_ZONE = Status.unresolvable("node(s) had no available volume zone")
 

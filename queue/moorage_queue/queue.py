@@ -15,7 +15,7 @@ from typing import Any, Generic
 from moorage_queue.entry import Entry, Place, Signal, T
 from moorage_queue.flight import FlightLog
 from moorage_queue.heap import Heap
-from moorage_queue.pool import Pool
+from moorage_queue.parked import ParkedEntries
 
 _PARKED = (Place.UNSCHEDULABLE, Place.GATED)
 
@@ -47,7 +47,7 @@ class SchedulingQueue(Generic[T]):
         self._active: Heap[Entry[T]] = Heap()
         self._backoff: Heap[Entry[T]] = Heap()
         self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
-        self._pool: Pool[T] = Pool(likeness)
+        self._parked: ParkedEntries[T] = ParkedEntries(likeness)
         self._flights: FlightLog[T] = FlightLog()
 
     # Looking.
@@ -76,7 +76,7 @@ class SchedulingQueue(Generic[T]):
         times = []
         if first := self._backoff.first():
             times.append(first[1])
-        if self._sweep_after is not None and (oldest := self._pool.oldest()):
+        if self._sweep_after is not None and (oldest := self._parked.oldest()):
             times.append(oldest[1] + self._sweep_after)
         return min(times, default=None)
 
@@ -102,7 +102,7 @@ class SchedulingQueue(Generic[T]):
     def refile(self, key: str) -> None:
         """Its likeness may have changed."""
         if (entry := self._entries.get(key)) and entry.place in _PARKED:
-            self._pool.refile(entry)
+            self._parked.refile(entry)
 
     def remove(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
@@ -162,7 +162,7 @@ class SchedulingQueue(Generic[T]):
 
     def notify(self, signal: Signal[T]) -> None:
         self._flights.record(signal)
-        if concerned := self._pool.concerned_by(signal):
+        if concerned := self._parked.concerned_by(signal):
             woken = [(entry, place) for entry in concerned if (place := signal.verdict(entry))]
             self._wake_together(woken, signal.name)
 
@@ -179,7 +179,9 @@ class SchedulingQueue(Generic[T]):
         self._now = now
         while entry := self._backoff.pop_up_to(now):
             self._move(entry, Place.ACTIVE, {}, "BackoffComplete")
-        while self._sweep_after and (oldest := self._pool.oldest()) and oldest[1] + self._sweep_after <= now:
+        while (
+            self._sweep_after and (oldest := self._parked.oldest()) and oldest[1] + self._sweep_after <= now
+        ):
             self._wake(oldest[0], Place.BACKOFF, "UnschedulableTimeout")
 
     def _wake_together(self, woken: Iterable[tuple[Entry[T], Place]], cause: str) -> None:
@@ -216,7 +218,7 @@ class SchedulingQueue(Generic[T]):
             self._backoff.discard(entry)
             self._early.discard(entry)
         elif entry.place in _PARKED:
-            self._pool.remove(entry)
+            self._parked.remove(entry)
         else:
             self._flights.land(entry)
 
@@ -234,4 +236,4 @@ class SchedulingQueue(Generic[T]):
             if entry.may_go_early:
                 self._early.push(entry, entry.order)
         else:
-            self._pool.add(entry, self._now)
+            self._parked.add(entry, self._now)

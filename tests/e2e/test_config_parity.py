@@ -8,7 +8,7 @@ import pytest
 from moorage.framework.config import load_settings
 from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS
 from moorage.framework.hooks import HOOKS_AT, points_of
-from tests.config.files import ACCEPTED, HEADER, REFUSED
+from tests.framework.config.files import ACCEPTED, HEADER, REFUSED
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from moorage import Plugin, Status
 from moorage.engine.commands import Evict
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
-from tests.rules.support import ZONE, stateful_set
+from tests.plugins.support import ZONE, stateful_set
 
 
 def on(node_name, name, cpu, priority=0, started="2024-01-01T00:00:00Z", **fields):

@@ -10,7 +10,7 @@ from moorage.testing.manifests import member
 from moorage.whatif.explanation import explain
 from moorage.whatif.explanation_text import as_text
 from moorage.whatif.manifest import merged
-from tests.rules.support import ZONE, stateful_set
+from tests.plugins.support import ZONE, stateful_set
 
 TAINT = [{"key": "k", "effect": "NoSchedule"}]
 

@@ -1,1 +1,1 @@
-"""Parts of the built-in rules that are shared, or too long to stand in the rule itself."""
+"""Only what several of the built-in plugins share."""

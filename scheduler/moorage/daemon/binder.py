@@ -13,7 +13,7 @@ from moorage.daemon.store import EngineStore
 from moorage.engine.commands import Bind
 from moorage.framework.api import Api
 from moorage.framework.status import Code, Status
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 
@@ -33,7 +33,9 @@ class _Binding:
 class Binder:
     """Uses bare asyncio tasks: one is made for every pod, and anyio's cost several times as much."""
 
-    def __init__(self, store: EngineStore, client: Client, extenders: ExtenderCaller, metrics: Metrics) -> None:
+    def __init__(
+        self, store: EngineStore, client: ApiClient, extenders: ExtenderCaller, metrics: Metrics
+    ) -> None:
         self._extenders = extenders
         self.bound_at = float("-inf")  # When a binding last succeeded.
         self._store = store

@@ -11,7 +11,7 @@ from moorage.daemon.reporter import STRATEGIC_MERGE
 from moorage.daemon.store import EngineStore
 from moorage.daemon.tasks import Tasks
 from moorage.engine.commands import Evict, Notify
-from moorage.kube.client import UNCHECKED, Client
+from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
 from moorage.kube.paths import object_path
 from moorage.kube.timing import Backoff
@@ -23,7 +23,7 @@ TRIES = 4
 
 
 class Evictor:
-    def __init__(self, store: EngineStore, client: Client, recorder: Recorder) -> None:
+    def __init__(self, store: EngineStore, client: ApiClient, recorder: Recorder) -> None:
         self.evicted = 0
         self._store, self._client, self._recorder = store, client, recorder
         self.tasks = Tasks(store.fail)

@@ -7,7 +7,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from moorage.framework.config.settings import LeaderElection
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 from moorage.kube.fence import fence
 from moorage.kube.lease import Election
 from moorage.kube.mirror import Mirror
@@ -18,7 +18,7 @@ RELEASE_SECONDS = 3
 
 
 class Leadership:
-    def __init__(self, client: Client, settings: LeaderElection, on_lost: Callable[[], None]) -> None:
+    def __init__(self, client: ApiClient, settings: LeaderElection, on_lost: Callable[[], None]) -> None:
         self.election = Election(client.watches, settings)
         self.lost = False
         self._client = client

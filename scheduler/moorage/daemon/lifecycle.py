@@ -19,7 +19,7 @@ from moorage.daemon.routes import serving
 from moorage.daemon.store import EngineStore
 from moorage.framework.config import Settings
 from moorage.framework.hooks import overrides
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 from moorage.kube.credentials import Credentials
 from moorage.kube.mirror import Mirror
 from moorage.kube.pool import Server
@@ -46,7 +46,7 @@ async def _run(settings: Settings, kubeconfig: Path | None, host: str, port: int
     store = EngineStore(settings)
     credentials = await Credentials.load(kubeconfig)
     connection = settings.client_connection
-    async with Client(Server(credentials, timeouts), connection.qps, connection.burst) as client:
+    async with ApiClient(Server(credentials, timeouts), connection.qps, connection.burst) as client:
         daemon = Daemon(store, client, settings)
         async with serving(host, port, daemon.metrics.registry, daemon.stuck, daemon.unready):
             log.info("starting", server=credentials.current.server, profiles=list(store.engine.profiles))
@@ -56,7 +56,7 @@ async def _run(settings: Settings, kubeconfig: Path | None, host: str, port: int
 
 
 class Daemon:
-    def __init__(self, store: EngineStore, client: Client, settings: Settings) -> None:
+    def __init__(self, store: EngineStore, client: ApiClient, settings: Settings) -> None:
         self._engine = engine = store.engine
         self._client = client
         self.metrics = Metrics(engine.profiles)

@@ -15,7 +15,7 @@ from moorage.daemon.reporter import Reporter
 from moorage.daemon.store import EngineStore
 from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 
 log = structlog.get_logger()
 
@@ -24,7 +24,7 @@ BURST_GAP_SECONDS = 0.25
 
 
 class Loop:
-    def __init__(self, store: EngineStore, client: Client, metrics: Metrics) -> None:
+    def __init__(self, store: EngineStore, client: ApiClient, metrics: Metrics) -> None:
         self.extenders = ExtenderCaller(store, client.server.complaints)
         self.binder = Binder(store, client, self.extenders, metrics)
         self.reporter = Reporter(client, self._in_burst)

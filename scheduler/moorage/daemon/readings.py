@@ -10,14 +10,14 @@ from yarl import URL
 
 from moorage.daemon.loop import Loop
 from moorage.engine.engine import Engine
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 from moorage.kube.mirror import Mirror
 
 
 @dataclass(eq=False)
 class Readings(Collector):
     engine: Engine
-    client: Client
+    client: ApiClient
     loop: Loop
     mirrors: Sequence[Mirror]
     lease_name: str

@@ -12,7 +12,7 @@ from msgspec.json import encode
 
 from moorage.daemon.backlog import Backlog
 from moorage.engine.commands import Notify
-from moorage.kube.client import UNCHECKED, Client
+from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
 from moorage.kube.paths import collection_path
 from moorage.model.meta import Kind
@@ -42,7 +42,7 @@ class _Unsent(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, client: Client, must_give_way: Callable[[], bool]) -> None:
+    def __init__(self, client: ApiClient, must_give_way: Callable[[], bool]) -> None:
         self._others = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
         self._scheduled = Backlog(self._write, must_give_way, SCHEDULED_PATIENCE_SECONDS)
         self.outcomes = Counter(written=0, folded=0, dropped=0)

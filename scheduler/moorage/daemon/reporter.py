@@ -7,7 +7,7 @@ from msgspec.json import encode
 
 from moorage.daemon.backlog import Backlog
 from moorage.engine.commands import Report
-from moorage.kube.client import UNCHECKED, Client
+from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
 from moorage.kube.paths import object_path
 from moorage.model.pod import Pod
@@ -19,7 +19,7 @@ STRATEGIC_MERGE = "application/strategic-merge-patch+json"  # Leaves the other c
 class Reporter:
     """Holds at most one report a waiting pod, so it needs no other bound and drops none."""
 
-    def __init__(self, client: Client, must_give_way: Callable[[], bool]) -> None:
+    def __init__(self, client: ApiClient, must_give_way: Callable[[], bool]) -> None:
         self.backlog = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
         self._client = client
 

@@ -26,7 +26,7 @@ class Bind:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class CallExtenders:
-    """Have these extenders filter and score the nodes, or else judge the plans. Answer with `Engine.extenders_answered`."""
+    """Have them filter and score the nodes, or else judge the plans. Answer with `Engine.extenders_answered`."""
 
     pod: Pod
     extenders: Sequence[Extender]

@@ -13,7 +13,7 @@ from moorage.framework.api import ApiError, Json, T
 from moorage.kube.errors import RequestError
 from moorage.kube.lane import Lane
 from moorage.kube.paths import collection_path, object_path
-from moorage.kube.pool import Pool, Server
+from moorage.kube.pool import ConnectionPool, Server
 from moorage.kube.timing import Backoff, RateLimit
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 
@@ -22,14 +22,14 @@ UNCHECKED = "?fieldValidation=Ignore"
 _NEWER_VERSION = re.compile(r"ResourceVersion in object meta: (\w+)")
 
 
-class Client:
+class ApiClient:
     """Implements `Api`."""
 
     def __init__(self, server: Server, qps: float = 0, burst: int = 0) -> None:
         self.server = server
         rate = RateLimit(qps, burst) if qps > 0 else None
-        new_pool = partial(Pool, server, server.timeouts.request)
-        self.watches = Pool(server, server.timeouts.page)
+        new_pool = partial(ConnectionPool, server, server.timeouts.request)
+        self.watches = ConnectionPool(server, server.timeouts.page)
         self.bindings = Lane(new_pool(), 32, rate)
         self.statuses = Lane(new_pool(), 16, rate)
         self.plugins = Lane(new_pool(), 32, rate)

@@ -10,7 +10,7 @@ import anyio
 from msgspec.json import encode
 
 from moorage.cluster.watch import Watch
-from moorage.kube.client import UNCHECKED, Client
+from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
 from moorage.kube.mirror import Mirror
 from moorage.kube.paths import object_path
@@ -19,7 +19,7 @@ from moorage.model.meta import Object
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 
 
-async def fence(client: Client, profiles: Container[str], leader: str) -> int:
+async def fence(client: ApiClient, profiles: Container[str], leader: str) -> int:
     """Returns how many pods were waiting."""
     waiting = _Waiting(profiles)
     await Mirror(client.watches, Watch(Pod), waiting, fields="spec.nodeName=").list_once()
@@ -35,7 +35,7 @@ async def fence(client: Client, profiles: Container[str], leader: str) -> int:
     return len(waiting.versions)
 
 
-async def _touch(client: Client, key: str, version: str, leader: str) -> None:
+async def _touch(client: ApiClient, key: str, version: str, leader: str) -> None:
     # The pod's binding will write over this. The leader's name makes it a change each time.
     note = {DECISION_ANNOTATION: f"none yet; {leader} took over"}
     patch = encode({"metadata": {"resourceVersion": version, "annotations": note}})

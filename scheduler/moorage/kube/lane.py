@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from moorage.kube.errors import RequestError
-from moorage.kube.pool import JSON, Pool
+from moorage.kube.pool import JSON, ConnectionPool
 from moorage.kube.timing import RateLimit
 
 # A refused connection fails at once. If it keeps its slot a while, an outage fills the lane, not the CPU.
@@ -12,7 +12,7 @@ OUTAGE_PAUSE_SECONDS = 0.25
 
 
 class Lane:
-    def __init__(self, pool: Pool, slots: int, rate: RateLimit | None) -> None:
+    def __init__(self, pool: ConnectionPool, slots: int, rate: RateLimit | None) -> None:
         self.slots = slots
         self.load = 0  # Requests in flight, or waiting for a slot.
         self.on_room: Callable[[], None] = lambda: None  # Called when a request ends and no other waits.

@@ -18,7 +18,7 @@ from moorage.kube.errors import RequestError
 from moorage.kube.lane import Lane
 from moorage.kube.mirror import Mirror
 from moorage.kube.paths import collection_path, object_path
-from moorage.kube.pool import Pool
+from moorage.kube.pool import ConnectionPool
 from moorage.kube.timing import Backoff
 from moorage.model.meta import Fields, Kind, Object
 
@@ -46,13 +46,15 @@ def _now() -> float:
 class Election:
     """One term: `acquire`, then `hold`, then perhaps `release`."""
 
-    def __init__(self, watches: Pool, settings: LeaderElection) -> None:
+    def __init__(self, watches: ConnectionPool, settings: LeaderElection) -> None:
         self.identity = f"{socket.gethostname()}_{uuid4()}"
         self.key = f"{settings.resource_namespace}/{settings.resource_name}"
         self.handed_over = False  # The last leader gave the Lease back, so left no binding in doubt.
         self._settings = settings
         # After a request that hangs, there is time for another on a new connection.
-        self.lane = Lane(Pool(watches.server, settings.renew_deadline / 2, own_connections=True), 1, None)
+        self.lane = Lane(
+            ConnectionPool(watches.server, settings.renew_deadline / 2, own_connections=True), 1, None
+        )
         self._alarm = _Alarm(self.identity)
         watch = Watch(Lease, namespace=settings.resource_namespace)
         self.mirror = Mirror(watches, watch, self._alarm, fields=f"metadata.name={settings.resource_name}")

@@ -16,7 +16,7 @@ from msgspec import Raw, Struct
 from moorage.cluster.watch import Watch
 from moorage.kube.errors import RequestError, refusal
 from moorage.kube.paths import collection_path, group_path
-from moorage.kube.pool import Pool
+from moorage.kube.pool import ConnectionPool
 from moorage.kube.timing import Backoff
 from moorage.model.meta import Object, keep_raw_json, key_of
 
@@ -77,7 +77,7 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 
 class Mirror:
     def __init__(
-        self, pool: Pool, watch: Watch[Any], store: Store, *, fields: str = "", raw: bool = False
+        self, pool: ConnectionPool, watch: Watch[Any], store: Store, *, fields: str = "", raw: bool = False
     ) -> None:
         """`fields` is a field selector. With `raw`, each object keeps the JSON that it came as."""
         self._raw = raw

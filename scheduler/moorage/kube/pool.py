@@ -11,7 +11,7 @@ from moorage.kube.complaints import Complaints
 from moorage.kube.credentials import Credentials, Identity
 from moorage.kube.errors import RequestError, refusal
 from moorage.kube.timing import Timeouts
-from moorage.kube.wire import Idle, NotConnectedError, Reply, Wire
+from moorage.kube.wire import HttpReply, Idle, NotConnectedError, Wire
 
 log = structlog.get_logger()
 
@@ -35,7 +35,7 @@ class Server:
         self.idle: Idle = []  # A TLS handshake costs as much CPU as placing several pods.
 
 
-class Pool:
+class ConnectionPool:
     """Every failure is raised as a RequestError. Streams, and all that goes through a proxy, use aiohttp."""
 
     def __init__(self, server: Server, timeout: float, *, own_connections: bool = False) -> None:
@@ -81,7 +81,7 @@ class Pool:
         except _NO_ANSWER as error:
             raise self._no_answer("GET", error) from None
 
-    async def _exchange(self, method: str, path: str, body: bytes | None, media: str) -> Reply:
+    async def _exchange(self, method: str, path: str, body: bytes | None, media: str) -> HttpReply:
         identity = self.server.credentials.current
         try:
             if identity.proxy:
@@ -116,7 +116,7 @@ class Pool:
         if self.server.complaints.withdraw(UNREACHABLE):
             log.info("reached the API server", server=self.server.credentials.current.server)
 
-    def _refused(self, reply: Reply) -> RequestError:
+    def _refused(self, reply: HttpReply) -> RequestError:
         error, warn = refusal(reply.body, reply.status, reply.retry_after), self.server.complaints.warn
         if error.status == 401:
             warn("the API server refuses the credentials", server=self.server.credentials.current.server)
@@ -145,5 +145,5 @@ def _headers(identity: Identity, media: str) -> dict[str, str]:
     return headers
 
 
-async def _read(response: aiohttp.ClientResponse) -> Reply:
-    return Reply(response.status, response.headers.get("Retry-After", ""), await response.read())
+async def _read(response: aiohttp.ClientResponse) -> HttpReply:
+    return HttpReply(response.status, response.headers.get("Retry-After", ""), await response.read())

@@ -6,7 +6,7 @@ import anyio
 import msgspec
 
 from moorage.kube.errors import RequestError
-from moorage.kube.pool import Pool
+from moorage.kube.pool import ConnectionPool
 from moorage.kube.timing import Backoff
 
 UNKNOWN = (0, 0)
@@ -18,7 +18,7 @@ class _Version(msgspec.Struct, rename="camel"):
     emulation_minor: str = ""
 
 
-async def server_version(pool: Pool) -> tuple[int, int]:
+async def server_version(pool: ConnectionPool) -> tuple[int, int]:
     """A server that will not say is taken for an old one, which is always safe."""
     backoff = Backoff()
     while True:

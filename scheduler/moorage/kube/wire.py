@@ -18,7 +18,7 @@ from moorage.kube.credentials import Identity
 _INBOX = memoryview(bytearray(512 * 1024))
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     status: int
     retry_after: str
     body: bytes
@@ -54,7 +54,7 @@ class Wire:
         headers: dict[str, str],
         body: bytes | None,
         before_sending: Callable[[], None],
-    ) -> Reply:
+    ) -> HttpReply:
         """`path` and `headers` are sent as they are: the caller has quoted them."""
         connection = self._reuse(identity) or await self._connect(identity)
         fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
@@ -107,11 +107,11 @@ class _Connection(asyncio.BufferedProtocol):
         self.used_at = monotonic()
         self._transport: asyncio.Transport | None = None
         self._parser = HttpResponseParser(self)
-        self._reply: asyncio.Future[Reply] | None = None
+        self._reply: asyncio.Future[HttpReply] | None = None
         self._retry_after = ""
         self._body: list[bytes] = []
 
-    async def exchange(self, request: bytes, seconds: float) -> Reply:
+    async def exchange(self, request: bytes, seconds: float) -> HttpReply:
         if not self.open or self._transport is None:
             raise NotConnectedError("the connection was closed at once")
         loop = asyncio.get_running_loop()
@@ -157,7 +157,7 @@ class _Connection(asyncio.BufferedProtocol):
         self._body.append(part)
 
     def on_message_complete(self) -> None:
-        reply = Reply(self._parser.get_status_code(), self._retry_after, b"".join(self._body))
+        reply = HttpReply(self._parser.get_status_code(), self._retry_after, b"".join(self._body))
         self._retry_after, self._body = "", []
         if reply.status < 200:  # The real reply follows.
             return

@@ -12,16 +12,16 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 _CONTAINERS = ("Namespace", "CustomResourceDefinition")
 
 
-class Entry(NamedTuple):
+class StoredObject(NamedTuple):
     resource: Resource
     namespace: str | None
     name: str
 
 
-def take_inventory(client: Client) -> set[Entry]:
+def take_inventory(client: Client) -> set[StoredObject]:
     """Every object that a client could delete, of every kind."""
 
-    def entries(resource: Resource) -> list[Entry]:
+    def entries(resource: Resource) -> list[StoredObject]:
         try:
             items = client.request("GET", resource.path(), accept=_METADATA_ONLY)["items"] or []
         except ApiError as error:
@@ -29,14 +29,15 @@ def take_inventory(client: Client) -> set[Entry]:
                 raise
             return []
         return [
-            Entry(resource, item["metadata"].get("namespace"), item["metadata"]["name"]) for item in items
+            StoredObject(resource, item["metadata"].get("namespace"), item["metadata"]["name"])
+            for item in items
         ]
 
     deletable = [resource for resource in client.discover() if {"list", "delete"} <= set(resource.verbs)]
     return {entry for found in concurrently(entries, deletable) for entry in found}
 
 
-def delete_all_but(client: Client, kept: set[Entry]) -> None:
+def delete_all_but(client: Client, kept: set[StoredObject]) -> None:
     def sweep() -> bool:
         extra = [entry for entry in take_inventory(client) - kept if not _is_the_servers_own(entry)]
         contents = [entry for entry in extra if entry.resource.kind not in _CONTAINERS]
@@ -48,12 +49,12 @@ def delete_all_but(client: Client, kept: set[Entry]) -> None:
     wait_for(sweep, "the API server to be emptied", timeout=120)
 
 
-def _is_the_servers_own(entry: Entry) -> bool:
+def _is_the_servers_own(entry: StoredObject) -> bool:
     """The server makes these in the background, perhaps after the inventory, and would make them again."""
     return entry.namespace == "kube-system" and "apiserver" in entry.name
 
 
-def _force_delete(client: Client, entry: Entry) -> None:
+def _force_delete(client: Client, entry: StoredObject) -> None:
     """Does the work of the controllers that would lift finalizers, since they may not be running."""
     path = entry.resource.path(entry.namespace, entry.name)
     with suppress(ApiError):  # Gone already, or changed meanwhile: the next sweep tells which.

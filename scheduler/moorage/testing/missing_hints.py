@@ -21,7 +21,9 @@ class MissingHint(AssertionError):
 class HintCheck:
     """Covers the refusals that can be asked for again without effect: those up to the choice of a node."""
 
-    def __init__(self, state: EngineState, last_attempt: Callable[[str], Decision], built_ins_too: bool) -> None:
+    def __init__(
+        self, state: EngineState, last_attempt: Callable[[str], Decision], built_ins_too: bool
+    ) -> None:
         self._state, self._last_attempt = state, last_attempt
         self._trusted = set() if built_ins_too else set(DEFAULT_PLUGINS)
         self._plugins = {each.name for profile in state.profiles.values() for each in profile.plugins}

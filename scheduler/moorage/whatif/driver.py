@@ -9,7 +9,7 @@ from moorage.engine.commands import Bind, Evict, Notify, Problem
 from moorage.engine.decision import Decision
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.outcome import Eviction
-from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.standins.storage import Storage
 from moorage.whatif.wording import counted
 
@@ -21,7 +21,7 @@ MAX_NOTES = 5
 
 
 class Driver:
-    def __init__(self, server: Server, storage: Storage, progress: Callable[[str], None]) -> None:
+    def __init__(self, server: StandInServer, storage: Storage, progress: Callable[[str], None]) -> None:
         self._server, self._storage, self._engine = server, storage, server.engine
         self._progress = progress
         self.pods: dict[str, Pod] = {}  # Each that needed a node, as it is now.

@@ -9,14 +9,18 @@ from moorage.model.pod import Pod
 from moorage.whatif.driver import Driver
 from moorage.whatif.outcome import Headroom
 from moorage.whatif.standins.controllers import Controllers
-from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.standins.workloads import Maker
 
 MAX_REPLICAS = 100_000
 
 
 def find_headroom(
-    maker: Maker, server: Server, controllers: Controllers, driver: Driver, progress: Callable[[str], None]
+    maker: Maker,
+    server: StandInServer,
+    controllers: Controllers,
+    driver: Driver,
+    progress: Callable[[str], None],
 ) -> Headroom:
     """It leaves the cluster full, so it comes last. Room that evictions would make does not count."""
     engine, name = server.engine, f"{maker.manifest.kind} {maker.manifest.key}"

@@ -16,7 +16,7 @@ from moorage.kube.credentials import Credentials
 from moorage.kube.errors import RequestError
 from moorage.kube.kubeconfig import CredentialsError, default_namespace
 from moorage.kube.mirror import Mirror, Store
-from moorage.kube.pool import Pool, Server
+from moorage.kube.pool import ConnectionPool, Server
 from moorage.kube.timing import Timeouts
 from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.node import Node
@@ -68,7 +68,9 @@ class _Collector:
 
 
 async def _read(
-    kubeconfig: Path | None, watches: list[Watch[Any]], mirror_of: Callable[[Pool, Watch[Any]], Mirror]
+    kubeconfig: Path | None,
+    watches: list[Watch[Any]],
+    mirror_of: Callable[[ConnectionPool, Watch[Any]], Mirror],
 ) -> list[str]:
     structlog.configure(processors=[_drop])  # The client logs for a daemon. Here troubles become notes.
     try:
@@ -76,7 +78,7 @@ async def _read(
     except CredentialsError as error:
         raise InputError(str(error)) from None
     server = Server(credentials, Timeouts())
-    pool = Pool(server, server.timeouts.page)
+    pool = ConnectionPool(server, server.timeouts.page)
     # The scheduler's own namespace is a setting of the daemon, which whoever asks here need not know.
     mirrors = [mirror_of(pool, replace(watch, namespace="")) for watch in watches]
     failures: dict[Mirror, RequestError] = {}

@@ -9,7 +9,7 @@ from moorage.model.pod import Pod
 from moorage.whatif.driver import Driver, goes_with_its_node
 from moorage.whatif.manifest import InputError
 from moorage.whatif.outcome import GroupLoss, Loss
-from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.standins.storage import Storage
 from moorage.whatif.standins.workloads import target_of
 from moorage.whatif.wording import some
@@ -37,7 +37,9 @@ def nodes_to_lose(text: str, nodes: list[Node]) -> list[Node]:
     raise InputError(f"--lose: no node matches {text!r}: {hint}")
 
 
-def lose(nodes: list[Node], server: Server, storage: Storage, driver: Driver) -> tuple[Loss, list[str]]:
+def lose(
+    nodes: list[Node], server: StandInServer, storage: Storage, driver: Driver
+) -> tuple[Loss, list[str]]:
     """Returns notes too."""
     cluster = server.engine.cluster
     groups = cluster.index(Groups)

@@ -33,7 +33,7 @@ class _Name(Fields):
     resource_version: str = ""
 
 
-class _Header(Fields):
+class _TypeAndName(Fields):
     api_version: str = ""
     kind: str = ""
     metadata: _Name = _Name()
@@ -58,7 +58,7 @@ class Manifest:
         cls, source: str, body: Raw | dict[str, Any], api_version: str = "", kind: str = ""
     ) -> "Manifest":
         """The items of a list such as PodList do not repeat their kind."""
-        header = cls(source, body).decode(_Header)
+        header = cls(source, body).decode(_TypeAndName)
         named = header.metadata
         return cls(
             source,

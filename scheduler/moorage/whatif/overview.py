@@ -34,7 +34,7 @@ class NodeFill:
 
 
 @dataclass
-class Spread:
+class GroupSpread:
     group: Group
     by_zone: Counter[str] = field(default_factory=Counter)
     by_node: Counter[str] = field(default_factory=Counter)
@@ -45,7 +45,7 @@ class Spread:
 @dataclass
 class Overview:
     zones: dict[str, list[NodeFill]]
-    spreads: list[Spread]  # Those that the simulation touched come first.
+    spreads: list[GroupSpread]  # Those that the simulation touched come first.
 
 
 def overview_of(cluster: Cluster, simulated: list[Pod], lost: list[Node]) -> Overview:
@@ -62,16 +62,16 @@ def overview_of(cluster: Cluster, simulated: list[Pod], lost: list[Node]) -> Ove
     return Overview(dict(sorted(zones.items())), _spreads(cluster, simulated, zone_names))
 
 
-def _spreads(cluster: Cluster, simulated: list[Pod], zone_names: dict[str, str]) -> list[Spread]:
+def _spreads(cluster: Cluster, simulated: list[Pod], zone_names: dict[str, str]) -> list[GroupSpread]:
     groups = cluster.index(Groups)
-    spreads: dict[Group, Spread] = {}
+    spreads: dict[Group, GroupSpread] = {}
 
-    def spread_of(pod: Pod) -> Spread:
+    def spread_of(pod: Pod) -> GroupSpread:
         group = groups.of(pod)
         if group.kind in ("Pod", "Node"):
             group = Group(group.namespace, "", "pods of no workload")
         if group not in spreads:
-            spreads[group] = Spread(group)
+            spreads[group] = GroupSpread(group)
         return spreads[group]
 
     for pod in cluster.pods.values():

@@ -9,7 +9,7 @@ from importlib.resources import files
 from moorage.model.text import printable
 from moorage.whatif.outcome import Outcome
 from moorage.whatif.outcome_text import evictions, groups_at_risk, verdict, who
-from moorage.whatif.overview import NodeFill, Overview, Spread
+from moorage.whatif.overview import GroupSpread, NodeFill, Overview
 from moorage.whatif.wording import counted
 
 MAX_NODE_ROWS = 60  # With more nodes, each is a tile.
@@ -142,7 +142,7 @@ def _spreads(overview: Overview) -> Iterator[str]:
     return _table("Workloads", head, [_spread_row(each, zones, cut) for each in overview.spreads], "counts")
 
 
-def _spread_row(spread: Spread, zones: list[str], cut: bool) -> list[str]:
+def _spread_row(spread: GroupSpread, zones: list[str], cut: bool) -> list[str]:
     placed, in_zones = spread.by_zone.total(), [spread.by_zone[zone] for zone in zones]
     counts = [placed + spread.pending, spread.new, spread.pending, *in_zones, *[placed - sum(in_zones)] * cut]
     counts += [len(spread.by_node), max(spread.by_node.values(), default=0)]

@@ -23,8 +23,8 @@ from moorage.whatif.manifest import InputError, Manifest
 from moorage.whatif.outcome import Outcome, Placement
 from moorage.whatif.overview import Overview, overview_of
 from moorage.whatif.standins.controllers import Controllers
-from moorage.whatif.standins.objects import READ_KINDS, Claim, Volume
-from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.objects import READ_KINDS, StandInClaim, StandInVolume
+from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.standins.storage import Storage
 from moorage.whatif.wording import counted, some
 
@@ -59,7 +59,7 @@ class Simulation:
 
     def answer(self, question: Question) -> tuple[Outcome, Overview | None]:
         cluster, inventory = self.engine.cluster, self._read(question)
-        server = Server(self.engine, self._watches, inventory)
+        server = StandInServer(self.engine, self._watches, inventory)
         storage = self._load(server, inventory)
         controllers = Controllers(server, storage, inventory)
         nodes = list(cluster.all(Node).values())
@@ -100,9 +100,9 @@ class Simulation:
             inventory.add(manifest)
         return inventory
 
-    def _load(self, server: Server, inventory: Inventory) -> Storage:
+    def _load(self, server: StandInServer, inventory: Inventory) -> Storage:
         self._progress("Loading the objects")
-        apart = {kind.kind[:2] for kind in (Pod, Claim, Volume)}
+        apart = {kind.kind[:2] for kind in (Pod, StandInClaim, StandInVolume)}
         for manifest in inventory:
             if (manifest.api_version, manifest.kind) not in apart:
                 server.apply(manifest)
@@ -117,7 +117,7 @@ class Simulation:
                 self._progress(f"Loaded {number:,} of {len(pods):,} pods")
         return storage
 
-    def _place(self, server: Server, storage: Storage, controllers: Controllers) -> Driver:
+    def _place(self, server: StandInServer, storage: Storage, controllers: Controllers) -> Driver:
         driver = Driver(server, storage, self._progress)
         for pod in self.engine.cluster.all(Pod).values():
             driver.follow(pod)

@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.kube.client import Client
+from moorage.kube.client import ApiClient
 from moorage.kube.credentials import Credentials
 from moorage.kube.pool import Server
 from moorage.kube.timing import Timeouts
@@ -28,7 +28,7 @@ async def connect():
     clients = []
 
     async def connect(kubeconfig):
-        clients.append(Client(Server(await Credentials.load(kubeconfig), SHORT)))
+        clients.append(ApiClient(Server(await Credentials.load(kubeconfig), SHORT)))
         return clients[-1]
 
     yield connect

@@ -22,7 +22,7 @@ from tests.e2e.daemon.support import (
     write_config,
     write_kubeconfig,
 )
-from tests.rules.support import HOST, stateful_set
+from tests.plugins.support import HOST, stateful_set
 
 NAMESPACE = "kube-system"
 ENDLESS = {"leaseDuration": "1h", "renewDeadline": "50m"}  # No test can wait this one out.

@@ -6,8 +6,8 @@ import yaml
 
 from moorage.testing import Harness, node, pod
 from moorage.testing.control_plane import wait_for
-from moorage_plugins.devices.objects import FINALIZER
-from moorage_plugins.devices.writes import FENCE
+from moorage_plugins.dynamic_resources.objects import FINALIZER
+from moorage_plugins.dynamic_resources.writes import FENCE
 from tests.e2e.daemon.proxy import Proxy, Withheld, answer, lose_the_reply
 from tests.e2e.daemon.support import bound_count, node_of, wait_bound, wait_refused, write_kubeconfig
 from tests.plugins.devices.support import (

@@ -6,7 +6,7 @@ from collections import Counter
 from prometheus_client.parser import text_string_to_metric_families
 
 from moorage.testing.control_plane import wait_for
-from moorage_plugins.support.node_records import DATA_KEY, LABEL
+from moorage_plugins.stable_scheduling.node_records import DATA_KEY, LABEL
 
 RECORDS_NAMESPACE = "kube-system"
 

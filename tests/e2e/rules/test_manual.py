@@ -9,10 +9,10 @@ import yaml
 from moorage.testing import node
 from moorage.testing.control_plane import wait_for
 from moorage.testing.manifests import workload
-from moorage_plugins.support.node_records import DATA_KEY
+from moorage_plugins.stable_scheduling.node_records import DATA_KEY
 from tests.e2e.daemon.support import events, logged, wait_bound, wait_refused
 from tests.e2e.rules.support import begin_rollout, homes, per_zone, records, scale, wait_rolled_out
-from tests.rules.test_tidb import part
+from tests.plugins.test_tidb import part
 
 DOCS = Path(__file__).parents[3] / "docs"
 

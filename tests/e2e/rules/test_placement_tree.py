@@ -3,7 +3,7 @@
 from moorage.testing import node
 from moorage.testing.control_plane import wait_for
 from tests.e2e.rules.support import begin_rollout, members, per_zone, scale, wait_rolled_out
-from tests.rules.support import ZONE, deployment
+from tests.plugins.support import ZONE, deployment
 
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 

@@ -2,7 +2,7 @@
 
 from moorage.testing import node, pod
 from moorage.testing.control_plane import wait_for
-from moorage_plugins.support.node_records import DATA_KEY, manifest, record_name
+from moorage_plugins.stable_scheduling.node_records import DATA_KEY, manifest, record_name
 from tests.e2e.daemon.support import events, logged, node_of, wait_bound, wait_refused, write_config
 from tests.e2e.rules.support import (
     RECORDS_NAMESPACE,
@@ -14,7 +14,7 @@ from tests.e2e.rules.support import (
     records,
     wait_rolled_out,
 )
-from tests.rules.support import HOST, rules, stateful_set
+from tests.plugins.support import HOST, rules, stateful_set
 
 
 def wait_beside(plane, name, node_name):

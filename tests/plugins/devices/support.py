@@ -1,7 +1,7 @@
 """Manifests for devices, good for the harness and a real server."""
 
 from moorage.testing import Harness, node, pod
-from moorage_plugins.devices.ledger import Ledger
+from moorage_plugins.dynamic_resources.ledger import Ledger
 
 DRIVER = "gpu.example.com"
 ATTRIBUTES, CAPACITY = f"device.attributes['{DRIVER}']", f"device.capacity['{DRIVER}']"

@@ -1,7 +1,7 @@
 import pytest
 
 from moorage.testing import node
-from moorage_plugins.devices import search
+from moorage_plugins.dynamic_resources import search
 from tests.plugins.devices.support import (
     ATTRIBUTES,
     CAPACITY,

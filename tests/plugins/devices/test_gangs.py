@@ -1,7 +1,7 @@
 """Members of a gang that claim devices."""
 
 from moorage.testing import node
-from moorage_plugins.devices.ledger import Ledger
+from moorage_plugins.dynamic_resources.ledger import Ledger
 from tests.plugins.devices.support import allocation, claim, cluster, device, gpus, promised, settle, user
 
 PAIR = {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}

@@ -4,7 +4,7 @@ import pytest
 
 from moorage import Status
 from moorage.testing import node, pod
-from moorage_plugins.devices.ledger import Ledger
+from moorage_plugins.dynamic_resources.ledger import Ledger
 from tests.plugins.devices.support import (
     allocation,
     ask,

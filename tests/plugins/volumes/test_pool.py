@@ -7,7 +7,7 @@ import pytest
 
 from moorage import NodeSelector, Selector
 from moorage.testing import Harness, node
-from moorage_plugins.storage.pool import NOTHING, Pool
+from moorage_plugins.volume_binding.pool import NOTHING, StoragePool
 from tests.plugins.volumes.support import HOST, ZONE
 
 NAMES = [f"n{i}" for i in range(8)]
@@ -26,7 +26,7 @@ def random_where(rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_each_node_gets_its_smallest_item_that_it_has_not_taken(seed):
-    rng, h, pool, items = random.Random(seed), Harness(), Pool(), {}
+    rng, h, pool, items = random.Random(seed), Harness(), StoragePool(), {}
     for _ in range(200):
         h.add(node(rng.choice(NAMES), zone=rng.choice(["a", "b", "c", None])))
         name = f"item-{rng.randrange(12)}"

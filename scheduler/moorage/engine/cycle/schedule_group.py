@@ -232,7 +232,9 @@ def group_of(profile: Profile, pod: Pod) -> tuple[str, Together] | None:
         if isinstance(answer, Together):
             return plugin.name, answer
         if answer is not None:
-            raise EndAttempt(plugin.name, Status.error(f"{plugin.name}.together must return None or a Together"))
+            raise EndAttempt(
+                plugin.name, Status.error(f"{plugin.name}.together must return None or a Together")
+            )
     return None
 
 

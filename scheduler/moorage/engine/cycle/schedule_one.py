@@ -61,7 +61,9 @@ def _alone(state: EngineState, entry: Entry[Pod], profile: Profile) -> None:
         _requeue(state, entry, decision, nomination)
 
 
-def _requeue(state: EngineState, entry: Entry[Pod], decision: Decision, nomination: Pod | None = None) -> None:
+def _requeue(
+    state: EngineState, entry: Entry[Pod], decision: Decision, nomination: Pod | None = None
+) -> None:
     if not state.pending.still_waits(entry):
         return
     if nomination and state.holds.nomination(entry.key) is nomination:

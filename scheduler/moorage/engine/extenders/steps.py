@@ -121,7 +121,9 @@ def _plans(state: EngineState, decision: Decision) -> list[Rehearsal]:
     return plans
 
 
-def _carry_out(state: EngineState, decision: Decision, command: CallExtenders, result: ExtenderResult) -> bool:
+def _carry_out(
+    state: EngineState, decision: Decision, command: CallExtenders, result: ExtenderResult
+) -> bool:
     """The first plan that they agreed to, and with which the pod still fits."""
     scheduler, pod = Handle(state, decision.profile, "Extenders"), command.pod
     for plan in command.plans:

@@ -18,7 +18,7 @@ _EXTENDED_RESOURCE = re.compile(
 @dataclass(frozen=True, eq=False)
 class Extender:
     name: str  # Its URL, less any password.
-    spec: schema.Extender
+    spec: schema.ExtenderSpec
     timeout: float
 
     def concerns(self, pod: Pod) -> bool:
@@ -29,7 +29,7 @@ class Extender:
         )
 
 
-def resolve_extenders(written: tuple[schema.Extender, ...]) -> list[Extender]:
+def resolve_extenders(written: tuple[schema.ExtenderSpec, ...]) -> list[Extender]:
     """In the order in which they are called: the ignorable ones last."""
     extenders, managed = [], set()
     for index, spec in enumerate(written):

@@ -9,7 +9,7 @@ from moorage.framework.config.settings import LeaderElection
 _RETRY_JITTER = 1.2
 
 
-def resolve_leader_election(written: schema.LeaderElection, leader_elect: bool | None) -> LeaderElection:
+def resolve_leader_election(written: schema.LeaderElectionSpec, leader_elect: bool | None) -> LeaderElection:
     election = LeaderElection(
         leader_elect=written.leader_elect if leader_elect is None else leader_elect,
         lease_duration=parse_duration(written.lease_duration, "leaderElection.leaseDuration") or 15.0,

@@ -24,7 +24,7 @@ class ProfileResolver:
     warnings: list[str]  # Appended to.
 
     def resolve(self, file: schema.Configuration, scheduler_name: str | None) -> list[ProfileSettings]:
-        written = file.profiles or (schema.Profile(),)
+        written = file.profiles or (schema.ProfileSpec(),)
         names = _names(written, scheduler_name)
         profiles = [
             self._profile(profile, names[index], file.percentage_of_nodes_to_score, f"profiles[{index}]")
@@ -38,7 +38,7 @@ class ProfileResolver:
         return profiles
 
     def _profile(
-        self, profile: schema.Profile, name: str, percentage: int | None, path: str
+        self, profile: schema.ProfileSpec, name: str, percentage: int | None, path: str
     ) -> ProfileSettings:
         sets = resolve_aliases(decode_plugin_sets(profile.plugins, f"{path}.plugins"))
         lineup = Lineup(sets, self.registry, self.gated_off, f"{path}.plugins")
@@ -56,7 +56,7 @@ class ProfileResolver:
             percentage = profile.percentage_of_nodes_to_score
         return ProfileSettings(name, percentage, plugins, points)
 
-    def _given_arguments(self, profile: schema.Profile, path: str) -> dict[str, dict[str, Any]]:
+    def _given_arguments(self, profile: schema.ProfileSpec, path: str) -> dict[str, dict[str, Any]]:
         given: dict[str, dict[str, Any]] = {}
         for index, written in enumerate(profile.plugin_config):
             entry = replace(written, name=ALIASES.get(written.name, written.name))
@@ -84,7 +84,7 @@ class ProfileResolver:
             self.warnings.append(f"{path} has no effect: {unknown('plugin', name, self.registry.installed)}")
 
 
-def _names(profiles: tuple[schema.Profile, ...], scheduler_name: str | None) -> list[str]:
+def _names(profiles: tuple[schema.ProfileSpec, ...], scheduler_name: str | None) -> list[str]:
     names = [profile.scheduler_name for profile in profiles]
     if scheduler_name is not None:
         if len(names) > 1:
@@ -111,7 +111,9 @@ def _check_essentials(points: dict[str, list[str]], path: str) -> None:
         raise FieldError(f"{path}.bind", "a plugin must bind pods, but none is enabled; add DefaultBinder")
 
 
-def _check_shared_queue_sort(written: tuple[schema.Profile, ...], profiles: list[ProfileSettings]) -> None:
+def _check_shared_queue_sort(
+    written: tuple[schema.ProfileSpec, ...], profiles: list[ProfileSettings]
+) -> None:
     def queue_sort(index: int) -> tuple[object, ...]:
         [name] = profiles[index].points["queueSort"]
         as_written = decode_plugin_sets(written[index].plugins, "")["queueSort"]

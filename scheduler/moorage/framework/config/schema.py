@@ -28,14 +28,14 @@ class PluginConfig(Fields):
     args: Any = None
 
 
-class Profile(Fields):
+class ProfileSpec(Fields):
     scheduler_name: str | None = None
     percentage_of_nodes_to_score: Percentage | None = None
     plugins: dict[str, Any] = {}  # A PluginSet for each extension point.
     plugin_config: tuple[PluginConfig, ...] = ()
 
 
-class ClientConnection(Fields):
+class ClientConnectionSpec(Fields):
     kubeconfig: str = ""
     qps: float = 0
     burst: Annotated[int, Meta(ge=0, lt=2**31)] = 0
@@ -44,7 +44,7 @@ class ClientConnection(Fields):
     content_type: str = ""
 
 
-class LeaderElection(Fields):
+class LeaderElectionSpec(Fields):
     """As in kube-scheduler, an empty name or a zero duration asks for the default."""
 
     leader_elect: bool = True
@@ -72,7 +72,7 @@ class ManagedResource(Fields):
     ignored_by_scheduler: bool = False
 
 
-class Extender(Fields):
+class ExtenderSpec(Fields):
     url_prefix: str = ""
     filter_verb: str = ""
     prioritize_verb: str = ""
@@ -90,13 +90,13 @@ class Extender(Fields):
 class Configuration(Fields):
     api_version: str = API_VERSION
     kind: str = KIND
-    profiles: tuple[Profile, ...] = ()
+    profiles: tuple[ProfileSpec, ...] = ()
     percentage_of_nodes_to_score: Percentage | None = None
     pod_initial_backoff_seconds: Seconds = 1
     pod_max_backoff_seconds: Seconds = 10
-    client_connection: ClientConnection = ClientConnection()
-    leader_election: LeaderElection = LeaderElection()
-    extenders: tuple[Extender, ...] = ()
+    client_connection: ClientConnectionSpec = ClientConnectionSpec()
+    leader_election: LeaderElectionSpec = LeaderElectionSpec()
+    extenders: tuple[ExtenderSpec, ...] = ()
     # These mean nothing here.
     parallelism: Annotated[int, Meta(ge=1, lt=2**31)] = 16
     enable_profiling: bool = True

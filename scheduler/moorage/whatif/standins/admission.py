@@ -28,8 +28,8 @@ from moorage.whatif.standins.objects import (
     KeyedTerm,
     KeyedTerms,
     LimitRange,
-    PriorityClass,
     RuntimeClass,
+    StandInPriorityClass,
 )
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -42,11 +42,13 @@ _GIVE_IT = "add it to the files, or use --live"
 
 class Admission:
     def __init__(self, inventory: Inventory) -> None:
-        self._priorities = {name: PriorityClass(value=value) for name, value in SYSTEM_PRIORITIES.items()}
+        self._priorities = {
+            name: StandInPriorityClass(value=value) for name, value in SYSTEM_PRIORITIES.items()
+        }
         self._runtimes: dict[str, RuntimeClass] = {}
         self._default_requests: dict[str, Amounts] = {}  # By namespace.
-        for manifest in inventory.of(PriorityClass.kind):
-            self._priorities[manifest.name] = manifest.decode(PriorityClass)
+        for manifest in inventory.of(StandInPriorityClass.kind):
+            self._priorities[manifest.name] = manifest.decode(StandInPriorityClass)
         defaults = [(each.value, name) for name, each in self._priorities.items() if each.global_default]
         self._default_priority = min(defaults)[1] if defaults else ""
         for manifest in inventory.of(RuntimeClass.kind):
@@ -64,7 +66,7 @@ class Admission:
         """A dump of pods shows the values of their classes, even if it leaves the classes out."""
         spec = stored.spec
         if spec.priority_class_name and spec.priority_class_name not in self._priorities:
-            known = PriorityClass(value=spec.priority, preemption_policy=spec.preemption_policy)
+            known = StandInPriorityClass(value=spec.priority, preemption_policy=spec.preemption_policy)
             self._priorities[spec.priority_class_name] = known
 
     def admit(self, pod: Pod, manifest: Manifest) -> Pod:

@@ -9,7 +9,7 @@ from moorage.model.workloads import WORKLOADS, ReplicaSet
 from moorage.whatif.inventory import Inventory
 from moorage.whatif.manifest import InputError
 from moorage.whatif.standins.objects import Controller
-from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.standins.storage import Storage
 from moorage.whatif.standins.workloads import MAKERS, DaemonSetMaker, Maker, StatefulSetMaker
 from moorage.whatif.wording import some
@@ -23,7 +23,7 @@ _SCALABLE |= {kind.lower() + plural: kind for kind in (*_SCALABLE.values(), "Job
 class Controllers:
     """Make it once the pods that were given exist."""
 
-    def __init__(self, server: Server, storage: Storage, inventory: Inventory) -> None:
+    def __init__(self, server: StandInServer, storage: Storage, inventory: Inventory) -> None:
         self._server, self._storage, self._cluster = server, storage, server.engine.cluster
         self._makers: dict[tuple[str, str, str], Maker] = {}  # By namespace, kind and name.
         for manifest in inventory.of(*(each.kind for each in WORKLOADS.values())):

@@ -14,11 +14,11 @@ Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Amounts = dict[str, Quantity]
 
 
-class Namespace(Object):
+class StandInNamespace(Object):
     kind: ClassVar[Kind] = Kind("v1", "Namespace", "namespaces", namespaced=False)
 
 
-class PriorityClass(Object):
+class StandInPriorityClass(Object):
     kind: ClassVar[Kind] = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
     value: int = 0
     global_default: bool = False
@@ -134,7 +134,7 @@ class Controller(Object, kw_only=True):
 # Storage.
 
 
-class ClaimReference(Fields):
+class StandInClaimReference(Fields):
     namespace: str = ""
     name: str = ""
 
@@ -145,46 +145,46 @@ class StorageSpec(Fields):
     volume_mode: str = "Filesystem"
 
 
-class ClaimSpec(StorageSpec):
+class StandInClaimSpec(StorageSpec):
     resources: Resources = Resources()
     selector: LabelSelector = LabelSelector()
     volume_name: str = ""
 
 
-class Claim(Object):
+class StandInClaim(Object):
     kind: ClassVar[Kind] = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-    spec: ClaimSpec = ClaimSpec()
+    spec: StandInClaimSpec = StandInClaimSpec()
 
 
-class VolumeSpec(StorageSpec):
+class StandInVolumeSpec(StorageSpec):
     capacity: Amounts = {}
-    claim_ref: ClaimReference | None = None
+    claim_ref: StandInClaimReference | None = None
 
 
-class Phase(Fields):
+class StandInPhase(Fields):
     phase: str = ""
 
 
-class Volume(Object):
+class StandInVolume(Object):
     kind: ClassVar[Kind] = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
-    spec: VolumeSpec = VolumeSpec()
-    status: Phase = Phase()
+    spec: StandInVolumeSpec = StandInVolumeSpec()
+    status: StandInPhase = StandInPhase()
 
 
-class TopologyValues(Fields):
+class StandInTopologyValues(Fields):
     key: str = ""
     values: tuple[str, ...] = ()
 
 
-class TopologyTerm(Fields):
-    match_label_expressions: tuple[TopologyValues, ...] = ()
+class StandInTopologyTerm(Fields):
+    match_label_expressions: tuple[StandInTopologyValues, ...] = ()
 
 
-class StorageClass(Object):
+class StandInStorageClass(Object):
     kind: ClassVar[Kind] = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
-    allowed_topologies: tuple[TopologyTerm, ...] = ()
+    allowed_topologies: tuple[StandInTopologyTerm, ...] = ()
 
     @property
     def provisions(self) -> bool:
@@ -192,11 +192,11 @@ class StorageClass(Object):
 
 
 READ_KINDS: tuple[type[Object], ...] = (
-    Namespace,
-    PriorityClass,
+    StandInNamespace,
+    StandInPriorityClass,
     RuntimeClass,
     LimitRange,
-    Claim,
-    Volume,
-    StorageClass,
+    StandInClaim,
+    StandInVolume,
+    StandInStorageClass,
 )

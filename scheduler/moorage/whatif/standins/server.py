@@ -18,20 +18,20 @@ from moorage.model.selectors import Selector
 from moorage.whatif.inventory import Inventory
 from moorage.whatif.manifest import Manifest
 from moorage.whatif.standins.admission import Admission
-from moorage.whatif.standins.objects import Namespace, NodeCapacity
+from moorage.whatif.standins.objects import NodeCapacity, StandInNamespace
 
 T = TypeVar("T", bound=Object)
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 
 
-class Server:
+class StandInServer:
     def __init__(self, engine: Engine, watches: list[Watch[Any]], inventory: Inventory) -> None:
         self.engine = engine
         self.manifests: dict[str, Manifest] = {}  # Of each pod, by key.
         self._admission = Admission(inventory)
         self._serial = count(1)
-        self._namespaces = {each.name for each in inventory.of(Namespace.kind)}
+        self._namespaces = {each.name for each in inventory.of(StandInNamespace.kind)}
         # Plugins may each have a type of their own for one kind.
         self._types: dict[tuple[str, str], list[tuple[type[Object], Selector]]] = defaultdict(list)
         for watch in watches:
@@ -116,6 +116,6 @@ def _filled(new: Object, manifest: Manifest) -> Object:
     if isinstance(new, Node) and not new.status.allocatable:
         capacity = manifest.decode(NodeCapacity).status.capacity
         return replace(new, status=replace(new.status, allocatable=capacity))
-    if new.kind[:2] == Namespace.kind[:2]:
+    if new.kind[:2] == StandInNamespace.kind[:2]:
         return replace(new, metadata=replace(new.metadata, labels={**new.labels, NAME_LABEL: new.name}))
     return new

@@ -11,8 +11,8 @@ from moorage.model.pod import Pod
 from moorage.model.quantity import whole_units
 from moorage.whatif.inventory import Inventory
 from moorage.whatif.manifest import Manifest, merged
-from moorage.whatif.standins.objects import Claim, StorageClass, Volume
-from moorage.whatif.standins.server import Server
+from moorage.whatif.standins.objects import StandInClaim, StandInStorageClass, StandInVolume
+from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.wording import counted, some
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -22,25 +22,26 @@ _ZONE = "topology.kubernetes.io/zone"
 
 
 class Storage:
-    def __init__(self, server: Server, inventory: Inventory) -> None:
+    def __init__(self, server: StandInServer, inventory: Inventory) -> None:
         self._server = server
         self._classes = {
-            each.name: server.decode(each, StorageClass) for each in inventory.of(StorageClass.kind)
+            each.name: server.decode(each, StandInStorageClass)
+            for each in inventory.of(StandInStorageClass.kind)
         }
         self._default = _default_class(list(self._classes.values()))
         self._claims: set[str] = set()
-        self._unbound: dict[str, tuple[Manifest, Claim]] = {}
+        self._unbound: dict[str, tuple[Manifest, StandInClaim]] = {}
         self._volumes: dict[str, Manifest] = {}
         self._set_aside: dict[str, str] = {}  # By claim, the volume that names it.
-        self._free: dict[str, list[Volume]] = defaultdict(list)  # By class, smallest first.
+        self._free: dict[str, list[StandInVolume]] = defaultdict(list)  # By class, smallest first.
         self._made: Counter[str] = Counter()
-        for manifest in inventory.of(Volume.kind):
+        for manifest in inventory.of(StandInVolume.kind):
             self._add_volume(manifest)
         for volumes in self._free.values():
             volumes.sort(key=_size)
         # Those that name their volume go first, so that no other takes it.
         for manifest in sorted(
-            inventory.of(Claim.kind), key=lambda each: not each.decode(Claim).spec.volume_name
+            inventory.of(StandInClaim.kind), key=lambda each: not each.decode(StandInClaim).spec.volume_name
         ):
             self.add_claim(manifest)
 
@@ -49,14 +50,14 @@ class Storage:
         if manifest.key in self._claims:
             return
         self._claims.add(manifest.key)
-        claim = self._server.decode(manifest, Claim)
+        claim = self._server.decode(manifest, StandInClaim)
         if _BIND_COMPLETED in claim.annotations:
             self._server.apply(manifest)
             return
         manifest.check_amounts()
         if self._default and claim.spec.storage_class_name is None and _BETA_CLASS not in claim.annotations:
             manifest = _patched(manifest, spec={"storageClassName": self._default})
-            claim = self._server.decode(manifest, Claim)
+            claim = self._server.decode(manifest, StandInClaim)
         if volume := self._volume_for(manifest, claim):
             self._bind(manifest, volume)
         else:
@@ -77,7 +78,7 @@ class Storage:
                 )
                 body = merged(template, {"metadata": {"ownerReferences": [owner]}})
                 path = f"spec.volumes[{index}].ephemeral.volumeClaimTemplate"
-                claim = manifest.make(*Claim.kind[:2], name, body, path)
+                claim = manifest.make(*StandInClaim.kind[:2], name, body, path)
                 if anew:
                     self._claims.discard(claim.key)
                     self._unbound.pop(claim.key, None)
@@ -123,7 +124,7 @@ class Storage:
 
     def _add_volume(self, manifest: Manifest) -> None:
         manifest.check_amounts()
-        volume = self._server.decode(manifest, Volume)
+        volume = self._server.decode(manifest, StandInVolume)
         phase = volume.status.phase
         if phase in ("", "Pending"):
             phase, manifest = "Available", _patched(manifest, status={"phase": "Available"})
@@ -135,7 +136,7 @@ class Storage:
         self._volumes[volume.name] = manifest
         self._server.apply(manifest)
 
-    def _volume_for(self, manifest: Manifest, claim: Claim) -> Manifest | None:
+    def _volume_for(self, manifest: Manifest, claim: StandInClaim) -> Manifest | None:
         """Each volume is given once. A claim that waits for its pod is left to the scheduler."""
         if name := claim.spec.volume_name or self._set_aside.get(claim.key):
             return self._volumes.pop(name, None)
@@ -160,7 +161,7 @@ class Storage:
         ]
         return self._provision(manifest, claim, terms)
 
-    def _provision(self, manifest: Manifest, claim: Claim, terms: list[Any]) -> Manifest:
+    def _provision(self, manifest: Manifest, claim: StandInClaim, terms: list[Any]) -> Manifest:
         name, storage_class = f"pvc-{claim.uid}", self._classes.get(_class_name(claim))
         spec: dict[str, Any] = {
             "accessModes": list(claim.spec.access_modes),
@@ -170,7 +171,7 @@ class Storage:
         }
         if storage_class and storage_class.provisions:
             spec["csi"] = {"driver": storage_class.provisioner, "volumeHandle": name}
-        return Manifest(manifest.source, {"spec": spec}, *Volume.kind[:2], name)
+        return Manifest(manifest.source, {"spec": spec}, *StandInVolume.kind[:2], name)
 
     def _bind(self, claim: Manifest, volume: Manifest) -> None:
         reference, bound = (
@@ -182,7 +183,7 @@ class Storage:
         self._server.apply(_patched(claim, metadata=marked, spec={"volumeName": volume.name}, status=bound))
 
 
-def _default_class(classes: list[StorageClass]) -> str:
+def _default_class(classes: list[StandInStorageClass]) -> str:
     """Of several, the newest, and then the first by name."""
     marked = [each for each in classes if "true" in map(each.annotations.get, _DEFAULT_MARKS)]
     by_age = [
@@ -191,15 +192,15 @@ def _default_class(classes: list[StorageClass]) -> str:
     return min(by_age)[1] if by_age else ""
 
 
-def _class_name(either: Claim | Volume) -> str:
+def _class_name(either: StandInClaim | StandInVolume) -> str:
     return either.annotations.get(_BETA_CLASS, either.spec.storage_class_name or "")
 
 
-def _size(volume: Volume) -> int:
+def _size(volume: StandInVolume) -> int:
     return whole_units(volume.spec.capacity.get("storage", 0))
 
 
-def _suits(volume: Volume, claim: Claim) -> bool:
+def _suits(volume: StandInVolume, claim: StandInClaim) -> bool:
     return (
         set(claim.spec.access_modes) <= set(volume.spec.access_modes)
         and claim.spec.volume_mode == volume.spec.volume_mode

@@ -14,7 +14,7 @@ from moorage.model.pod import Pod
 from moorage.model.pod_spec import Toleration
 from moorage.model.selectors import Selector
 from moorage.whatif.manifest import Manifest, merged
-from moorage.whatif.standins.objects import Claim, Controller
+from moorage.whatif.standins.objects import Controller, StandInClaim
 
 HASH_LABEL = "pod-template-hash"
 _DAEMON_TOLERATIONS = {
@@ -149,7 +149,9 @@ class StatefulSetMaker(Maker):
     def claims(self, slot: str) -> list[Manifest]:
         bodies = self._fields["spec"].get("volumeClaimTemplates", [])
         return [
-            self.manifest.make(*Claim.kind[:2], name, bodies[index], f"spec.volumeClaimTemplates[{index}]")
+            self.manifest.make(
+                *StandInClaim.kind[:2], name, bodies[index], f"spec.volumeClaimTemplates[{index}]"
+            )
             for index, (_, name) in enumerate(self._claim_names(slot))
         ]
 

@@ -1,0 +1,119 @@
+"""Which claim has which devices: what the watch shows, and what `reserve` has promised on top of that."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from moorage import Index, Pod, Watch
+from moorage_plugins.dynamic_resources.inventory import DeviceInventory
+from moorage_plugins.dynamic_resources.objects import FINALIZER, Allocation, ResourceClaim
+
+
+@dataclass(slots=True)
+class DevicePromise:
+    allocation: Allocation
+    sent_for: int = -1  # The newest version of the claim on which a write of it may land.
+
+
+class Ledger(Index):
+    """A promise lasts until the watch shows the claim allocated, or no pod relies on it and no write can land."""
+
+    def __init__(self) -> None:
+        self.inventory = self.cluster.index(DeviceInventory)
+        self.promises: dict[str, DevicePromise] = {}
+        self.freed = False  # Whether the last change to a claim gave devices back.
+        # These hold keys of claims, each until the watch shows a newer version.
+        self.returning: set[str] = set()  # Its allocation is to be given back.
+        self.inherited: set[str] = set()  # A former leader's write to it may still land.
+        self.chores: dict[str, ResourceClaim] = {}  # To be written to by the background task.
+        self.has_chores, self.is_fenced = asyncio.Event(), asyncio.Event()
+        self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._relying: dict[str, set[str]] = {}  # By claim, the UIDs of pods not yet in `reservedFor`.
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        return [Watch(ResourceClaim, self._claim_changed)]
+
+    def allocation(self, claim: ResourceClaim) -> Allocation | None:
+        promise = self.promises.get(claim.key)
+        return promise.allocation if promise else claim.status.allocation
+
+    def consumers(self, claim: ResourceClaim) -> set[str]:
+        return claim.consumers.union(self._relying.get(claim.key, ()))
+
+    def is_relied_on(self, claim: ResourceClaim) -> bool:
+        return claim.key in self._relying
+
+    def promise(self, claim: ResourceClaim, allocation: Allocation) -> None:
+        self.promises[claim.key] = DevicePromise(allocation)
+        self.inventory.take(allocation.taken)
+
+    def rely(self, pod: Pod, claim: ResourceClaim) -> None:
+        if pod.uid not in claim.consumers:
+            self._relying.setdefault(claim.key, set()).add(pod.uid)
+
+    def let_go(self, pod: Pod, claim: ResourceClaim) -> None:
+        self._stop_relying(claim.key, {pod.uid})
+        self._review(claim)
+
+    def give_back(self, claim: ResourceClaim) -> None:
+        self.returning.add(claim.key)
+        self._ask_for_write(claim)
+
+    def inherit(self) -> None:
+        """The finalizer is written first, so only a claim that has it can have an allocation under way."""
+        for claim in self.cluster.all(ResourceClaim).values():
+            if FINALIZER in claim.metadata.finalizers and not claim.status.allocation:
+                self.inherited.add(claim.key)
+                self._ask_for_write(claim)
+        if not self.inherited:
+            self.is_fenced.set()
+
+    def disinherit(self, key: str) -> None:
+        self.inherited.discard(key)
+        if not self.inherited:
+            self.is_fenced.set()
+
+    def _ask_for_write(self, claim: ResourceClaim) -> None:
+        self.chores[claim.key] = claim
+        self.has_chores.set()
+
+    def _stop_relying(self, key: str, uids: set[str]) -> None:
+        if left := self._relying.pop(key, set()) - uids:
+            self._relying[key] = left
+
+    def _review(self, claim: ResourceClaim) -> None:
+        promise = self.promises.get(claim.key)
+        if promise is None or claim.key in self._relying:
+            return
+        if promise.sent_for < claim.version:
+            self._withdraw(claim.key)
+        else:
+            self._ask_for_write(claim)
+
+    def _withdraw(self, key: str) -> None:
+        if promise := self.promises.pop(key, None):
+            self.inventory.give_back(promise.allocation.taken)
+
+    def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
+        either = new or old
+        assert either is not None
+        key, shown = either.key, new and new.status.allocation
+        before = [old and old.status.allocation, key in self.promises and self.promises[key].allocation]
+        if shown:
+            self.inventory.take(shown.taken)
+        if old and old.status.allocation:
+            self.inventory.give_back(old.status.allocation.taken)
+        self.returning.discard(key)
+        self.chores.pop(key, None)
+        if key in self.inherited:
+            self.disinherit(key)
+        if shown or new is None:
+            self._withdraw(key)
+        if new is None:
+            self._relying.pop(key, None)
+        else:
+            self._stop_relying(key, new.consumers)
+            self._review(new)
+        self.freed = any(each not in self.inventory.taken for had in before if had for each in had.taken)

@@ -1,0 +1,228 @@
+"""The kinds of `resource.k8s.io`, as far as allocation reads them."""
+
+from typing import Any, ClassVar
+
+from moorage import Fields, Kind, Metadata, NodeSelector, Object
+
+GROUP = "resource.k8s.io"
+FINALIZER = "resource.kubernetes.io/delete-protection"
+MAX_DEVICES = 32  # In one claim.
+MAX_CONSUMERS = 256
+
+DeviceId = tuple[str, str, str]  # Driver, pool and name.
+
+
+class Expression(Fields):
+    expression: str = ""
+
+
+class DeviceSelector(Fields):
+    cel: Expression = Expression()
+
+
+class DeviceConfiguration(Fields):
+    requests: tuple[str, ...] = ()
+    opaque: dict[str, Any] | None = None
+
+
+class ClassSpec(Fields):
+    selectors: tuple[DeviceSelector, ...] = ()
+    config: tuple[DeviceConfiguration, ...] = ()
+
+
+class DeviceClass(Object):
+    kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "DeviceClass", "deviceclasses", namespaced=False)
+    spec: ClassSpec = ClassSpec()
+
+
+class DeviceTaint(Fields):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class DeviceToleration(Fields):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: DeviceTaint) -> bool:
+        applies = self.effect in ("", taint.effect) and self.key in ("", taint.key)
+        return applies and (self.operator == "Exists" or self.value == taint.value)
+
+
+class RuleSelector(Fields):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+
+
+class RuleSpec(Fields):
+    device_selector: RuleSelector | None = None
+    taint: DeviceTaint = DeviceTaint()
+
+
+class TaintRule(Object):
+    kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "DeviceTaintRule", "devicetaintrules", namespaced=False)
+    spec: RuleSpec = RuleSpec()
+
+    def selects(self, device: DeviceId) -> bool:
+        if (selector := self.spec.device_selector) is None:
+            return False
+        wanted = (selector.driver, selector.pool, selector.device)
+        return all(want in ("", have) for want, have in zip(wanted, device, strict=True))
+
+
+class BetaTaintRule(TaintRule):
+    kind: ClassVar[Kind] = TaintRule.kind._replace(api_version=f"{GROUP}/v1beta2")
+
+
+class AlphaTaintRule(TaintRule):
+    kind: ClassVar[Kind] = TaintRule.kind._replace(api_version=f"{GROUP}/v1alpha3")
+
+
+TAINT_RULES = (TaintRule, BetaTaintRule, AlphaTaintRule)
+
+
+class Reach(Fields):
+    """From which nodes a slice or a device can be used."""
+
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+
+
+class DeviceSpec(Reach):
+    name: str = ""
+    attributes: dict[str, dict[str, Any]] = {}  # Each holds one value, under the name of its type.
+    capacity: dict[str, dict[str, Any]] = {}
+    taints: tuple[DeviceTaint, ...] = ()
+    binds_to_node: bool = False
+    # Features that we lack.
+    allow_multiple_allocations: Any = None
+    consumes_counters: Any = None
+    binding_conditions: Any = None
+    node_allocatable_resources: Any = None
+    node_allocatable_resource_mappings: Any = None
+
+    @property
+    def lacking(self) -> str:
+        """The field, if any, that keeps us from allocating the device."""
+        fields = {
+            "allowMultipleAllocations": self.allow_multiple_allocations,
+            "consumesCounters": self.consumes_counters,
+            "bindingConditions": self.binding_conditions,
+            "nodeAllocatableResources": self.node_allocatable_resources,
+            "nodeAllocatableResourceMappings": self.node_allocatable_resource_mappings,
+        }
+        return next((name for name, value in fields.items() if value), "")
+
+
+class PoolSpec(Fields):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class SliceSpec(Reach):
+    driver: str = ""
+    pool: PoolSpec = PoolSpec()
+    per_device_node_selection: bool = False
+    devices: tuple[DeviceSpec, ...] = ()
+
+
+class ResourceSlice(Object):
+    kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "ResourceSlice", "resourceslices", namespaced=False)
+    spec: SliceSpec = SliceSpec()
+
+
+class ExactRequest(Fields):
+    name: str = ""  # Only an entry of `firstAvailable` has one.
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    tolerations: tuple[DeviceToleration, ...] = ()
+    capacity: Any = None
+
+
+class Request(Fields):
+    name: str = ""
+    exactly: ExactRequest | None = None
+    first_available: tuple[ExactRequest, ...] = ()
+
+
+class Constraint(Fields):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+
+
+class DeviceClaim(Fields):
+    requests: tuple[Request, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[DeviceConfiguration, ...] = ()
+
+
+class ResourceClaimSpec(Fields):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class Result(Fields):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool = False
+    tolerations: tuple[DeviceToleration, ...] = ()
+
+
+class AllocatedDevices(Fields):
+    results: tuple[Result, ...] = ()
+    config: tuple[dict[str, Any], ...] = ()
+
+
+class Allocation(Fields):
+    devices: AllocatedDevices = AllocatedDevices()
+    node_selector: NodeSelector | None = None
+
+    @property
+    def taken(self) -> list[DeviceId]:
+        """Admin access takes a device from nobody."""
+        return [
+            (each.driver, each.pool, each.device) for each in self.devices.results if not each.admin_access
+        ]
+
+
+class Consumer(Fields):
+    api_group: str = ""
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class ClaimStatus(Fields):
+    allocation: Allocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+
+
+class ClaimMetadata(Metadata):
+    finalizers: tuple[str, ...] = ()
+
+
+class ResourceClaim(Object):
+    kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "ResourceClaim", "resourceclaims")
+    metadata: ClaimMetadata = ClaimMetadata()
+    spec: ResourceClaimSpec = ResourceClaimSpec()
+    status: ClaimStatus = ClaimStatus()
+
+    @property
+    def version(self) -> int:
+        return int(self.metadata.resource_version or 0)
+
+    @property
+    def consumers(self) -> set[str]:
+        """Their UIDs."""
+        return {each.uid for each in self.status.reserved_for}

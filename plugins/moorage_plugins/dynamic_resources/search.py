@@ -1,0 +1,99 @@
+"""The bounded search for devices on one node. It sees only numbers, so nodes of one shape share an answer."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import NamedTuple
+
+from moorage_plugins.dynamic_resources.objects import MAX_DEVICES
+
+MAX_STEPS = 50_000
+MAX_DEPTH = 256  # Devices for one pod. It keeps the search within Python's stack.
+
+Values = tuple[tuple[int, Hashable], ...]  # For each constraint, by number, what the device has.
+
+
+class Way(NamedTuple):
+    """One way to serve a request."""
+
+    claim: int
+    amount: int
+    admin: bool
+    candidates: tuple[tuple[int, Values], ...]
+
+
+Shape = tuple[tuple[Way, ...], ...]  # For each request its ways, best first.
+Solution = tuple[tuple[int, tuple[int, ...]], ...]  # For each request, which way and which devices.
+
+
+class _TooLong(Exception):
+    pass
+
+
+@lru_cache(maxsize=1024)
+def solve(shape: Shape) -> Solution | bool:
+    """The first solution in order of preference. False if there is none, and True if the search gave up."""
+    try:
+        return _Search(shape).serve(0, (), {}) or False
+    except _TooLong:
+        return True
+
+
+class _Search:
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._steps = 0
+        self._chosen: list[tuple[int, tuple[int, ...]]] = []
+        # Devices of one role are interchangeable: where one of them failed, so would the others.
+        roles: defaultdict[int, list[Hashable]] = defaultdict(list)
+        for position, way in enumerate(way for ways in shape for way in ways):
+            for device, values in way.candidates:
+                roles[device].append((position, values))
+        self._role = {device: tuple(role) for device, role in roles.items()}
+
+    def serve(
+        self, at: int, held: tuple[tuple[int, int], ...], bound: dict[int, Hashable]
+    ) -> Solution | None:
+        """Serve the requests from `at` on. `held` pairs claims with devices, and `bound` fixes constraints."""
+        if at == len(self._shape):
+            return tuple(self._chosen)
+        for index, way in enumerate(self._shape[at]):
+            own = {device for claim, device in held if claim == way.claim}
+            if not way.amount or len(own) + way.amount > MAX_DEVICES:
+                continue
+            barred = own if way.admin else {device for _, device in held}
+            left = [each for each in way.candidates if each[0] not in barred]
+            self._spend(len(way.candidates) // 8, len(held))
+            if found := self._pick(at, index, left, (), held, bound):
+                return found
+        return None
+
+    def _pick(
+        self,
+        at: int,
+        index: int,
+        left: list[tuple[int, Values]],
+        picked: tuple[int, ...],
+        held: tuple[tuple[int, int], ...],
+        bound: dict[int, Hashable],
+    ) -> Solution | None:
+        way = self._shape[at][index]
+        if len(picked) == way.amount:
+            self._chosen[at:] = [(index, picked)]
+            return self.serve(at + 1, held + tuple((way.claim, device) for device in picked), bound)
+        tried = set()
+        for position in range(len(left) - (way.amount - len(picked)) + 1):
+            self._spend(1, len(held))
+            device, values = left[position]
+            if self._role[device] in tried or any(bound.get(key, value) != value for key, value in values):
+                continue
+            tried.add(self._role[device])
+            rest = left[position + 1 :]
+            if found := self._pick(at, index, rest, (*picked, device), held, bound | dict(values)):
+                return found
+        return None
+
+    def _spend(self, steps: int, depth: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS or depth > MAX_DEPTH:
+            raise _TooLong

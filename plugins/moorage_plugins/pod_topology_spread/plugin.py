@@ -1,0 +1,230 @@
+"""`spec.topologySpreadConstraints`, and the spreading that pods without any get by default."""
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from moorage import (
+    Change,
+    Groups,
+    Mask,
+    Node,
+    Nodes,
+    On,
+    Plugin,
+    Pod,
+    PodCounts,
+    PodSelector,
+    Refusal,
+    Scores,
+    Selector,
+    SpreadConstraint,
+    Status,
+    Tally,
+)
+from moorage_plugins.node_affinity import selected, selection_of, selects
+from moorage_plugins.pod_topology_spread.siblings import Siblings
+from moorage_plugins.support.common import Floats
+from moorage_plugins.taint_toleration import forbidden, tolerates
+
+HARD, SOFT = "DoNotSchedule", "ScheduleAnyway"
+HOST = "kubernetes.io/hostname"
+SYSTEM_DEFAULTS = (
+    SpreadConstraint(topology_key=HOST, max_skew=3, when_unsatisfiable=SOFT),
+    SpreadConstraint(topology_key="topology.kubernetes.io/zone", max_skew=5, when_unsatisfiable=SOFT),
+)
+SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
+UNLABELLED = Status.unresolvable(f"{SKEWED.reason} (missing required label)")
+
+
+class Spread(NamedTuple):
+    constraint: SpreadConstraint
+    selector: PodSelector | None  # None selects no pod.
+
+    def counts(self, pod: Pod | None) -> bool:
+        return bool(pod and self.selector and not pod.terminating and self.selector.matches(pod))
+
+
+class PodTopologySpread(Plugin):
+    """Limits, or discourages, the difference between the fullest and the emptiest domain."""
+
+    defaulting_type: Literal["System", "List"] = "System"
+    default_constraints: tuple[SpreadConstraint, ...] = ()
+
+    def __init__(self) -> None:
+        if self.defaulting_type == "System" and self.default_constraints:
+            raise ValueError("defaultConstraints need defaultingType: List")
+        _check(self.default_constraints)
+        self._defaults = SYSTEM_DEFAULTS if self.defaulting_type == "System" else self.default_constraints
+        self._hard_defaults = any(each.when_unsatisfiable == HARD for each in self._defaults)
+        self._counts, self._siblings = self.cluster.index(PodCounts), self.cluster.index(Siblings)
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        spreads = self._spreads(pod, HARD)
+        if not spreads:
+            return
+        everywhere, decided = self.cluster.nodes, np.zeros(len(nodes), np.bool_)
+        labelled = _having_keys(everywhere, spreads)
+        for spread in spreads:
+            constraint = spread.constraint
+            domains, own = everywhere.label(constraint.topology_key), nodes.label(constraint.topology_key)
+            eligible = _eligible(pod, everywhere, constraint, labelled)
+            pods = self._by_domain(self._tally(spread), constraint, eligible)
+            existing = pods[domains.totals(eligible) > 0]
+            fewest = existing.min() if len(existing) >= max(constraint.min_domains, 1) else 0
+            too_full = pods > constraint.max_skew + fewest - spread.counts(pod)
+            too_full[0] = False
+            refusals = [] if labelled is None else [(own.missing, UNLABELLED)]
+            for refused, status in (*refusals, (too_full.take(own.codes), SKEWED)):
+                yield refused & ~decided, status  # The first constraint that it breaks gives a node's reason.
+                decided |= refused
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float | None:
+        spreads = self._spreads(pod, SOFT)
+        if not spreads:
+            return None
+        # The system's defaults still spread over hosts where there are no zones.
+        lenient = self._defaults is SYSTEM_DEFAULTS and not pod.spec.topology_spread_constraints
+        labelled = _having_keys(self.cluster.nodes, spreads)
+        tallied = [(spread.constraint, self._tally(spread)) for spread in spreads]
+        if labelled is None and not any(tally for _, tally in tallied):
+            return 100  # The first of its kind.
+        if labelled is None or lenient:
+            return self._score(pod, nodes, tallied, None)
+        scores, scored = np.zeros(len(nodes)), nodes.take(labelled)
+        if scored.any():
+            scores[scored] = self._score(pod, nodes.select(scored), tallied, labelled)
+        return scores
+
+    def _score(
+        self, pod: Pod, nodes: Nodes, tallied: list[tuple[SpreadConstraint, Tally]], labelled: Mask | None
+    ) -> Scores | float:
+        crowding = self._crowding(pod, nodes, *tallied[0], labelled)
+        for constraint, tally in tallied[1:]:
+            crowding += self._crowding(pod, nodes, constraint, tally, labelled)
+        least, most = (math.floor(crowding[at] + 0.5) for at in (crowding.argmin(), crowding.argmax()))
+        if least == most:
+            return 100
+        scores: Scores = np.floor((most + least - np.floor(crowding + 0.5)) * 100 / most)
+        return scores
+
+    def _crowding(
+        self, pod: Pod, nodes: Nodes, constraint: SpreadConstraint, tally: Tally, labelled: Mask | None
+    ) -> Floats:
+        """A pod weighs more where there are many domains, and a larger maxSkew waters the difference down."""
+        key, allowance, everywhere = constraint.topology_key, constraint.max_skew - 1, self.cluster.nodes
+        if key == HOST:
+            crowding = nodes.counts(tally) * math.log(len(nodes) + 2) + allowance
+            unnamed = everywhere.cached((Spread, HOST), lambda every: every.label(HOST).missing)
+            return crowding * ~nodes.take(unnamed) if np.count_nonzero(unnamed) else crowding
+        own = nodes.label(key)
+        pods = self._by_domain(tally, constraint, _eligible(pod, everywhere, constraint, labelled))
+        by_domain = pods * math.log(np.count_nonzero(own.totals()) + 2) + allowance
+        by_domain[0] = 0
+        return by_domain.take(own.codes, mode="clip")  # Codes are in range, and to check triples the time.
+
+    def _by_domain(self, tally: Tally, constraint: SpreadConstraint, eligible: Mask | None) -> Floats:
+        everywhere = self.cluster.nodes
+        if eligible is None:
+            return everywhere.domain_totals(tally, constraint.topology_key)
+        return everywhere.label(constraint.topology_key).totals(everywhere.counts(tally) * eligible)
+
+    def _spreads(self, pod: Pod, kind: str) -> list[Spread]:
+        if pod.spec.topology_spread_constraints:
+            return [each for each in pod.derived(_own_spreads) if each.constraint.when_unsatisfiable == kind]
+        if kind == HARD and not self._hard_defaults:
+            return []
+        siblings = self._siblings.selector(pod)
+        if not siblings.requirements:
+            return []
+        selector = PodSelector(siblings, frozenset([pod.namespace]))
+        return [Spread(each, selector) for each in self._defaults if each.when_unsatisfiable == kind]
+
+    def _tally(self, spread: Spread) -> Tally:
+        if spread.selector is None or not spread.selector.labels.requirements:
+            return Tally()  # As in kube-scheduler, an empty selector counts no pod.
+        return self._counts.matching(spread.selector, terminating=False)
+
+    def likeness(self, pod: Pod) -> Hashable:
+        if not pod.spec.topology_spread_constraints:
+            return None  # Its siblings may change while it waits.
+        rules = [
+            (selector, each.topology_key, each.node_affinity_policy, each.node_taints_policy)
+            for each, selector in self._spreads(pod, HARD)
+        ]
+        return (*rules, selection_of(pod), pod.spec.tolerations)
+
+    def events(self) -> Iterable[On[Any]]:
+        yield On(Pod, Change.ADD | Change.DELETE | Change.LABELS | Change.TERMINATING, self._count_changed)
+        yield On(Node, Change.ADD | Change.DELETE | Change.LABELS | Change.TAINTS, self._domains_changed)
+        if self._hard_defaults:
+            for watch in (*self._siblings.watches(), *self.cluster.index(Groups).watches()):
+                yield On(watch.kind, Change.ADD | Change.DELETE | Change.CONTENT, _may_change_its_siblings)
+
+    def _count_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+        return any(spread.counts(old) != spread.counts(new) for spread in self._spreads(pod, HARD))
+
+    def _domains_changed(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+        constraints = [spread.constraint for spread in self._spreads(pod, HARD)]
+
+        def part_played(node: Node | None) -> object:
+            if node is None or not all(each.topology_key in node.labels for each in constraints):
+                return None
+            return [(node.labels[each.topology_key], _is_eligible(pod, node, each)) for each in constraints]
+
+        return part_played(old) != part_played(new)
+
+
+def _own_spreads(pod: Pod) -> list[Spread]:
+    return [Spread(each, _selector(pod, each)) for each in pod.spec.topology_spread_constraints]
+
+
+def _selector(pod: Pod, constraint: SpreadConstraint) -> PodSelector | None:
+    if constraint.label_selector is None:
+        return None
+    like_it = Selector.of({key: pod.labels[key] for key in constraint.match_label_keys if key in pod.labels})
+    return PodSelector(constraint.label_selector.selector & like_it, frozenset([pod.namespace]))
+
+
+def _having_keys(nodes: Nodes, spreads: list[Spread]) -> Mask | None:
+    """None if all do."""
+    keys = tuple([spread.constraint.topology_key for spread in spreads])
+    having = nodes.cached(
+        (Spread, keys), lambda every: ~np.any([every.label(k).missing for k in keys], axis=0)
+    )
+    return None if np.count_nonzero(having) == len(having) else having
+
+
+def _eligible(pod: Pod, nodes: Nodes, constraint: SpreadConstraint, labelled: Mask | None) -> Mask | None:
+    """The nodes that make up the domains, and whose pods count. None stands for all."""
+    if constraint.node_affinity_policy == "Honor":
+        labelled = _both(labelled, selected(pod, nodes))
+    return _both(labelled, ~forbidden(pod, nodes)) if constraint.node_taints_policy == "Honor" else labelled
+
+
+def _both(one: Mask | None, other: Mask | None) -> Mask | None:
+    return other if one is None else one if other is None else one & other
+
+
+def _is_eligible(pod: Pod, node: Node, constraint: SpreadConstraint) -> bool:
+    return (constraint.node_affinity_policy != "Honor" or selects(pod, node)) and (
+        constraint.node_taints_policy != "Honor" or tolerates(pod, node)
+    )
+
+
+def _may_change_its_siblings(pod: Pod, old: Any, new: Any) -> bool:
+    return not pod.spec.topology_spread_constraints and (new or old).namespace == pod.namespace
+
+
+def _check(constraints: tuple[SpreadConstraint, ...]) -> None:
+    for each in constraints:
+        if each.max_skew < 1 or not each.topology_key or each.when_unsatisfiable not in (HARD, SOFT):
+            raise ValueError(
+                f"defaultConstraints: each needs a maxSkew above 0, a topologyKey, and {HARD} or {SOFT}"
+            )
+        if each.label_selector is not None:
+            raise ValueError("defaultConstraints: leave out labelSelector, which is worked out for each pod")
+    if len({(each.topology_key, each.when_unsatisfiable) for each in constraints}) < len(constraints):
+        raise ValueError("defaultConstraints: two have the same topologyKey and whenUnsatisfiable")

@@ -1,0 +1,94 @@
+"""The background task that brings the records in line with the memory, and drops what will not return."""
+
+import asyncio
+from collections.abc import Callable
+
+import anyio
+
+from moorage import Api, ApiError, Scheduler
+from moorage_plugins.stable_scheduling.node_memory import NodeMemory
+from moorage_plugins.stable_scheduling.node_records import Record, manifest
+
+RETRY_SECONDS = 2
+WRITES_AT_ONCE = 8
+
+
+class RecordKeeper:
+    def __init__(
+        self, memory: NodeMemory, scheduler: Scheduler, may_return: Callable[[str], bool], forget_after: float
+    ) -> None:
+        self._memory, self._scheduler = memory, scheduler
+        self._may_return, self._forget_after = may_return, forget_after
+        self._orphaned_at: dict[str, float] = {}
+        # The record as it was when last written over, and when. Until the watch shows another, a write would conflict.
+        self._tried: dict[str, tuple[Record | None, float]] = {}
+        self._last_error = ""
+
+    async def run(self, api: Api) -> None:
+        unsaved = asyncio.Event()
+        self._memory.on_unsaved = unsaved.set
+        sweep_at = 0.0
+        try:
+            while True:
+                if anyio.current_time() >= sweep_at:
+                    self.forget_orphans()
+                    sweep_at = anyio.current_time() + min(60, self._forget_after / 2)
+                unsaved.clear()
+                await self._save_all(api)
+                with anyio.move_on_after(min(RETRY_SECONDS, self._forget_after)):
+                    await unsaved.wait()
+                await anyio.sleep(0.02)  # In a burst, many members then share one write.
+        finally:
+            self._memory.on_unsaved = None
+
+    def forget_orphans(self) -> None:
+        now = anyio.current_time()
+        self._orphaned_at = {
+            key: self._orphaned_at.get(key, now) for key, _ in self._memory if not self._may_return(key)
+        }
+        for key, since in self._orphaned_at.items():
+            if now - since >= self._forget_after:
+                self._memory.remember(key, "")
+
+    async def _save_all(self, api: Api) -> None:
+        now, records = anyio.current_time(), self._memory.records
+        self._tried = {
+            name: (record, at)
+            for name, (record, at) in self._tried.items()
+            if record is records.get(name) and now - at < RETRY_SECONDS
+        }
+        due = iter([name for name in self._memory.unsaved() if name not in self._tried])
+
+        async def save_some() -> None:
+            for name in due:
+                await self._save(api, name)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(WRITES_AT_ONCE):
+                tasks.start_soon(save_some)
+
+    async def _save(self, api: Api, name: str) -> None:
+        record, nodes = self._memory.records.get(name), self._memory.content(name)
+        if name in self._memory.unreadable:
+            return
+        self._tried[name] = (record, anyio.current_time())
+        try:
+            if record is None:
+                if nodes:
+                    await api.create(Record, manifest(name, self._scheduler.namespace, nodes))
+            elif nodes:
+                # On condition, so that a record which changed unseen, perhaps to a later version, is left alone.
+                condition = {"resourceVersion": record.metadata.resource_version}
+                await api.patch(
+                    Record, record.key, {"metadata": condition, "data": manifest(name, "", nodes)["data"]}
+                )
+            else:
+                await api.delete(Record, record.key, uid=record.uid)
+            self._last_error = ""
+        except ApiError as error:
+            raced = record is not None and error.status in (404, 409)
+            if not raced and str(error.status) != self._last_error:
+                self._last_error = str(error.status)
+                self._scheduler.log_error(
+                    f"cannot save ConfigMap {self._scheduler.namespace}/{name}, and will try again: {error}"
+                )

@@ -1,1 +1,0 @@
-"""The storage objects, and the state that the volume plugins share."""

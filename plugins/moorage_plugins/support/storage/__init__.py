@@ -1,0 +1,1 @@
+"""The storage objects, as all the volume plugins read them."""

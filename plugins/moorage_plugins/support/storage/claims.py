@@ -1,0 +1,56 @@
+"""A pod's claims, and what makes one unusable on any node."""
+
+from moorage import Cluster, Pod
+from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+
+
+def claim_keys(pod: Pod) -> dict[str, bool]:
+    """Each claim's key, with whether it is that of a generic ephemeral volume."""
+    keys = {}
+    for volume in pod.spec.volumes:
+        if volume.persistent_volume_claim is not None:
+            keys[f"{pod.namespace}/{volume.persistent_volume_claim.claim_name}"] = False
+        elif volume.ephemeral is not None:
+            keys[f"{pod.key}-{volume.name}"] = True
+    return keys
+
+
+def claims_of(cluster: Cluster, pod: Pod) -> list[Claim]:
+    """Those that exist."""
+    return [claim for key in claim_keys(pod) if (claim := cluster.get(Claim, key))]
+
+
+def volumes_of(cluster: Cluster, pod: Pod) -> list[PersistentVolume]:
+    """The known volumes that its claims name."""
+    named = (cluster.get(PersistentVolume, claim.spec.volume_name) for claim in claims_of(cluster, pod))
+    return [volume for volume in named if volume]
+
+
+def not_found(key: str) -> str:
+    return f'persistentvolumeclaim "{key.partition("/")[2]}" not found'
+
+
+def first_problem(cluster: Cluster, pod: Pod) -> str | None:
+    for key, ephemeral in claim_keys(pod).items():
+        claim, name = cluster.get(Claim, key), key.partition("/")[2]
+        if claim is None and ephemeral:
+            return f'waiting for ephemeral volume controller to create the persistentvolumeclaim "{name}"'
+        if claim is None:
+            return not_found(key)
+        if claim.status.phase == "Lost":
+            volume = claim.spec.volume_name
+            return f'persistentvolumeclaim "{name}" bound to non-existent persistentvolume "{volume}"'
+        if claim.terminating:
+            return f'persistentvolumeclaim "{name}" is being deleted'
+        if ephemeral and not (claim.controller and claim.controller.uid == pod.uid):
+            return f"PVC {key} was not created for pod {pod.key} (pod is not owner)"
+    return None
+
+
+def is_its_claim(pod: Pod, old: Claim | None, new: Claim | None) -> bool:
+    """A hint: one of the pod's claims came or changed."""
+    return new is not None and new.key in claim_keys(pod)
+
+
+def names_volume(cluster: Cluster, pod: Pod, name: str) -> bool:
+    return any(claim.spec.volume_name == name for claim in claims_of(cluster, pod))

@@ -1,0 +1,145 @@
+"""Persistent volume claims: going where the volumes are, and getting volumes for claims that wait for a pod."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+
+from moorage import Api, Change, Node, Nodes, On, Plugin, Pod, Refusal, Status
+from moorage_plugins.support.resource_scoring import ShapePoint
+from moorage_plugins.support.storage.claims import (
+    claim_keys,
+    claims_of,
+    first_problem,
+    is_its_claim,
+    names_volume,
+)
+from moorage_plugins.support.storage.objects import (
+    Claim,
+    CsiDriver,
+    PersistentVolume,
+    StorageCapacity,
+    StorageClass,
+)
+from moorage_plugins.volume_binding.binding import Alarms, Binding
+from moorage_plugins.volume_binding.matching import Match
+from moorage_plugins.volume_binding.supply import Supply, suits
+
+IMMEDIATE = Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")
+ELSEWHERE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
+VOLUME_GONE = Status.unresolvable("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)")
+NO_VOLUME = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
+NO_SPACE = Status.unresolvable("node(s) did not have enough free storage")
+
+
+class VolumeBinding(Plugin):
+    """Passes the nodes on which every claim has or can get a volume, and binds the claims before the pod."""
+
+    bind_timeout_seconds: Annotated[int, Meta(ge=0)] = 600
+    shape: tuple[ShapePoint, ...] = ()  # For kube-scheduler's StorageCapacityScoring, which is off in 1.34.
+
+    def __init__(self) -> None:
+        self._supply = self.cluster.index(Supply)
+        self.cluster.index(Alarms)
+
+    def pre_filter(self, pod: Pod) -> Status | None:
+        if not claim_keys(pod):
+            return Status.skip()
+        if problem := first_problem(self.cluster, pod):
+            return Status.unresolvable(problem)
+        return None if all(map(self._waits_for_pod, self._unbound(pod))) else IMMEDIATE
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        reached = np.ones(len(nodes), np.bool_)
+        for claim in claims_of(self.cluster, pod):
+            if not claim.bound:
+                continue
+            volume = self.cluster.get(PersistentVolume, claim.spec.volume_name)
+            if volume is None:
+                yield reached, VOLUME_GONE
+                break
+            reached &= nodes.matching(volume.where)
+        yield ~reached, ELSEWHERE
+        if unbound := self._unbound(pod):
+            match = Match(self._supply, unbound, nodes)
+            yield match.no_volume, NO_VOLUME
+            yield match.no_space, NO_SPACE
+
+    def reserve(self, pod: Pod, node: Node) -> Status | None:
+        if pod.spec.volumes and (unbound := self._unbound(pod)):
+            for claim, volume in Match(self._supply, unbound, self.cluster.only(node.name)).choices():
+                self._supply.promise(claim, volume, node.name)
+            for claim in unbound:
+                self._supply.rely(pod, claim.key)
+        return None
+
+    def unreserve(self, pod: Pod, node: Node) -> None:
+        for key in claim_keys(pod):
+            self._supply.let_go(pod, key)
+
+    def pre_bind_pre_flight(self, pod: Pod, node: Node) -> Status | None:
+        return None if self._unbound(pod) else Status.skip()
+
+    async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
+        if not claim_keys(pod):
+            return None
+        return await Binding(self._supply, pod, api).complete(self.bind_timeout_seconds)
+
+    def _unbound(self, pod: Pod) -> list[Claim]:
+        return [claim for claim in claims_of(self.cluster, pod) if not claim.bound]
+
+    def _waits_for_pod(self, claim: Claim) -> bool:
+        storage_class = self.cluster.get(StorageClass, claim.class_name)
+        return storage_class is not None and storage_class.waits_for_pod and not claim.spec.volume_name
+
+    def events(self) -> Iterable[On[Any]]:
+        yield On(Claim, Change.ANY, self._claim_changed)
+        yield On(PersistentVolume, Change.ANY, self._volume_changed)
+        yield On(StorageClass, Change.ADD | Change.CONTENT, self._class_changed)
+        yield On(StorageCapacity, Change.ADD | Change.CONTENT, self._capacity_grew)
+        yield On(CsiDriver, Change.DELETE | Change.CONTENT, self._capacity_is_ignored)
+        yield On(Node, Change.ADD | Change.LABELS, self._node_serves)
+        yield On(Pod, Change.DELETE, self._promises_ended)
+
+    def _classes(self, pod: Pod) -> set[str]:
+        return {claim.class_name for claim in self._unbound(pod)}
+
+    def _could_take(self, pod: Pod, volume: PersistentVolume | None) -> bool:
+        return volume is not None and volume.available and any(suits(volume, c) for c in self._unbound(pod))
+
+    def _claim_changed(self, pod: Pod, old: Claim | None, new: Claim | None) -> bool:
+        return is_its_claim(pod, old, new) or self._could_take(pod, self._supply.given_back)
+
+    def _volume_changed(self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None) -> bool:
+        if self._could_take(pod, new):
+            return True
+        if new and names_volume(self.cluster, pod, new.name):
+            return old is None or old.where != new.where
+        return any(each and each.names(claim) for claim in self._unbound(pod) for each in (old, new))
+
+    def _class_changed(self, pod: Pod, old: StorageClass | None, new: StorageClass | None) -> bool:
+        return new is not None and new.name in self._classes(pod)
+
+    def _capacity_grew(self, pod: Pod, old: StorageCapacity | None, new: StorageCapacity | None) -> bool:
+        return new is not None and any(
+            claim.class_name == new.storage_class_name
+            and (old.largest if old else -1) < claim.size <= new.largest
+            for claim in self._unbound(pod)
+        )
+
+    def _capacity_is_ignored(self, pod: Pod, old: CsiDriver | None, new: CsiDriver | None) -> bool:
+        if old is None or not old.spec.storage_capacity or (new and new.spec.storage_capacity):
+            return False
+        classes = (self.cluster.get(StorageClass, name) for name in self._classes(pod))
+        return any(each and each.provisioner == old.name for each in classes)
+
+    def _node_serves(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+        if new is None or self.pre_filter(pod) is not None:
+            return False
+        return not any(mask.any() for mask, _ in self.filter_nodes(pod, self.cluster.only(new.name)))
+
+    def _promises_ended(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+        """A pod that leaves with claims unbound gives back what it had reserved for them."""
+        theirs = self._classes(old) if old else set()
+        return bool(theirs and theirs & self._classes(pod))

@@ -1,0 +1,164 @@
+"""Thousands of things that each have a size and serve some nodes, searched for all nodes at once.
+
+Nearly every affinity lists values of a few labels. Those labels cut the cluster into cells, each node lying
+in one, so a search finds the best item of each cell and hands it to that cell's nodes. Any other affinity is
+a cut of its own, with a single cell.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage import Mask, Nodes, NodeSelector, Selector
+from moorage_plugins.support.storage.objects import Where
+
+Numbers = NDArray[np.int64]
+NOTHING = -1
+_MAX_CELLS = 64  # For one term. Beyond that, a mask is cheaper.
+_MAX_TESTS = 128
+
+
+class _Labels(NamedTuple):
+    keys: tuple[str, ...]
+
+
+_Cut = _Labels | Where
+
+
+class _Item(NamedTuple):
+    name: str
+    size: int
+    where: Where
+    traits: Hashable
+
+
+class StoragePool:
+    """Items are numbered as they come. One that goes is only marked, until half of them have gone."""
+
+    def __init__(self) -> None:
+        self._clear()
+
+    def __len__(self) -> int:
+        return len(self._number_of)
+
+    def put(self, name: str, size: int, where: Where, traits: Hashable = None) -> None:
+        self.drop(name)
+        number = self._number_of[name] = len(self._items)
+        self._items.append(_Item(name, size, where, traits))
+        self._present.append(True)
+        code = self._traits.setdefault(traits, len(self._traits))
+        for cut, value in _cells(where):
+            self._entries.append((size, number, code, self._cell(cut, value)))
+
+    def drop(self, name: str) -> None:
+        if name not in self._number_of:
+            return
+        self._present[self._number_of.pop(name)] = False
+        if len(self._items) > 2 * len(self) + 64:
+            kept = [self._items[number] for number in self._number_of.values()]
+            self._clear()
+            for item in kept:
+                self.put(*item)
+
+    def name(self, number: int) -> str:
+        return self._items[number].name
+
+    def smallest(
+        self,
+        nodes: Nodes,
+        size: int,
+        test: Callable[[Any], bool] | None = None,
+        taken: Sequence[Numbers] = (),
+    ) -> Numbers:
+        """For each node, the number of its smallest item of at least `size`, or NOTHING.
+
+        `test` judges an item's traits, and its answers are kept under it. `taken` are earlier results,
+        whose items are not given to the same node again.
+        """
+        sizes, numbers, traits, cells = self._by_size()
+        fits = (sizes >= size) & np.frombuffer(bytes(self._present), np.bool_)[numbers]
+        if test is not None:
+            fits &= self._passing(test)[traits]
+        numbers, cells = np.append(numbers[fits], NOTHING), cells[fits]
+        last = len(cells)
+        ranks, best = np.arange(last), np.full(len(nodes), last)
+        # With k items taken, the one to give is among the k + 1 smallest of its cell.
+        for _ in range(len(taken) + 1):
+            firsts = np.full(self._cell_count + 1, last)  # The extra cell is for nodes that lie in none.
+            np.minimum.at(firsts, cells, ranks)
+            for cut in self._cuts:
+                offered = firsts[self._cell_of(nodes, cut)]
+                for earlier in taken:
+                    offered[numbers[offered] == earlier] = last
+                np.minimum(best, offered, out=best)
+            ranks[firsts[firsts < last]] = last
+        return np.take(numbers, best)
+
+    def _clear(self) -> None:
+        self._items: list[_Item] = []
+        self._number_of: dict[str, int] = {}
+        self._present = bytearray()
+        self._traits: dict[Hashable, int] = {}
+        self._answers: dict[Hashable, Mask] = {}
+        self._cuts: dict[_Cut, dict[Hashable, int]] = {}
+        self._cell_count = 0
+        self._layout = object()  # Stands for the present cells in the nodes' cache.
+        self._entries: list[tuple[int, int, int, int]] = []  # Those not yet in `_sorted`.
+        self._sorted: Numbers = np.zeros((4, 0), np.int64)
+
+    def _cell(self, cut: _Cut, value: Hashable) -> int:
+        cells = self._cuts.setdefault(cut, {})
+        if value not in cells:
+            cells[value] = self._cell_count
+            self._cell_count += 1
+            self._layout = object()
+        return cells[value]
+
+    def _cell_of(self, nodes: Nodes, cut: _Cut) -> Numbers:
+        cells = self._cuts[cut]
+
+        def build(every: Nodes) -> Numbers:
+            if isinstance(cut, _Labels):
+                return every.label(*cut.keys).map(lambda value: cells.get(value, NOTHING), np.int64)
+            return np.where(every.matching(cut), cells[None], NOTHING)
+
+        return nodes.cached((self._layout, cut), build)
+
+    def _by_size(self) -> Numbers:
+        if self._entries:
+            table = np.concatenate([self._sorted, np.array(self._entries, np.int64).T], axis=1)
+            self._sorted = np.ascontiguousarray(table[:, np.argsort(table[0], kind="stable")])
+            self._entries = []
+        return self._sorted
+
+    def _passing(self, test: Callable[[Any], bool]) -> Mask:
+        """By code of traits. Each is judged once."""
+        answers = self._answers.pop(test, np.zeros(0, np.bool_))
+        if len(answers) < len(self._traits):
+            answers = np.append(answers, list(map(test, list(self._traits)[len(answers) :])))
+        self._answers[test] = answers
+        if len(self._answers) > _MAX_TESTS:
+            del self._answers[next(iter(self._answers))]
+        return answers
+
+
+def _cells(where: Where) -> set[tuple[_Cut, Hashable]]:
+    if not isinstance(where, NodeSelector):
+        terms = [where]
+    elif any(term.match_fields for term in where.terms):
+        return {(where, None)}
+    else:
+        terms = [Selector(term.match_expressions) for term in where.terms if term.match_expressions]
+    return {cell for term in terms for cell in _cells_of_term(term)}
+
+
+def _cells_of_term(term: Selector) -> list[tuple[_Cut, Hashable]]:
+    lists = [each.values for each in term.requirements if each.operator == "In"]
+    if not lists or len(lists) < len(term.requirements) or math.prod(map(len, lists)) > _MAX_CELLS:
+        return [(term, None)]
+    cut = _Labels(tuple(each.key for each in term.requirements))
+    return [(cut, value) for value in (product(*lists) if len(lists) > 1 else lists[0])]
