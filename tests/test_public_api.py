@@ -10,7 +10,7 @@ from pathlib import Path
 
 import moorage
 import moorage.testing
-from moorage.cluster.state import Trial
+from moorage.cluster.cluster import Trial
 from moorage.testing.client import Client
 from moorage.testing.control_plane import ControlPlane, Process
 

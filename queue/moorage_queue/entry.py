@@ -22,6 +22,7 @@ class Entry(Generic[T]):
     item: T
     queued_at: float
     arrival: int
+    bucket: Hashable = ""
     order: Any = None
     place: Place = Place.IN_FLIGHT
     attempts: int = 0

@@ -12,11 +12,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, Generic
 
+from moorage_queue.buckets import Buckets
 from moorage_queue.entry import Entry, Place, Signal, T
 from moorage_queue.flight import FlightLog
 from moorage_queue.heap import Heap
 from moorage_queue.parked import ParkedEntries
+from moorage_queue.shares import ORDINARY_COST, Shares
 
+# A failed attempt's backoff is at least this many times what the attempt cost, up to the limit in seconds.
+BACKOFF_PER_COST, MAX_COST_BACKOFF = 20, 300
 _PARKED = (Place.UNSCHEDULABLE, Place.GATED)
 
 
@@ -44,7 +48,8 @@ class SchedulingQueue(Generic[T]):
         self._arrivals = count()
         self._entries: dict[str, Entry[T]] = {}
         self._sizes: Counter[Place] = Counter()
-        self._active: Heap[Entry[T]] = Heap()
+        self._shares = Shares()
+        self._active: Buckets[T] = Buckets(self._shares.rank)
         self._backoff: Heap[Entry[T]] = Heap()
         self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
         self._parked: ParkedEntries[T] = ParkedEntries(likeness)
@@ -64,7 +69,7 @@ class SchedulingQueue(Generic[T]):
     @property
     def is_listening(self) -> bool:
         """Whether an event could wake anything, now or when it comes back from a flight."""
-        return len(self._entries) > len(self._active) + len(self._backoff)
+        return len(self._entries) > self._sizes[Place.ACTIVE] + len(self._backoff)
 
     @property
     def events_kept(self) -> int:
@@ -82,8 +87,8 @@ class SchedulingQueue(Generic[T]):
 
     # Items come, change and go.
 
-    def add(self, key: str, item: T) -> None:
-        entry = self._entries[key] = Entry(key, item, self._now, next(self._arrivals))
+    def add(self, key: str, item: T, bucket: Hashable = "") -> None:
+        entry = self._entries[key] = Entry(key, item, self._now, next(self._arrivals), bucket)
         entry.order = (self._order(item), entry.arrival)
         self._enter(entry, *self._admit(entry, Place.ACTIVE), "PodAdd")
 
@@ -111,10 +116,29 @@ class SchedulingQueue(Generic[T]):
     # Attempts.
 
     def pop(self) -> Entry[T] | None:
-        first = self._active.first() or self._early.first()
-        if first is None:
-            return None
-        return self._take_off(first[0])
+        """The entry whose attempt begins now or, after `resume`, goes on."""
+        entry = self._active.first()
+        if (entry is None or self._shares.rank(entry.bucket)) and (early := self._early.first()):
+            entry = entry if entry and self._shares.rank(early[0].bucket) else early[0]
+        if entry is not None and entry.place is Place.IN_FLIGHT:
+            self._active.discard(entry)
+            return entry
+        return entry and self._take_off(entry)
+
+    def resume(self, entry: Entry[T]) -> None:
+        """Its attempt needs another step. It stays in flight, and `pop` gives it again even if it is removed."""
+        self._active.push(entry)
+
+    def charge(self, entry: Entry[T], cost: float) -> None:
+        """A step of its attempt took this many seconds' work."""
+        if cost > ORDINARY_COST:
+            self._shares.charge(entry.bucket, cost)
+            self._active.rank_again(entry.bucket)
+        self._pay_off(cost)
+
+    def _pay_off(self, seconds: float) -> None:
+        for bucket in self._shares.advance(seconds):
+            self._active.rank_again(bucket)
 
     def take(self, key: str) -> Entry[T] | None:
         """Pop this entry out of turn, unless it is gated or in flight already."""
@@ -135,13 +159,16 @@ class SchedulingQueue(Generic[T]):
         self._move(entry, Place.IN_FLIGHT, {}, "")
         return entry
 
-    def refuse(self, key: str, refusers: Mapping[Hashable, bool], *, may_go_early: bool = True) -> None:
+    def refuse(
+        self, key: str, refusers: Mapping[Hashable, bool], *, may_go_early: bool = True, cost: float = 0
+    ) -> None:
         """The attempt was refused. Each refuser is given with whether its refusal was Pending."""
         entry = self._entries[key]
         entry.errors, entry.refusers, entry.may_go_early = 0, refusers, may_go_early
         if not all(refusers.values()):
             entry.refusals += 1
             entry.ready_at = self._now + self._backoff_after(entry.refusals)
+            self._lengthen_backoff(entry, cost)
         verdicts = (entry.recalled_to, self._flights.replay(entry))
         if any(verdicts):
             self._wake(
@@ -150,12 +177,13 @@ class SchedulingQueue(Generic[T]):
         else:
             self._move(entry, Place.UNSCHEDULABLE, refusers, "ScheduleAttemptFailure")
 
-    def fail(self, key: str) -> None:
+    def fail(self, key: str, cost: float = 0) -> None:
         """The attempt ended in an error, so no event is needed for the next."""
         entry = self._entries[key]
         entry.errors += 1
         entry.may_go_early = False
         entry.ready_at = self._now + self._backoff_after(entry.errors)
+        self._lengthen_backoff(entry, cost)
         self._move(entry, Place.BACKOFF, {}, "ScheduleAttemptFailure")
 
     # Waking.
@@ -176,6 +204,7 @@ class SchedulingQueue(Generic[T]):
             self._wake(entry, Place.ACTIVE, "ForceActivate")
 
     def tick(self, now: float) -> None:
+        self._pay_off(max(now - self._now, 0))
         self._now = now
         while entry := self._backoff.pop_up_to(now):
             self._move(entry, Place.ACTIVE, {}, "BackoffComplete")
@@ -204,6 +233,10 @@ class SchedulingQueue(Generic[T]):
     def _backoff_after(self, failures: int) -> float:
         return min(self._initial_backoff * 2.0 ** min(failures - 1, 62), self._max_backoff)
 
+    def _lengthen_backoff(self, entry: Entry[T], cost: float) -> None:
+        if (seconds := min(cost * BACKOFF_PER_COST, MAX_COST_BACKOFF)) > self._initial_backoff:
+            entry.ready_at, entry.may_go_early = max(entry.ready_at, self._now + seconds), False
+
     # Places.
 
     def _move(self, entry: Entry[T], place: Place, refusers: Mapping[Hashable, bool], cause: str) -> None:
@@ -230,7 +263,7 @@ class SchedulingQueue(Generic[T]):
             return
         self.incoming[place.value, cause] += 1
         if place is Place.ACTIVE:
-            self._active.push(entry, entry.order)
+            self._active.push(entry)
         elif place is Place.BACKOFF:
             self._backoff.push(entry, entry.ready_at)
             if entry.may_go_early:

@@ -1,14 +1,14 @@
 """The public plugin API. Everything that a plugin needs is imported from here."""
 
+from moorage.cluster.cluster import Cluster, Index
 from moorage.cluster.column import Column, Mask
 from moorage.cluster.groups import Group, Groups
-from moorage.cluster.index import Index
 from moorage.cluster.matching import PodCounts, PodSelector, SelectorMap
 from moorage.cluster.nodes import Nodes
-from moorage.cluster.state import Cluster
 from moorage.cluster.tally import Tallies, Tally
 from moorage.cluster.watch import Watch
 from moorage.framework.api import Api, ApiError
+from moorage.framework.contention import Contention
 from moorage.framework.events import Change, On
 from moorage.framework.plugin import Plugin, Refusal, Scores
 from moorage.framework.scheduler import Scheduler
@@ -31,6 +31,7 @@ __all__ = [
     "Code",
     "Column",
     "Container",
+    "Contention",
     "DiskSources",
     "Fields",
     "Group",

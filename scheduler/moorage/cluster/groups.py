@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from moorage.cluster.index import Index
+from moorage.cluster.cluster import Index
 from moorage.cluster.tally import Tallies, Tally, sum_of
 from moorage.cluster.watch import Watch
 from moorage.model.meta import Metadata, Object, OwnerReference, key_of

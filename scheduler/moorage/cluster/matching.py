@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from moorage.cluster.index import Index
+from moorage.cluster.cluster import Index
 from moorage.cluster.tally import Tally
 from moorage.model.pod import Pod
 from moorage.model.selectors import Requirement, Selector

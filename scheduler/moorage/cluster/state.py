@@ -1,14 +1,12 @@
-"""The cluster as the scheduler knows it. `Cluster` is what plugins read; the engine writes `ClusterState`."""
+"""The cluster as the engine writes it. Plugins see only the `Cluster` that it extends."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Collection
+from typing import cast
 
 import numpy as np
 
-from moorage.cluster.index import Index
-from moorage.cluster.nodes import Nodes, rows_of
-from moorage.cluster.table import NodeTable
+from moorage.cluster.cluster import Cluster, Index
+from moorage.cluster.nodes import rows_of
 from moorage.cluster.tree import NodeTree, zone_of
 from moorage.cluster.usage import Usage
 from moorage.model.meta import Object
@@ -16,135 +14,12 @@ from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.model.quantity import MAX_REQUEST
 
-T = TypeVar("T", bound=Object)
-IndexT = TypeVar("IndexT", bound=Index)
-
-
-class Cluster:
-    """A plugin's `self.cluster`."""
-
-    def __init__(self, on_error: Callable[[str, Exception], None]) -> None:
-        self._on_error = on_error
-        self._objects: dict[type[Object], dict[str, Any]] = {Node: {}, Pod: {}}
-        self._table = NodeTable()
-        self._usage = Usage()
-        self._nodes = Nodes(self._table, self._usage)
-        self._placed: dict[str, Pod] = {}
-        self._by_node: dict[str, dict[str, Pod]] = {}
-        self._indexes: dict[type[Index], Index] = {}
-        self._adders: list[Callable[[Pod], None]] = []  # Of the indexes that follow pods, as is the next.
-        self._removers: list[Callable[[Pod], None]] = []
-
-    @property
-    def nodes(self) -> Nodes:
-        return self._nodes
-
-    @property
-    def pods(self) -> Mapping[str, Pod]:
-        """By key, the pods that take up room: bound or assumed, not finished, whoever scheduled them."""
-        return self._placed
-
-    def only(self, node_name: str) -> Nodes:
-        """Just that node, or none if there is no such."""
-        row = self._table.row_of.get(node_name)
-        return Nodes(self._table, self._usage, np.array([] if row is None else [row], np.intp))
-
-    def pods_on(self, node_name: str) -> Collection[Pod]:
-        return self._by_node.get(node_name, {}).values()
-
-    def requested_on(self, node_name: str, resource: str) -> int:
-        """One node's entry of `Nodes.requested`."""
-        return self._usage.requested[resource][node_name]
-
-    def nominal_requested_on(self, node_name: str, resource: str) -> int:
-        """One node's entry of `Nodes.nominal_requested`."""
-        return self._usage.nominally(resource)[node_name]
-
-    def all(self, kind: type[T]) -> Mapping[str, T]:
-        """By key, the objects of a watched kind as the API server last showed them."""
-        if kind not in self._objects:
-            raise LookupError(f"{kind.__name__} is not watched: name it in the plugin's watches()")
-        return self._objects[kind]
-
-    def get(self, kind: type[T], key: str) -> T | None:
-        return self.all(kind).get(key)
-
-    def index(self, kind: type[IndexT]) -> IndexT:
-        """The one instance of this index, which is kept up to date from the first call on."""
-        if kind not in self._indexes:
-            index = self._indexes[kind] = self._build(kind)
-            if kind.add is not Index.add:
-                self._adders.append(index.add)
-                self._removers.append(index.remove)
-        return cast(IndexT, self._indexes[kind])
-
-    @contextmanager
-    def trial(self) -> Iterator["Trial"]:
-        """Add and remove pods to see what would be. All of it is undone when the block ends."""
-        trial = Trial(self)
-        try:
-            yield trial
-        finally:
-            for key, pod in trial._before.items():
-                self._set_placed(key, pod)
-
-    def _set_placed(self, key: str, new: Pod | None) -> Pod | None:
-        old = self._placed.get(key)
-        if old is new:
-            return old
-        same_load = old is not None and new is not None and _load(old) == _load(new)
-        if old is not None:
-            neighbours = self._by_node[old.node_name]
-            del self._placed[key], neighbours[key]
-            if not neighbours:
-                del self._by_node[old.node_name]
-            if not same_load:
-                self._usage.charge(old, -1)
-            self._tell(self._removers, old)
-        if new is not None:
-            self._placed[key] = self._by_node.setdefault(new.node_name, {})[key] = new
-            if not same_load:
-                self._usage.charge(new, 1)
-            self._tell(self._adders, new)
-        return old
-
-    def _build(self, kind: type[Index]) -> Index:
-        index = kind.__new__(kind)
-        index.cluster = self
-        kind.__init__(index)
-        for pod in self._placed.values():
-            self._tell([index.add], pod)
-        return index
-
-    def _tell(self, methods: list[Callable[[Pod], None]], pod: Pod) -> None:
-        for method in methods:
-            try:
-                method(pod)
-            except Exception as error:
-                self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
-
-
-def _load(pod: Pod) -> tuple[object, ...]:
-    return pod.spec.node_name, pod.requests, pod.nominal_requests
-
-
-class Trial:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._before: dict[str, Pod | None] = {}
-
-    def add(self, pod: Pod) -> None:
-        """Put the pod on `pod.node_name`."""
-        self._before.setdefault(pod.key, self._cluster._set_placed(pod.key, pod))
-
-    def remove(self, pod: Pod) -> None:
-        self._before.setdefault(pod.key, self._cluster._set_placed(pod.key, None))
-
 
 class ClusterState(Cluster):
-    def __init__(self, on_error: Callable[[str, Exception], None]) -> None:
+    def __init__(self, on_error: Callable[[str, BaseException], None]) -> None:
         super().__init__(on_error)
         self.tree = NodeTree(self._table)
+        self.work = self._work
 
     @property
     def node_names(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from moorage.cluster.lru import Lru
+from moorage.cluster.work import Work
 from moorage.model.node import Node
 
 G = TypeVar("G", bound=np.generic)
@@ -22,6 +23,7 @@ class NodeTable:
         self.nodes: list[Node] = []
         self.row_of: dict[str, int] = {}
         self.version = 0
+        self.work = Work()
         self.columns: Lru[Any] = Lru(256)
         self.results: Lru[Any] = Lru(512)  # Whatever was worked out from the nodes as they are now.
         self._changed_at = np.zeros(64, np.int64)

@@ -1,10 +1,11 @@
-"""A wish to follow a kind of object."""
+"""A plugin's request that a kind be listed and watched."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Generic, TypeVar
 
 from moorage.model.meta import Object
+from moorage.model.pod import Pod
 
 T = TypeVar("T", bound=Object)
 
@@ -18,3 +19,5 @@ class Watch(Generic[T]):
     _: KW_ONLY
     namespace: str = ""
     label_selector: str = ""
+    # Which pods wait while the kind cannot be listed. Without it all do, and the scheduler does not start.
+    needed_by: Callable[[Pod], bool] | None = None

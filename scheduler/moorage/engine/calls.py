@@ -25,7 +25,7 @@ class Raised:
     error: Exception
 
 
-def describe(culprit: str, error: Exception) -> str:
+def describe(culprit: str, error: BaseException) -> str:
     return f"{culprit} raised {type(error).__name__}: {error}"
 
 

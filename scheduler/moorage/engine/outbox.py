@@ -35,7 +35,7 @@ class Outbox:
     def warn(self, pod: Pod, reason: str, note: str) -> None:
         self.send(Notify(pod, "Warning", reason, "Scheduling", note, pod.spec.scheduler_name))
 
-    def problem(self, culprit: str, error: Exception) -> None:
+    def problem(self, culprit: str, error: BaseException) -> None:
         self.send(Problem(describe(culprit, error)))
 
     def guarded(self, callback: Callable[..., Any], *arguments: Any) -> Any:

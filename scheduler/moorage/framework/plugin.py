@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.cluster.cluster import Cluster
 from moorage.cluster.nodes import Mask, Nodes
-from moorage.cluster.state import Cluster
 from moorage.cluster.watch import Watch
 from moorage.framework.api import Api
+from moorage.framework.contention import Contention
 from moorage.framework.events import On
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
@@ -87,6 +88,13 @@ class Plugin:
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         """The array form of `filter`: yield a mask of the nodes refused, with the reason, for each reason."""
         return ()
+
+    def contention(self, pod: Pod) -> Contention | None:
+        """Which other pods can make this plugin's filter refuse the pod. None says that no pod can.
+
+        It spares the pod the holds, and preemption the victims, that cannot matter. Without this hook, any pod
+        on the same node is taken to matter.
+        """
 
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """No node fits. Make room on one of the `candidates`, where evictions might help, or say why not.

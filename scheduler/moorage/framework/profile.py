@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from moorage.cluster.state import Cluster
+from moorage.cluster.cluster import Cluster
 from moorage.framework.config import ConfigError, PluginSettings, ProfileSettings, Settings
 from moorage.framework.hooks import overrides, points_of
 from moorage.framework.plugin import Plugin

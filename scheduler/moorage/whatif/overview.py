@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from moorage.cluster.cluster import Cluster
 from moorage.cluster.groups import Group, Groups
-from moorage.cluster.state import Cluster
 from moorage.cluster.tree import zone_of
 from moorage.model.node import Node
 from moorage.model.pod import Pod

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from moorage.cluster.cluster import Cluster
 from moorage.cluster.nodes import Mask, Nodes, rows_of
-from moorage.cluster.state import Cluster
 from moorage.engine.calls import EndAttempt
 from moorage.engine.cycle.filters import Filters
 from moorage.engine.cycle.requirements import has_requirements

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from moorage.cluster.state import Cluster
+from moorage.cluster.cluster import Cluster
 from moorage.engine.commands import Evict, Rehearsal
 from moorage.engine.outbox import Outbox
 from moorage.engine.state.assumptions import Assumptions

@@ -48,7 +48,7 @@ class PendingPods:
     def put(self, pod: Pod) -> None:
         entry = self.queue.get(pod.key)
         if entry is None:
-            self.queue.add(pod.key, pod)
+            self.queue.add(pod.key, pod, bucket=pod.namespace)
             return
         self.queue.update(pod.key, pod, wake=_edited(entry.item, pod))
         if report := self._reports.get(pod.key):

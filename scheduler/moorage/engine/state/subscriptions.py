@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from moorage.cluster.index import Index
+from moorage.cluster.cluster import Index
 from moorage.cluster.watch import Watch
 from moorage.engine.calls import describe
 from moorage.engine.state.hints import Hints
