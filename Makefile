@@ -48,7 +48,7 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-bench: $(READY)  ## Moorage beside kube-scheduler; see docs/performance.md
+bench: $(READY)  ## Moorage beside kube-scheduler; see docs/operating/performance.md
 	@$(COMPILE)
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
 	$(if $(ARGS),,for part in latency engine whatif; do $(BIN)/python -m benchmarks.$$part || exit; done)

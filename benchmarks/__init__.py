@@ -1,1 +1,1 @@
-"""Moorage beside kube-scheduler on a real control plane. docs/performance.md gives the method."""
+"""Moorage beside kube-scheduler on a real control plane. docs/operating/performance.md gives the method."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs/performance.md"
+PAGE = Path(__file__).parents[1] / "docs/operating/performance.md"
 CHART = PAGE.with_suffix(".svg")
 TITLE = "Pods bound a second"
 SERIES = {"kube-scheduler": "#7a869a", "Moorage": "#1565c0", "Ceiling": "#cfd6e0"}

@@ -1,4 +1,4 @@
-# kubectl apply -k manifests. See docs/installing.md.
+# kubectl apply -k manifests. See docs/operating/installing.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -8,7 +8,8 @@ import pytest
 from moorage.testing import Harness, node, pod
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "plugins/examples/README.md", *MANUAL]
 
 
 def run_python_of(page):
@@ -18,7 +19,7 @@ def run_python_of(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/plugins.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/plugins/plugins.md"])
 def test_cool_racks_takes_its_argument_filters_and_scores(page):
     config = {"profiles": [{"pluginConfig": [{"name": "CoolRacks", "args": {"maxCelsius": 25}}]}]}
     h = Harness(run_python_of(page)["CoolRacks"], config=config)
@@ -29,11 +30,11 @@ def test_cool_racks_takes_its_argument_filters_and_scores(page):
 
 
 def test_the_example_of_a_test_passes():
-    run_python_of("docs/plugins.md")["test_a_pod_waits_for_the_rack_to_cool"]()
+    run_python_of("docs/plugins/plugins.md")["test_a_pod_waits_for_the_rack_to_cool"]()
 
 
 def test_the_example_of_a_custom_resource_refuses_and_wakes():
-    h = Harness(run_python_of("docs/plugins.md")["RacksInService"])
+    h = Harness(run_python_of("docs/plugins/plugins.md")["RacksInService"])
     rack = {
         "apiVersion": "example.com/v1",
         "kind": "Rack",
@@ -49,7 +50,7 @@ def test_the_example_of_a_custom_resource_refuses_and_wakes():
 
 
 def test_the_example_of_groups_keeps_one_in_its_zone():
-    h = Harness(run_python_of("docs/plugins.md")["StayTogether"])
+    h = Harness(run_python_of("docs/plugins/plugins.md")["StayTogether"])
     h.add(node("small", cpu=2, zone="a"), node("large", cpu=64, zone="b"))
     labels = {"moorage.dev/group": "g"}
     h.add(
@@ -66,9 +67,15 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
-        assert target.exists()
+        assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index.parent / file for file in re.findall(r"\]\(([^)#]+)", index.read_text())}
+    assert set(MANUAL) - listed == {index}

@@ -66,7 +66,7 @@ def public_names():
             yield from members(name, value)
     for cls in {Trial}.union(*map(parts_in, exported.values())) - {*exported.values()}:
         yield from members(f"reached.{cls.__name__}", cls)
-    promised = documented("control-plane.md")
+    promised = documented("internals/control-plane.md")
     for cls in (ControlPlane, Client, Process):
         yield from (
             line for line in members(f"control_plane.{cls.__name__}", cls) if last_word(line) in promised
@@ -78,7 +78,9 @@ def test_the_public_names_are_those_that_are_pinned():
 
 
 def test_each_is_in_the_manual():
-    manual = documented("api.md", "plugins.md", "plugin-testing.md", "control-plane.md")
+    manual = documented(
+        "plugins/api.md", "plugins/plugins.md", "plugins/plugin-testing.md", "internals/control-plane.md"
+    )
     assert [line for line in PINNED.read_text().splitlines() if last_word(line) not in manual] == []
 
 

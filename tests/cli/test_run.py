@@ -67,7 +67,7 @@ def test_a_port_that_is_taken_is_named(refused):
 
 
 def test_the_flags_are_those_of_the_manual():
-    manual = (Path(__file__).parents[2] / "docs" / "running.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/operating/running.md").read_text()
     table = manual.split("## Flags")[1].split("\n## ")[0]
     parameters = get_command(app).commands["run"].params
     flags = {flag for parameter in parameters for flag in (*parameter.opts, *parameter.secondary_opts)}

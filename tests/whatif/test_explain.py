@@ -161,7 +161,7 @@ def test_the_example_in_the_manual_and_the_readme_is_what_it_prints():
     nodes = [node("n1", cpu=8, taints=[{"key": "gpu", "effect": "NoSchedule"}]), node("n2"), node("n3")]
     pods = [pod("a", cpu="2300m", nodeName="n2"), pod("b", cpu=3, nodeName="n3"), pod("web-0", cpu=2)]
     shown = f"$ moorage explain web-0\n{as_text(explained(*nodes, *pods, name='web-0'))}\n```"
-    for page in ("README.md", "docs/explain.md"):
+    for page in ("README.md", "docs/what-if/explain.md"):
         assert shown in (Path(__file__).parents[2] / page).read_text()
 
 

@@ -251,7 +251,7 @@ def test_the_json_can_hold_any_name():
 def test_the_examples_in_the_manual_print_what_it_shows(monkeypatch):
     monkeypatch.chdir(ROOT)
     examples = re.findall(
-        r"```console\n\$ moorage simulate (.*)\n([^`]+)```", Path("docs/simulate.md").read_text()
+        r"```console\n\$ moorage simulate (.*)\n([^`]+)```", Path("docs/what-if/simulate.md").read_text()
     )
     assert len(examples) == 3
     for flags, shown in examples:

@@ -1,4 +1,4 @@
-# Critical means that pods are not being placed. docs/alerts.md says what to do about each.
+# Critical means that pods are not being placed. docs/operating/alerts.md says what to do about each.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:

@@ -1,4 +1,4 @@
-# Needs the Prometheus Operator's CRDs. See docs/alerts.md.
+# Needs the Prometheus Operator's CRDs. See docs/operating/alerts.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,4 +1,4 @@
-# Also serves the pods that name tidb-scheduler. Stop the real one first: see docs/tidb.md.
+# Also serves the pods that name tidb-scheduler. Stop the real one first: see docs/placing/tidb.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 configMapGenerator:

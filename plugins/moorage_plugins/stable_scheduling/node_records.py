@@ -1,4 +1,4 @@
-"""The ConfigMaps in which each stable pod's node is remembered. docs/stable-records.md gives the format."""
+"""The ConfigMaps in which each stable pod's node is remembered. docs/placing/stable-records.md gives the format."""
 
 import hashlib
 import re

@@ -22,9 +22,9 @@ from tests.e2e.daemon.support import (
     write_config,
     write_kubeconfig,
 )
-from tests.e2e.rules.support import recorded, records
+from tests.e2e.plugins.support import recorded, records
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "running.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/operating/running.md").read_text()
 
 
 def test_with_the_documented_permissions_a_stable_record_is_made_changed_and_dropped(plane, tmp_path):

@@ -108,7 +108,7 @@ def test_the_tidb_component_serves_both_names(plane, tmp_path):
 
 
 def test_the_documented_overlay_sets_the_image_and_mounts_a_plugin(plane, tmp_path):
-    write_examples("installing.md", tmp_path)
+    write_examples("operating/installing.md", tmp_path)
     plugin = re.search(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)[1]
     (tmp_path / "site" / "cool_racks.py").write_text(plugin)
     apply(plane, tmp_path / "site")
@@ -120,7 +120,7 @@ def test_the_documented_overlay_sets_the_image_and_mounts_a_plugin(plane, tmp_pa
 
 
 def test_the_documented_second_deployment_leads_too_and_keeps_to_its_pool(plane, tmp_path):
-    write_examples("node-pools.md", tmp_path)
+    write_examples("operating/node-pools.md", tmp_path)
     apply(plane, account.MANIFESTS)
     apply(plane, tmp_path / "batch")
     taint = {"key": "example.com/pool", "value": "batch", "effect": "NoSchedule"}

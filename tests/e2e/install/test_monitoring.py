@@ -64,7 +64,9 @@ def test_every_metric_exists_and_every_alert_is_documented(plane, tmp_path):
         if not any(s.name == name and labels.items() <= s.labels.items() for s in served)
     ] == []
 
-    documented = re.findall(r"^\| `(Moorage\w+)` \| (\w+)", (DOCS / "alerts.md").read_text(), re.MULTILINE)
+    documented = re.findall(
+        r"^\| `(Moorage\w+)` \| (\w+)", (DOCS / "operating/alerts.md").read_text(), re.MULTILINE
+    )
     assert documented == [(rule["alert"], rule["labels"]["severity"]) for rule in group["rules"]]
 
     monitor, service = stored("ServiceMonitor")["spec"], stored("Service")

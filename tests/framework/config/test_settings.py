@@ -104,7 +104,7 @@ def test_taking_kube_schedulers_name_gets_a_warning():
 
 
 def test_the_manuals_example_does_what_it_says(load):
-    page = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/operating/configuration.md").read_text()
     [example] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     settings = load(example)
     plain, packing = settings.profiles
