@@ -28,6 +28,7 @@ from moorage.framework.events import Event, event_of
 from moorage.framework.plugin import Plugin
 from moorage.framework.status import Status
 from moorage.model.label_query import parse_selector
+from moorage.model.merge_patch import merged
 from moorage.model.meta import Object, key_of
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.testing.manifests import Manifest
@@ -85,11 +86,11 @@ class Harness:
         """Create the objects. One that exists is replaced by a new one, with a new UID."""
         for manifest in manifests:
             fresh = {"uid": f"uid-{next(self._serial)}", "creationTimestamp": self._timestamp()}
-            self._store(_merged({"metadata": fresh}, self._with_namespace(manifest)))
+            self._store(merged({"metadata": fresh}, self._with_namespace(manifest)))
 
     def patch(self, manifest: Manifest, **patch: Any) -> None:
         """Merge-patch the object of that kind and name, as in `patch(n1, spec={"unschedulable": True})`."""
-        self._store(_merged(self._stored(manifest), patch))
+        self._store(merged(self._stored(manifest), patch))
 
     def delete(self, *manifests: Manifest) -> None:
         for manifest in manifests:
@@ -196,7 +197,7 @@ class Harness:
     # Standing in for the daemon.
 
     def _store(self, manifest: Manifest) -> None:
-        manifest = _merged(manifest, {"metadata": {"resourceVersion": str(next(self._serial))}})
+        manifest = merged(manifest, {"metadata": {"resourceVersion": str(next(self._serial))}})
         with self._changing(manifest, "changed" if _identity(manifest) in self._manifests else "added"):
             self._manifests[_identity(manifest)] = manifest
             for kind in self._kinds(manifest):
@@ -316,16 +317,3 @@ def _covers(watch: Watch[Any], obj: Object) -> bool:
 def _identity(manifest: Manifest) -> tuple[str, str]:
     metadata = manifest["metadata"]
     return manifest["kind"], key_of(metadata.get("namespace", ""), metadata["name"])
-
-
-def _merged(base: Any, patch: Any) -> Any:
-    """A JSON merge patch, leaving both as they are."""
-    if not isinstance(patch, Mapping):
-        return patch
-    merged = dict(base) if isinstance(base, Mapping) else {}
-    for key, value in patch.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = _merged(merged.get(key), value)
-    return merged

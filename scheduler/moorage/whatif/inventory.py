@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 
+from moorage.model.merge_patch import merged
 from moorage.model.meta import Fields, Kind
 from moorage.model.workloads import WORKLOADS
-from moorage.whatif.manifest import Manifest, merged
+from moorage.whatif.manifest import Manifest
 
 
 class Inventory:

@@ -1,7 +1,7 @@
 """One object as it was given, which is decoded only as far as it is needed, and errors that name its fields."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -119,13 +119,6 @@ class Manifest:
         named = self.maker or self
         parts = [self.source, f"{named.kind} {named.key}".strip(), f"{self.template}{path}".rstrip(".")]
         return InputError(": ".join([*filter(None, parts), problem[:500]]))
-
-
-def merged(base: Any, patch: Any) -> Any:
-    """Mappings are merged and all else is replaced, leaving both as they are."""
-    if not (isinstance(base, Mapping) and isinstance(patch, Mapping)):
-        return patch
-    return {**base, **{key: merged(base.get(key), value) for key, value in patch.items()}}
 
 
 def _tidied(value: Any) -> Any:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from moorage.model.merge_patch import merged
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.model.quantity import whole_units
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import Manifest, merged
+from moorage.whatif.manifest import Manifest
 from moorage.whatif.standins.objects import StandInClaim, StandInStorageClass, StandInVolume
 from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.wording import counted, some

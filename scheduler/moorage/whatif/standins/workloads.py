@@ -9,11 +9,12 @@ from zlib import crc32
 
 import msgspec
 
+from moorage.model.merge_patch import merged
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import Toleration
 from moorage.model.selectors import Selector
-from moorage.whatif.manifest import Manifest, merged
+from moorage.whatif.manifest import Manifest
 from moorage.whatif.standins.objects import Controller, StandInClaim
 
 HASH_LABEL = "pod-template-hash"
