@@ -5,11 +5,11 @@ import msgspec
 import pytest
 
 from moorage import Plugin, Status
+from moorage.model.merge_patch import merged
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
 from moorage.whatif.explanation import explain
 from moorage.whatif.explanation_text import as_text
-from moorage.whatif.manifest import merged
 from tests.plugins.support import ZONE, stateful_set
 
 TAINT = [{"key": "k", "effect": "NoSchedule"}]
