@@ -2,6 +2,7 @@
 
 from moorage.cluster.cluster import Cluster, Index
 from moorage.cluster.column import Column, Mask
+from moorage.cluster.grouping import Quorum
 from moorage.cluster.groups import Group, Groups
 from moorage.cluster.matching import PodCounts, PodSelector, SelectorMap
 from moorage.cluster.nodes import Nodes
@@ -52,6 +53,7 @@ __all__ = [
     "PodAffinityTerm",
     "PodCounts",
     "PodSelector",
+    "Quorum",
     "Refusal",
     "Requirement",
     "Scheduler",

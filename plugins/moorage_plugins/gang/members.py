@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
-from moorage import Fields, Index, Kind, Object, Pod, Watch
+from moorage import Fields, Index, Kind, Metadata, Object, Pod, Watch
 from moorage_plugins.support.annotations import GANG
 
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
@@ -35,9 +35,12 @@ class GangName(NamedTuple):
 def gang_of(pod: Pod | None) -> GangName | None:
     if pod is None:
         return None
-    metadata = pod.metadata
-    name = metadata.annotations.get(GANG, "").strip() or metadata.labels.get(POD_GROUP_LABEL)
-    return GangName(metadata.namespace, name) if name else None
+    name = gang_name(pod.metadata)
+    return GangName(pod.metadata.namespace, name) if name else None
+
+
+def gang_name(metadata: Metadata) -> str | None:
+    return metadata.annotations.get(GANG, "").strip() or metadata.labels.get(POD_GROUP_LABEL)
 
 
 def unread_form(pod: Pod) -> str | None:

@@ -1,5 +1,6 @@
 """`moorage.dev/gang`, and scheduler-plugins' PodGroup: pods that are of no use unless enough of them run."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from moorage import (
     Change,
+    Metadata,
     Node,
     Nodes,
     On,
@@ -20,7 +22,15 @@ from moorage import (
     Watch,
     whole_units,
 )
-from moorage_plugins.gang.members import POD_GROUP_LABEL, GangName, Gangs, PodGroup, gang_of, unread_form
+from moorage_plugins.gang.members import (
+    POD_GROUP_LABEL,
+    GangName,
+    Gangs,
+    PodGroup,
+    gang_name,
+    gang_of,
+    unread_form,
+)
 from moorage_plugins.support.annotations import (
     GANG,
     GANG_KEY,
@@ -50,6 +60,15 @@ class Gang(Plugin):
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
         return "a gang" if GANG in pod.annotations or gang_of(pod) or unread_form(pod) else None
+
+    @classmethod
+    def group_named_by(cls, metadata: Metadata) -> tuple[str, str] | None:
+        return ("gang", name) if (name := gang_name(metadata)) else None
+
+    @classmethod
+    def group_size_of(cls, pod: Pod) -> int | None:
+        text = pod.annotations.get(GANG_SIZE, "").strip()
+        return int(text) if re.fullmatch("[+-]?[0-9]{1,18}", text) else None
 
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:

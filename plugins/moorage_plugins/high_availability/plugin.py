@@ -1,7 +1,8 @@
 """`moorage.dev/ha`: placing a group so that it survives the loss of a node, a rack or a zone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from moorage import (
     Change,
     Groups,
+    Metadata,
     Node,
     Nodes,
     On,
     Plugin,
     Pod,
+    Quorum,
     Refusal,
     Scores,
     StatefulSet,
@@ -51,6 +54,19 @@ class HighAvailability(Plugin):
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
         return None if rule_of(pod) is None else HA
+
+    @classmethod
+    def group_named_by(cls, metadata: Metadata) -> tuple[str, str] | None:
+        return ("label", name) if (name := tidb.group_name(metadata.labels)) else None
+
+    @classmethod
+    def group_quorum_of(cls, pod: Pod, workloads: Sequence[Workload]) -> Quorum | None:
+        size, rule, needs_majority = None, rule_of(pod), False
+        with suppress(Malformed):
+            size = _stated_size(pod, workloads)
+        with suppress(Malformed):
+            needs_majority = rule is not None and read_ha(rule) is None
+        return Quorum(size, needs_majority) if size or rule else None
 
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
@@ -124,9 +140,8 @@ class HighAvailability(Plugin):
         return "kubernetes.io/hostname"
 
     def _size(self, pod: Pod) -> int | None:
-        for each in (*self._groups.workloads(pod), pod):
-            if HA_REPLICAS in each.annotations:
-                return read_count(HA_REPLICAS, each.annotations[HA_REPLICAS])
+        if stated := _stated_size(pod, self._groups.workloads(pod)):
+            return stated
         if _is_tidb(pod):
             cluster = tidb.cluster_of(self.cluster, pod)
             return cluster.desired(tidb.component_of(pod.labels)) if cluster else None
@@ -197,6 +212,14 @@ class HighAvailability(Plugin):
 def rule_of(pod: Pod) -> str | None:
     rule = pod.annotations.get(HA, tidb.HA_RULES.get(tidb.component_of(pod.labels)))
     return None if rule is None or is_off(rule) else rule
+
+
+def _stated_size(pod: Pod, workloads: Sequence[Workload]) -> int | None:
+    """A workload's own annotation wins, since it can be changed without a rollout."""
+    for each in (*workloads, pod):
+        if HA_REPLICAS in each.annotations:
+            return read_count(HA_REPLICAS, each.annotations[HA_REPLICAS])
+    return None
 
 
 def _is_tidb(pod: Pod) -> bool:

@@ -91,6 +91,13 @@ def component_of(labels: dict[str, str]) -> str:
     return labels.get("app.kubernetes.io/component", "") if managed else ""
 
 
+def group_name(labels: dict[str, str]) -> str:
+    """One component of one cluster, or "" for what the operator does not manage."""
+    component = component_of(labels)
+    instance = component and labels.get("app.kubernetes.io/instance")
+    return f"{instance}/{component}" if instance else ""
+
+
 def cluster_key(pod: Pod) -> str:
     """The instance label is no guide: Helm sets it to the name of the release."""
     stem = pod.metadata.generate_name.removesuffix("-") or split_ordinal(pod.name)[0]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from moorage.cluster.grouping import Grouping
 from moorage.cluster.nodes import Nodes
 from moorage.cluster.table import NodeTable
 from moorage.cluster.usage import Usage
@@ -55,6 +56,7 @@ class Cluster:
         self._work = self._table.work
         self._after_evictions = False
         self._usage = Usage()
+        self._grouping = Grouping()
         self._nodes = Nodes(self._table, self._usage)
         self._placed: dict[str, Pod] = {}
         self._by_node: dict[str, dict[str, Pod]] = {}

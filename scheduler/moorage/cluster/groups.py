@@ -4,20 +4,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from moorage.cluster.cluster import Index
+from moorage.cluster.grouping import Quorum
 from moorage.cluster.tally import Tallies, Tally, sum_of
 from moorage.cluster.watch import Watch
 from moorage.model.meta import Metadata, Object, OwnerReference, key_of
 from moorage.model.pod import Pod
-from moorage.model.selectors import as_int64
 from moorage.model.workloads import WORKLOADS, ReplicaSet, StatefulSet, Workload, split_ordinal
 
 GROUP_LABEL = "moorage.dev/group"
-GANG_ANNOTATION = "moorage.dev/gang"
-POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 
 
 class Group(NamedTuple):
-    """`kind` is that of the workload, "label" for a group that labels make, or "gang"."""
+    """`kind` is that of the workload, "label" for a group that labels make, or one that a plugin names."""
 
     namespace: str
     kind: str
@@ -34,17 +32,18 @@ class Groups(Index):
     """
 
     def __init__(self) -> None:
+        self._grouping = self.cluster._grouping
         self._members: dict[Group, dict[str, Pod]] = {}
         self._counts: Tallies[Group] = Tallies()
         self._by_revision: Tallies[tuple[Group, str]] = Tallies()
-        self._joined: dict[str, Group] = {}  # By pod, since what `of` answers may change meanwhile.
+        self._joined: dict[str, Group] = {}  # By pod: `of` may answer otherwise by the time of `remove`.
         self._ordinals: dict[str, dict[str, int]] = {}  # By StatefulSet, then by member.
         self._labelled: dict[Group, dict[Group, Workload]] = {}  # Workloads, by the group in their template.
 
     def of(self, pod: Pod) -> Group:
-        """The group that its labels name, or else its workload. A pod with neither is a group of one."""
+        """The group that its label or a plugin names, or else its workload. A pod with neither is a group of one."""
         metadata = pod.metadata
-        if group := _labelled_group(metadata.namespace, metadata):
+        if group := self._named_group(metadata.namespace, metadata):
             return group
         if owner := self._owner(pod):
             return Group(metadata.namespace, owner.kind, owner.name)
@@ -54,7 +53,7 @@ class Groups(Index):
         """The group of the pods that it makes."""
         owner = _deployment_of(workload)
         itself = Group(workload.namespace, owner.kind, owner.name) if owner else _itself(workload)
-        return _labelled_group(workload.namespace, workload.spec.template.metadata) or itself
+        return self._named_group(workload.namespace, workload.spec.template.metadata) or itself
 
     def workload(self, pod: Pod) -> Workload | None:
         """Its controller, or for a ReplicaSet the Deployment. None if that is unknown or of another kind."""
@@ -71,11 +70,11 @@ class Groups(Index):
 
     def workloads(self, pod: Pod) -> list[Workload]:
         """All known workloads that make pods of its group, its own first."""
-        return self._with_fellows(self.workload(pod), pod)
+        return self._all_workloads(self.workload(pod), pod)
 
-    def _with_fellows(self, own: Workload | None, pod: Pod) -> list[Workload]:
+    def _all_workloads(self, own: Workload | None, pod: Pod) -> list[Workload]:
         found = [own] if own else []
-        if self._labelled and (group := _labelled_group(pod.namespace, pod.metadata)) in self._labelled:
+        if self._labelled and (group := self._named_group(pod.namespace, pod.metadata)) in self._labelled:
             found += [each for each in self._labelled[group].values() if each is not own]
         return found
 
@@ -85,9 +84,15 @@ class Groups(Index):
         own = self._find(pod, owner)
         if own is None and owner and (owner.api_version, owner.kind) in WORKLOADS:
             return None  # The watch has yet to show it, and a sum without it would be too small.
-        if workloads := self._with_fellows(own, pod):
+        if workloads := self._all_workloads(own, pod):
             return sum(each.desired for each in workloads)
-        return as_int64(pod.annotations.get("moorage.dev/gang-size", "").strip())
+        return next((size for ask in self._grouping.sizes if (size := ask(pod)) is not None), None)
+
+    def quorum(self, pod: Pod) -> Quorum:
+        """Its group's size, which a plugin may know better than `desired`, and whether a majority must run."""
+        answers = (ask(pod, self.workloads(pod)) for ask in self._grouping.quorums)
+        size, needs_majority = next(filter(None, answers), Quorum(None, False))
+        return Quorum(self.desired(pod) if size is None else size, needs_majority)
 
     @staticmethod
     def revision(pod: Pod) -> str:
@@ -102,7 +107,7 @@ class Groups(Index):
         """Its members on each node; with `revision`, just that revision's."""
         every = self._counts[group]
         own = self._by_revision[group, revision] if revision else every
-        return every if sum_of(own) == sum_of(every) else own  # One tally, so one array to keep up.
+        return every if sum_of(own) == sum_of(every) else own  # Equal tallies share one cached array.
 
     def surplus(self, workload: StatefulSet) -> list[str]:
         """The keys of its members whose ordinals it no longer wants, which its controller will delete."""
@@ -129,6 +134,19 @@ class Groups(Index):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Groups) and {**vars(self), "_labelled": 0} == {**vars(other), "_labelled": 0}
+
+    def _named_group(self, namespace: str, metadata: Metadata) -> Group | None:
+        if name := metadata.labels.get(GROUP_LABEL):
+            return Group(namespace, "label", name)
+        for ask in self._grouping.names:
+            if named := ask(metadata):
+                return Group(namespace, *named)
+        return None
+
+    def _template_group(self, workload: Workload) -> Group | None:
+        if _deployment_of(workload):
+            return None  # The Deployment's replicas stand for its ReplicaSets'.
+        return self._named_group(workload.namespace, workload.spec.template.metadata)
 
     def _count(self, group: Group, pod: Pod, sign: int) -> None:
         self._counts.add(group, pod.node_name, sign)
@@ -157,46 +175,24 @@ class Groups(Index):
         return owner
 
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
-        if old and (group := _template_group(old)):
+        if old and (group := self._template_group(old)):
             del self._labelled[group][_itself(old)]
             if not self._labelled[group]:
                 del self._labelled[group]
-        if new and (group := _template_group(new)):
+        if new and (group := self._template_group(new)):
             self._labelled.setdefault(group, {})[_itself(new)] = new
         either = new or old
         if isinstance(either, ReplicaSet) and not (old and new and old.controller == new.controller):
             self._regroup(either, self.of_workload(old or either))
 
     def _regroup(self, replica_set: ReplicaSet, former: Group) -> None:
-        """It came, went or was adopted, so its pods may belong elsewhere than was thought."""
+        """The ReplicaSet came, went or changed its owner, so its pods may now belong to another group."""
         guessed = Group(replica_set.namespace, "Deployment", replica_set.name.rpartition("-")[0])
         for group in {former, guessed, _itself(replica_set)}:
             if self._by_revision[group, replica_set.name]:
                 for pod in [each for each in self.members(group).values() if self.of(each) != group]:
                     self.remove(pod)
                     self.add(pod)
-
-
-def _labelled_group(namespace: str, metadata: Metadata) -> Group | None:
-    labels = metadata.labels
-    if name := labels.get(GROUP_LABEL):
-        return Group(namespace, "label", name)
-    if name := metadata.annotations.get(GANG_ANNOTATION, "").strip() or labels.get(POD_GROUP_LABEL):
-        return Group(namespace, "gang", name)
-    if labels.get("app.kubernetes.io/managed-by") == "tidb-operator":
-        instance, component = (
-            labels.get("app.kubernetes.io/instance"),
-            labels.get("app.kubernetes.io/component"),
-        )
-        if instance and component:
-            return Group(namespace, "label", f"{instance}/{component}")
-    return None
-
-
-def _template_group(workload: Workload) -> Group | None:
-    if _deployment_of(workload):
-        return None  # The Deployment's replicas stand for its ReplicaSets'.
-    return _labelled_group(workload.namespace, workload.spec.template.metadata)
 
 
 def _deployment_of(workload: Workload) -> OwnerReference | None:

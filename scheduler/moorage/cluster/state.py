@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from moorage.cluster.cluster import Cluster, Index
+from moorage.cluster.grouping import Grouping
 from moorage.cluster.nodes import rows_of
 from moorage.cluster.tree import NodeTree, zone_of
 from moorage.cluster.usage import Usage
@@ -29,6 +30,10 @@ class ClusterState(Cluster):
     @property
     def indexes(self) -> Collection[Index]:
         return self._indexes.values()
+
+    def group_by(self, grouping: Grouping) -> None:
+        """Call it before any plugin asks for the index of groups."""
+        self._grouping = grouping
 
     def watch(self, kind: type[Object]) -> None:
         self._objects.setdefault(kind, {})

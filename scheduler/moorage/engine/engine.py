@@ -21,6 +21,7 @@ from moorage.engine.state.state import EngineState
 from moorage.engine.state.subscriptions import Subscriptions
 from moorage.framework.config import Settings
 from moorage.framework.events import event_of
+from moorage.framework.hooks import grouping_of
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.meta import Object
@@ -48,6 +49,7 @@ class Engine:
         self._last_pod = Pod()
         state.outbox.on_work = on_work
         self.tick(now)
+        self.cluster.group_by(grouping_of(settings.installed))
         for each in settings.profiles:
             self.profiles[each.name] = Profile(
                 each, settings, self.cluster, partial(Handle, state, each.name)

@@ -1,8 +1,10 @@
 """Which hooks belong to which extension point of the configuration, and which a plugin overrides."""
 
+from collections.abc import Mapping
 from functools import cache
 from inspect import getattr_static
 
+from moorage.cluster.grouping import Grouping
 from moorage.framework.plugin import Plugin
 
 HOOKS = [name for name in vars(Plugin) if not name.startswith("_") and callable(getattr(Plugin, name))]
@@ -29,6 +31,13 @@ def overrides(plugin: type, hook: str) -> bool:
 
 def points_of(plugin: type) -> frozenset[str]:
     return _overridden(plugin)[1]
+
+
+def grouping_of(installed: Mapping[str, type[Plugin]]) -> Grouping:
+    """Every installed plugin has a say, so that all profiles agree on which pods make a group."""
+    plugins = [installed[name] for name in sorted(installed)]
+    hooks = ("group_named_by", "group_size_of", "group_quorum_of")
+    return Grouping(*([getattr(each, hook) for each in plugins if overrides(each, hook)] for hook in hooks))
 
 
 @cache

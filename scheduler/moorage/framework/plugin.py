@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.cluster import Cluster
+from moorage.cluster.grouping import Quorum
 from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.watch import Watch
 from moorage.framework.api import Api
@@ -15,8 +16,10 @@ from moorage.framework.events import On
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
 from moorage.framework.together import Together
+from moorage.model.meta import Metadata
 from moorage.model.node import Node
 from moorage.model.pod import Pod
+from moorage.model.workloads import Workload
 
 Refusal = tuple[Mask, Status]
 Scores = NDArray[np.number[Any]]
@@ -44,6 +47,20 @@ class Plugin:
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
         """What the pod requires of this plugin, in a few words. Where its filter is off, such a pod waits."""
+
+    # Groups. Every installed plugin is asked, enabled or not, in order of name. The first answer counts.
+
+    @classmethod
+    def group_named_by(cls, metadata: Metadata) -> tuple[str, str] | None:
+        """The kind and name of the group that this metadata, of a pod or of a template, puts a pod in."""
+
+    @classmethod
+    def group_size_of(cls, pod: Pod) -> int | None:
+        """How many members the pod's group should have. Asked only if no known workload makes them."""
+
+    @classmethod
+    def group_quorum_of(cls, pod: Pod, workloads: Sequence[Workload]) -> Quorum | None:
+        """What the pod, and the `workloads` that make its group, say about how many members may be lost."""
 
     # Following the cluster. These are called once, at start-up.
 

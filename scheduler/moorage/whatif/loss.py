@@ -14,8 +14,6 @@ from moorage.whatif.standins.storage import Storage
 from moorage.whatif.standins.workloads import target_of
 from moorage.whatif.wording import some
 
-_HA, _HA_REPLICAS = "moorage.dev/ha", "moorage.dev/ha-replicas"
-
 
 def nodes_to_lose(text: str, nodes: list[Node]) -> list[Node]:
     try:
@@ -72,17 +70,9 @@ def lose(
 
 
 def _group_loss(groups: Groups, group: Group, pod: Pod, members: int, lost: int) -> GroupLoss:
-    stated = [each.annotations.get(_HA_REPLICAS, "").strip() for each in (*groups.workloads(pod), pod)]
-    size = next((int(each) for each in stated if each.isdecimal() and len(each) < 8), groups.desired(pod))
-    size, survivors, votes = size or members, members - lost, _needs_quorum(pod)
+    size, votes = groups.quorum(pod)
+    size, survivors = size or members, members - lost
     recovered = len(groups.members(group))
     return GroupLoss(
         group.namespace, str(group), size, survivors, recovered, votes, votes and survivors <= size // 2
     )
-
-
-def _needs_quorum(pod: Pod) -> bool:
-    """By the annotation, or as a member of TiDB's PD, which carries none."""
-    labels = (pod.labels.get(f"app.kubernetes.io/{key}") for key in ("managed-by", "component"))
-    implied = "quorum" if tuple(labels) == ("tidb-operator", "pd") else ""
-    return pod.annotations.get(_HA, implied).strip(", \t\r\n").lower() == "quorum"
