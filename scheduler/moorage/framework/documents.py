@@ -1,83 +1,112 @@
-"""Reads the YAML or JSON that people write into plain JSON values, within limits that keep it quick."""
+"""Reads a file of YAML or JSON into plain values, within limits that keep it quick.
+
+Neither the name of a file nor its first bytes choose the parser. It is read as JSON, and as YAML if that fails.
+"""
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from sys import intern
-from typing import Any
+from typing import Any, BinaryIO
 
+import msgspec
 import yaml
+
+from moorage.model.meta import Fields
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 100_000
+MAX_ALIASED_CHARACTERS = 10_000_000
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} levels deep"
-_SURELY_JSON = 65_536  # A fault after this much sound JSON is not worth the slow look of a YAML parser.
 _TAG = "tag:yaml.org,2002:"
 _SCALAR_TAGS = {
     None,
     "!",
     *(_TAG + name for name in ("str", "int", "float", "bool", "null", "timestamp", "binary")),
 }
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 
 
 class DocumentError(ValueError):
     """Says what is wrong and on which line. The caller adds the name of the file."""
 
 
-def read_documents(path: Path, *, max_bytes: int) -> list[Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as error:
-        raise DocumentError(f"cannot be read: {error.strerror}") from None
-    return parse_documents(data, max_bytes=max_bytes)
+class _List(Fields):
+    api_version: str
+    kind: str
+    items: list[msgspec.Raw]
 
 
-def parse_documents(data: bytes, *, max_bytes: int) -> list[Any]:
-    """Every document that is not empty. Keys are always text, and none may be repeated."""
-    if len(data) > max_bytes:
-        raise DocumentError(f"is larger than the limit of {max_bytes:,} bytes")
+def read_documents(source: Path | BinaryIO, *, max_bytes: int) -> list[Any]:
+    """Every document that is not empty. Keys are always text, and none may be repeated.
+
+    The items of a Kubernetes list in JSON are left as `msgspec.Raw`, for the caller to decode into their types.
+    That is how kubectl dumps a cluster, and plain values would take several times the time and the memory.
+    """
+    data = _read(source, max_bytes)
+    with suppress(ValueError, RecursionError):
+        dump = msgspec.json.decode(data, type=_List)
+        if dump.kind.endswith("List"):
+            return [{"apiVersion": dump.api_version, "kind": dump.kind, "items": dump.items}]
     try:
         documents = _parse(data)
     except DocumentError:
         raise
     except RecursionError:
         raise DocumentError(_TOO_DEEP) from None
-    except yaml.YAMLError as error:
-        raise DocumentError(_describe(error)) from None
     except (ValueError, LookupError) as error:  # Such as `!!int many`, or a number of 5,000 digits.
         raise DocumentError(f"has a value that cannot be read: {error}") from None
     _check_depth(documents)
     return [document for document in documents if document is not None]
 
 
+def _read(source: Path | BinaryIO, max_bytes: int) -> bytes:
+    too_large = DocumentError(f"is larger than the limit of {max_bytes:,} bytes")
+    try:
+        if not isinstance(source, Path):
+            data = source.read(max_bytes + 1)
+        elif source.stat().st_size > max_bytes:
+            raise too_large
+        else:
+            with source.open("rb") as file:
+                data = file.read(max_bytes + 1)  # A pipe has no size until it is read.
+    except OSError as error:
+        raise DocumentError(f"cannot be read: {error.strerror}") from None
+    if len(data) > max_bytes:
+        raise too_large
+    return data
+
+
 def _parse(data: bytes) -> list[Any]:
+    """JSON comes first, because YAML parsers refuse some of it, such as escaped surrogate pairs, and are slow."""
     try:
-        # YAML parsers refuse some JSON, such as escaped surrogate pairs, and are far slower.
-        return _json_documents(data)
-    except json.JSONDecodeError as error:
-        if error.pos > _SURELY_JSON and not error.doc.startswith(("---", "#"), error.pos):
-            where = f"line {error.lineno}, column {error.colno}"
-            raise DocumentError(f"{where}: not valid JSON: {error.msg}") from None
+        return _json_documents(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
-        pass
-    return _Loader(data).documents()
-
-
-def _json_documents(data: bytes) -> list[Any]:
-    """Several may follow one another, as two runs of kubectl print them."""
-    try:
-        return [json.loads(data, object_pairs_hook=_json_object)]
+        json_line, json_problem = 0, ""
     except json.JSONDecodeError as error:
-        if error.msg != "Extra data" or error.doc[error.pos] != "{":
-            raise
-        text = error.doc
+        json_line = error.lineno
+        json_problem = f"line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
+        if error.pos == len(error.doc) or error.msg.startswith("Unterminated"):
+            # A bracket or a quote is still open at the end, which YAML does not allow either.
+            raise DocumentError(f"{json_problem}; was the file cut short?") from None
+    try:
+        return _Loader(data).documents()
+    except yaml.YAMLError as error:
+        # The parser that read further has found the real fault.
+        mark = getattr(error, "problem_mark", None)
+        raise DocumentError(
+            json_problem if mark and json_line > mark.line + 1 else _describe(error)
+        ) from None
+
+
+def _json_documents(text: str) -> list[Any]:
+    """Several may follow one another, as two runs of kubectl print them."""
     decoder, documents, end = json.JSONDecoder(object_pairs_hook=_json_object), [], 0
-    while (space := _SPACE.match(text, end)) and space.end() < len(text):
-        document, end = decoder.raw_decode(text, space.end())
+    while start := _NOT_SPACE.search(text, end):
+        document, end = decoder.raw_decode(text, start.start())
         documents.append(document)
     return documents
 
@@ -123,7 +152,8 @@ class _Collection:
 
     value: Any
     anchor: str | None = None
-    begun_at: int = 0  # How many values came before it, with aliases written out.
+    values_before: int = 0  # How much of the file came before it, with aliases written out.
+    characters_before: int = 0
     key: Any = None  # The event of the key whose value comes next.
     merged: list[dict[str, Any]] = field(default_factory=list)
 
@@ -137,8 +167,9 @@ class _Loader(yaml.CSafeLoader):
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
-        self._anchored: dict[str, tuple[Any, int]] = {}  # Each value, and how many values it stands for.
-        self._count = self._aliased = 0
+        self._anchored: dict[str, tuple[Any, int, int]] = {}  # Each value, with its values and characters.
+        self._values = self._characters = 0  # Read so far, with aliases written out.
+        self._aliased_values = self._aliased_characters = 0
         self._scalar = lru_cache(maxsize=4096)(self._read_scalar)
 
     def documents(self) -> list[Any]:
@@ -152,10 +183,11 @@ class _Loader(yaml.CSafeLoader):
             elif kind is yaml.ScalarEvent:
                 if event.tag not in _SCALAR_TAGS:
                     raise _at(event, f"the tag {event.tag} has no meaning here")
-                self._count += 1
+                self._values += 1
+                self._characters += len(event.value)
                 value = self._scalar(event.value, event.tag, event.implicit)
                 if event.anchor:
-                    self._anchored[event.anchor] = value, 1
+                    self._anchored[event.anchor] = value, 1, len(event.value)
                 _put(parent, value)
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 stack.append(self._begin(event, len(stack)))
@@ -173,8 +205,9 @@ class _Loader(yaml.CSafeLoader):
             raise _at(event, f"a key must be text, not a mapping or a list; {hint}")
         if event.value in mapping.value:
             raise _at(event, f"the key {event.value!r} appears twice in one mapping")
+        self._characters += len(event.value)
         if event.anchor:
-            self._anchored[event.anchor] = event.value, 1
+            self._anchored[event.anchor] = event.value, 1, len(event.value)
         mapping.key = event
 
     def _begin(self, event: Any, depth: int) -> _Collection:
@@ -184,24 +217,29 @@ class _Loader(yaml.CSafeLoader):
         if event.tag not in (None, "!", _TAG + ("map" if is_mapping else "seq")):
             raise _at(event, f"the tag {event.tag} has no meaning here")
         self._anchored.pop(event.anchor, None)
-        self._count += 1
-        return _Collection({} if is_mapping else [], event.anchor, self._count - 1)
+        self._values += 1
+        return _Collection({} if is_mapping else [], event.anchor, self._values - 1, self._characters)
 
     def _end(self, ended: _Collection) -> Any:
         for other in ended.merged:
             for key, value in other.items():
                 ended.value.setdefault(key, value)
         if ended.anchor:
-            self._anchored[ended.anchor] = ended.value, self._count - ended.begun_at
+            size = self._values - ended.values_before, self._characters - ended.characters_before
+            self._anchored[ended.anchor] = ended.value, *size
         return ended.value
 
     def _follow(self, event: Any) -> Any:
         if event.anchor not in self._anchored:
             raise _at(event, f"the alias *{event.anchor} names no value that ends before it")
-        value, size = self._anchored[event.anchor]
-        self._count += size
-        self._aliased += size
-        if self._aliased > MAX_ALIASED_VALUES:
+        value, values, characters = self._anchored[event.anchor]
+        self._values += values
+        self._characters += characters
+        self._aliased_values += values
+        self._aliased_characters += characters
+        if self._aliased_characters > MAX_ALIASED_CHARACTERS:
+            raise _at(event, f"aliases stand for more than {MAX_ALIASED_CHARACTERS:,} characters")
+        if self._aliased_values > MAX_ALIASED_VALUES:
             raise _at(event, f"aliases stand for more than {MAX_ALIASED_VALUES:,} values")
         return value
 

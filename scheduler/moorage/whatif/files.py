@@ -5,22 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Raw
-
-from moorage.framework.documents import DocumentError, parse_documents
-from moorage.model.meta import Fields
+from moorage.framework.documents import DocumentError, read_documents
 from moorage.whatif.manifest import InputError, Manifest
 
 MAX_BYTES = 2**30
 SUFFIXES = (".yaml", ".yml", ".json")
-_TOO_LARGE = f"is larger than the limit of {MAX_BYTES:,} bytes"
-
-
-class _Dump(Fields):
-    api_version: str
-    kind: str
-    items: list[Raw]
 
 
 def files_in(paths: Iterable[Path]) -> Iterator[Path]:
@@ -34,12 +23,9 @@ def files_in(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def read_file(path: Path) -> Iterator[Manifest]:
-    source = "standard input" if str(path) == "-" else str(path)
-    data = _bytes_of(path, source)
-    if dump := _as_dump(data):
-        return _items(source, dump.items, dump.api_version, dump.kind)
+    source, file = ("standard input", sys.stdin.buffer) if str(path) == "-" else (str(path), path)
     try:
-        documents = parse_documents(data, max_bytes=MAX_BYTES)
+        documents = read_documents(file, max_bytes=MAX_BYTES)
     except DocumentError as error:
         raise InputError(f"{source}: {error}") from None
     return _items(source, documents, "", "")
@@ -48,27 +34,6 @@ def read_file(path: Path) -> Iterator[Manifest]:
 def _is_manifest(path: Path, folder: Path) -> bool:
     hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
     return path.suffix.lower() in SUFFIXES and not hidden and path.is_file()
-
-
-def _bytes_of(path: Path, source: str) -> bytes:
-    try:
-        if str(path) == "-":
-            return sys.stdin.buffer.read(MAX_BYTES + 1)
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{source}: {_TOO_LARGE}")
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{source}: cannot be read: {error.strerror}") from None
-
-
-def _as_dump(data: bytes) -> _Dump | None:
-    """The large case, a JSON list from kubectl. Its items stay bytes until they are decoded into their types."""
-    try:
-        dump = msgspec.json.decode(data, type=_Dump)
-    except (ValueError, RecursionError):
-        return None
-    return dump if dump.kind.endswith("List") and len(data) <= MAX_BYTES else None
 
 
 def _items(source: str, items: list[Any], api_version: str, list_kind: str) -> Iterator[Manifest]:
