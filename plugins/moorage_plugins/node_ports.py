@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage import Change, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
+from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
 
 HostPort = tuple[str, int, str]  # Protocol, port, address.
 EVERY_ADDRESS = "0.0.0.0"
@@ -18,9 +18,8 @@ class PortsInUse(Index):
         self.users: Tallies[HostPort] = Tallies()
 
     def add(self, pod: Pod, sign: int = 1) -> None:
-        for protocol, port, address in _host_ports(pod):
-            self.users.add((protocol, port, address), pod.node_name, sign)
-            self.users.add((protocol, port, SOME_ADDRESS), pod.node_name, sign)
+        for use in _uses(pod):
+            self.users.add(use, pod.node_name, sign)
 
     def remove(self, pod: Pod) -> None:
         self.add(pod, -1)
@@ -33,6 +32,10 @@ class NodePorts(Plugin):
         if rivals := _rivals(pod):
             users = self.cluster.index(PortsInUse).users
             yield np.any([nodes.counts(users[rival]) for rival in rivals], axis=0), TAKEN
+
+    def contention(self, pod: Pod) -> Contention | None:
+        uses = _uses(pod)
+        return Contention(takes=uses, avoids_on_node=_rivals(pod)) if uses else None
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)
@@ -52,6 +55,15 @@ def _host_ports(pod: Pod) -> list[HostPort]:
         for container in (*sidecars, *pod.spec.containers)
         for port in container.ports
         if port.host_port > 0
+    ]
+
+
+def _uses(pod: Pod) -> list[HostPort]:
+    """Each port counts under its own address, and under SOME_ADDRESS for pods that want every address."""
+    return [
+        (protocol, port, each)
+        for protocol, port, address in _host_ports(pod)
+        for each in (address, SOME_ADDRESS)
     ]
 
 

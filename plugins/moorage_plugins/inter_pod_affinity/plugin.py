@@ -8,8 +8,24 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from moorage import Change, Mask, Node, Nodes, On, Plugin, Pod, PodCounts, Refusal, Scores, Status, Tally
+from moorage import (
+    Change,
+    Contention,
+    Mask,
+    Node,
+    Nodes,
+    On,
+    Plugin,
+    Pod,
+    PodCounts,
+    Refusal,
+    Scores,
+    Status,
+    Tally,
+)
 from moorage_plugins.inter_pod_affinity.terms import Namespace, Namespaces, Role, RunningTerms, Term, terms_of
+from moorage_plugins.support.common import HOST, hostnames_are_unique
+from moorage_plugins.support.lookup_keys import LookupKey, pod_keys, selector_keys, tagged
 
 APART = Status.unresolvable("node(s) didn't match pod affinity rules")
 TOO_CLOSE = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
@@ -54,6 +70,21 @@ class InterPodAffinity(Plugin):
         ):
             return np.asarray(np.all([~nodes.label(key).missing for key in keys], axis=0))
         return np.asarray(np.all([_in_domain(nodes, key, tally) for key in keys], axis=0))
+
+    def contention(self, pod: Pod) -> Contention:
+        """A pod takes its labels, and a ban on what its anti-affinity selects. It avoids the reverse."""
+        labels, repelling = pod_keys(pod), _own(pod, Role.REPELS)
+        by_host = _keys(term for term in repelling if term.key == HOST)
+        by_other = _keys(term for term in repelling if term.key != HOST)
+        takes = [*labels, *tagged("host ban", by_host), *tagged("ban", by_other)]
+        on_host = [*by_host, *tagged("host ban", labels)]
+        anywhere = [*by_other, *tagged("ban", labels)]
+        attracting = _own(pod, Role.ATTRACTS)
+        if all(term.labels is not None and term.labels.matches(pod.labels) for term in attracting):
+            anywhere += _keys(attracting[:1])  # It may go anywhere only while it is the first of its kind.
+        if hostnames_are_unique(self.cluster.nodes):
+            return Contention(takes, on_host, anywhere)
+        return Contention(takes, (), on_host + anywhere)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         own, running = terms_of(pod), self._running.about(pod)
@@ -119,6 +150,15 @@ class InterPodAffinity(Plugin):
 
 def _own(pod: Pod, role: Role) -> list[Term]:
     return [term for term, _ in terms_of(pod) if term.role is role]
+
+
+def _keys(terms: Iterable[Term]) -> list[LookupKey]:
+    return [
+        key
+        for term in terms
+        if term.labels is not None
+        for key in selector_keys(term.labels, term.widest_scope)
+    ]
 
 
 def _in_domain(nodes: Nodes, key: str, tally: Tally) -> Scores:

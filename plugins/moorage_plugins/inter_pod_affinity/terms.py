@@ -38,6 +38,11 @@ class Term(NamedTuple):
     namespaces: frozenset[str]
     namespace_selector: Selector | None
 
+    @property
+    def widest_scope(self) -> frozenset[str] | None:
+        """The namespaces that it may select, whatever their labels. None stands for all."""
+        return self.namespaces if self.namespace_selector is None else None
+
 
 def terms_of(pod: Pod) -> list[tuple[Term, int]]:
     """Each with its weight, which is below 0 for preferred anti-affinity and 1 for a required term."""
@@ -127,9 +132,7 @@ class RunningTerms(Index):
                 if term not in self._weights:
                     self._terms.discard(term)
                 elif not known:
-                    self._terms.put(
-                        term, PodSelector(term.labels, None if term.namespace_selector else term.namespaces)
-                    )
+                    self._terms.put(term, PodSelector(term.labels, term.widest_scope))
 
     def remove(self, pod: Pod) -> None:
         self.add(pod, -1)

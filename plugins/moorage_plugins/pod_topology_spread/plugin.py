@@ -8,6 +8,7 @@ import numpy as np
 
 from moorage import (
     Change,
+    Contention,
     Groups,
     Mask,
     Node,
@@ -26,11 +27,11 @@ from moorage import (
 )
 from moorage_plugins.node_affinity import selected, selection_of, selects
 from moorage_plugins.pod_topology_spread.siblings import Siblings
-from moorage_plugins.support.common import Floats
+from moorage_plugins.support.common import HOST, Floats, hostnames_are_unique
+from moorage_plugins.support.lookup_keys import pod_keys, selector_keys
 from moorage_plugins.taint_toleration import forbidden, tolerates
 
 HARD, SOFT = "DoNotSchedule", "ScheduleAnyway"
-HOST = "kubernetes.io/hostname"
 SYSTEM_DEFAULTS = (
     SpreadConstraint(topology_key=HOST, max_skew=3, when_unsatisfiable=SOFT),
     SpreadConstraint(topology_key="topology.kubernetes.io/zone", max_skew=5, when_unsatisfiable=SOFT),
@@ -80,6 +81,16 @@ class PodTopologySpread(Plugin):
             for refused, status in (*refusals, (too_full.take(own.codes), SKEWED)):
                 yield refused & ~decided, status  # The first constraint that it breaks gives a node's reason.
                 decided |= refused
+
+    def contention(self, pod: Pod) -> Contention:
+        """A pod is kept out of a domain by the pods there that its hard constraints count."""
+        on_node: list[Hashable] = []
+        anywhere: list[Hashable] = []
+        for constraint, selector in self._spreads(pod, HARD):
+            if selector is not None and selector.labels.requirements:
+                by_node = constraint.topology_key == HOST and hostnames_are_unique(self.cluster.nodes)
+                (on_node if by_node else anywhere).extend(selector_keys(*selector))
+        return Contention(pod_keys(pod), on_node, anywhere)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float | None:
         spreads = self._spreads(pod, SOFT)

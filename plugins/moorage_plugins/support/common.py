@@ -6,9 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage import Node, Pod, Scores
+from moorage import Node, Nodes, Pod, Scores
 
 Floats = NDArray[np.floating[Any]]
+
+HOST = "kubernetes.io/hostname"
+
+
+def hostnames_are_unique(every: Nodes) -> bool:
+    """Whether each hostname is a domain of one node. It is only a label, so two nodes may share a value."""
+    shared = every.cached(hostnames_are_unique, _sharing_a_hostname)
+    return not (len(shared) and shared[shared.argmax()])
+
+
+def _sharing_a_hostname(every: Nodes) -> NDArray[Any]:
+    hosts = every.label(HOST)
+    shared: NDArray[Any] = (hosts.totals() > 1)[hosts.codes] & ~hosts.missing
+    return shared
 
 
 def share_of_best(scores: Scores) -> Scores:
