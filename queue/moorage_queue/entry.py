@@ -7,6 +7,10 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
+# What an entry awaits, or what a signal is about. They meet where they share a topic, and the signal's amount
+# for it is at least the entry's.
+Topics = Mapping[Hashable, float]
+
 
 class Place(StrEnum):
     ACTIVE = "active"
@@ -29,6 +33,7 @@ class Entry(Generic[T]):
     refusals: int = 0  # Wasted attempts in all, which set the backoff after a refusal.
     errors: int = 0  # Errors in a row, which set the backoff after an error.
     may_go_early: bool = True  # Out of backoff, when nothing is active.
+    was_costly: bool = False  # Its last failed attempt cost so much that its backoff was lengthened.
     ready_at: float = 0  # When its backoff is served.
     # Who keeps it parked, and for each whether the refusal was Pending.
     refusers: Mapping[Hashable, bool] = field(default_factory=dict)
@@ -44,15 +49,21 @@ class Signal(Generic[T]):
     hints: Mapping[Hashable, Callable[..., bool]]
     cause: str = ""  # The key of the item that brought the event about, which it never wakes.
     details: tuple[Any, ...] = ()  # A hint is given these, after the item.
+    unasked: bool = False  # Every hint is taken to say yes.
 
-    def verdict(self, entry: Entry[T]) -> Place | None:
-        """Where the entry should go. The answer of a Pending refuser wins."""
-        verdict = None
-        if entry.key != self.cause:
-            for refuser, pending in entry.refusers.items():
-                hint = self.hints.get(refuser)
-                if hint is not None and (pending or verdict is None) and hint(entry.item, *self.details):
-                    if pending:
-                        return Place.ACTIVE
-                    verdict = Place.BACKOFF
-        return verdict
+    def topics(self, refuser: Hashable) -> Topics | None:
+        """None if it may concern any entry that this refuser parked."""
+        return None
+
+    def may_help(self, refuser: Hashable, item: T) -> bool:
+        return self.unasked or self.hints[refuser](item, *self.details)
+
+    def helps(self, refuser: Hashable, entry: Entry[T]) -> bool:
+        """A subclass may overrule a hint's yes, by what else it knows of this very entry."""
+        return self.may_help(refuser, entry.item)
+
+    def verdict(self, refuser: Hashable, entry: Entry[T]) -> Place | None:
+        """Where this refuser's hint sends the entry."""
+        if entry.key == self.cause or refuser not in self.hints or not self.helps(refuser, entry):
+            return None
+        return Place.ACTIVE if entry.refusers[refuser] else Place.BACKOFF

@@ -1,6 +1,7 @@
 """The events that entries in flight would otherwise miss."""
 
 from collections import OrderedDict, deque
+from collections.abc import Iterator
 from itertools import islice
 from typing import Generic
 
@@ -27,15 +28,14 @@ class FlightLog(Generic[T]):
             self._signals.append(signal)
             self._recorded += 1
 
-    def replay(self, entry: Entry[T]) -> Place | None:
-        """Where the events since its take-off would have sent the entry, had it been parked."""
+    def replay(self, entry: Entry[T]) -> Iterator[Place | None]:
+        """Where each event since its take-off would have sent the entry, had it been parked."""
         missed = self._recorded - self._left_at[entry]
-        verdict = Place.BACKOFF if missed > len(self._signals) else None
+        if missed > len(self._signals):
+            yield Place.BACKOFF
         for signal in islice(reversed(self._signals), missed):
-            verdict = signal.verdict(entry) or verdict
-            if verdict is Place.ACTIVE:
-                break
-        return verdict
+            verdicts = [signal.verdict(refuser, entry) for refuser in entry.refusers]
+            yield Place.ACTIVE if Place.ACTIVE in verdicts else Place.BACKOFF if any(verdicts) else None
 
     def land(self, entry: Entry[T]) -> None:
         """Release the events that no entry still in flight has missed."""

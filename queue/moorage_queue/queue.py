@@ -7,13 +7,15 @@ add ─► gated ─► active ─► in flight ─► (removed)
                 └───┴─────────────┘ an event that a refuser's hint accepts
 """
 
+import heapq
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any, Generic
 
+from moorage_queue.backlog import PER_JOB, PER_TURN, Backlog, Meter, PlainMeter
 from moorage_queue.buckets import Buckets
-from moorage_queue.entry import Entry, Place, Signal, T
+from moorage_queue.entry import Entry, Place, Signal, T, Topics
 from moorage_queue.flight import FlightLog
 from moorage_queue.heap import Heap
 from moorage_queue.parked import ParkedEntries
@@ -21,12 +23,16 @@ from moorage_queue.shares import ORDINARY_COST, Shares
 
 # A failed attempt's backoff is at least this many times what the attempt cost, up to the limit in seconds.
 BACKOFF_PER_COST, MAX_COST_BACKOFF = 20, 300
+# With this many events not yet worked off, hints are no longer asked: an event wakes all that it may concern.
+MAX_BACKLOG = 200
+MOVE_WORK = 15  # To move one entry to another place.
 _PARKED = (Place.UNSCHEDULABLE, Place.GATED)
 
 
 class SchedulingQueue(Generic[T]):
     """`order` gives an item's sort key. `gate` names who holds an item out, if anyone does.
     `likeness` gives all that a refuser's hints read of an item, or None if that is not known.
+    `awaits` gives the topics of the signals that may lift that refusal, or None if any signal may.
 
     The queue has no clock: `tick` tells it the time. `sweep_after` is a safety net against a wrong hint.
     """
@@ -39,6 +45,8 @@ class SchedulingQueue(Generic[T]):
         max_backoff: float = 10,
         sweep_after: float | None = 300,
         likeness: Callable[[Hashable, T], Hashable] = lambda refuser, item: None,
+        awaits: Callable[[Hashable, T], Topics | None] = lambda refuser, item: None,
+        meter: Meter | None = None,
     ) -> None:
         self.incoming: Counter[tuple[str, str]] = Counter()  # Moves so far, by place and cause.
         self._order, self._gate = order, gate
@@ -52,7 +60,11 @@ class SchedulingQueue(Generic[T]):
         self._active: Buckets[T] = Buckets(self._shares.rank)
         self._backoff: Heap[Entry[T]] = Heap()
         self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
-        self._parked: ParkedEntries[T] = ParkedEntries(likeness)
+        self._meter = meter or PlainMeter()
+        self._caught_up_at = 0  # On the meter.
+        self._backlog = Backlog(self._meter)
+        self._overdue = False  # The last `tick` had more to do than it could.
+        self._parked: ParkedEntries[T] = ParkedEntries(likeness, awaits, self._meter)
         self._flights: FlightLog[T] = FlightLog()
 
     # Looking.
@@ -72,13 +84,18 @@ class SchedulingQueue(Generic[T]):
         return len(self._entries) > self._sizes[Place.ACTIVE] + len(self._backoff)
 
     @property
+    def is_behind(self) -> bool:
+        """Whether some entries may still be due to be woken. Each `pop` and `tick` wakes more of them."""
+        return self._overdue or bool(self._backlog.jobs)
+
+    @property
     def events_kept(self) -> int:
         return len(self._flights)
 
     @property
     def deadline(self) -> float | None:
         """When `tick` next has something to do."""
-        times = []
+        times = [self._now] if self.is_behind else []
         if first := self._backoff.first():
             times.append(first[1])
         if self._sweep_after is not None and (oldest := self._parked.oldest()):
@@ -108,6 +125,8 @@ class SchedulingQueue(Generic[T]):
         """Its likeness may have changed."""
         if (entry := self._entries.get(key)) and entry.place in _PARKED:
             self._parked.refile(entry)
+            if self._backlog.jobs:  # An event that is not worked off would look for it in its former place.
+                self._wake(entry, Place.BACKOFF, "PodUpdate")
 
     def remove(self, key: str) -> None:
         if entry := self._entries.pop(key, None):
@@ -117,6 +136,9 @@ class SchedulingQueue(Generic[T]):
 
     def pop(self) -> Entry[T] | None:
         """The entry whose attempt begins now or, after `resume`, goes on."""
+        self._backlog.spare = PER_TURN
+        if self._overdue or self._backlog.jobs:
+            self._catch_up()
         entry = self._active.first()
         if (entry is None or self._shares.rank(entry.bucket)) and (early := self._early.first()):
             entry = entry if entry and self._shares.rank(early[0].bucket) else early[0]
@@ -169,13 +191,24 @@ class SchedulingQueue(Generic[T]):
             entry.refusals += 1
             entry.ready_at = self._now + self._backoff_after(entry.refusals)
             self._lengthen_backoff(entry, cost)
-        verdicts = (entry.recalled_to, self._flights.replay(entry))
+        verdicts = {entry.recalled_to}
+        if not self._backlog.finish_now(self._replay(entry, verdicts)):
+            verdicts.add(Place.BACKOFF)  # To try it again is cheaper than to ask about all that it missed.
         if any(verdicts):
             self._wake(
                 entry, Place.ACTIVE if Place.ACTIVE in verdicts else Place.BACKOFF, "ScheduleAttemptFailure"
             )
         else:
             self._move(entry, Place.UNSCHEDULABLE, refusers, "ScheduleAttemptFailure")
+
+    def _replay(self, entry: Entry[T], verdicts: set[Place | None]) -> Iterator[None]:
+        best = Place.ACTIVE if any(entry.refusers.values()) else Place.BACKOFF
+        for verdict in self._flights.replay(entry):
+            self._meter.add(1 + len(entry.refusers))
+            verdicts.add(verdict)
+            if verdict is best:
+                return
+            yield
 
     def fail(self, key: str, cost: float = 0) -> None:
         """The attempt ended in an error, so no event is needed for the next."""
@@ -190,9 +223,10 @@ class SchedulingQueue(Generic[T]):
 
     def notify(self, signal: Signal[T]) -> None:
         self._flights.record(signal)
-        if concerned := self._parked.concerned_by(signal):
-            woken = [(entry, place) for entry in concerned if (place := signal.verdict(entry))]
-            self._wake_together(woken, signal.name)
+        if shelves := self._parked.shelves_for(signal):
+            parkings = self._parked.parkings
+            answers = self._parked.ask(signal, shelves, parkings)
+            self._backlog.begin(self._deliver(signal, answers, parkings))
 
     def activate(self, key: str) -> None:
         entry = self._entries.get(key)
@@ -206,22 +240,66 @@ class SchedulingQueue(Generic[T]):
     def tick(self, now: float) -> None:
         self._pay_off(max(now - self._now, 0))
         self._now = now
-        while entry := self._backoff.pop_up_to(now):
-            self._move(entry, Place.ACTIVE, {}, "BackoffComplete")
-        while (
-            self._sweep_after and (oldest := self._parked.oldest()) and oldest[1] + self._sweep_after <= now
-        ):
-            self._wake(oldest[0], Place.BACKOFF, "UnschedulableTimeout")
+        self._backlog.spare, self._overdue = PER_TURN, True
+        self._expire(PER_TURN)
+        self._backlog.work_off(PER_JOB)
 
-    def _wake_together(self, woken: Iterable[tuple[Entry[T], Place]], cause: str) -> None:
-        """They want the same thing, so none may pass one before it merely by having served its backoff."""
+    def _catch_up(self) -> None:
+        """While entries are ready, the backlog gets as much work as all else has had since its last slice."""
+        units = PER_TURN
+        if self._active.first() or self._early.first():
+            units = min(max(self._meter.total - self._caught_up_at, PER_JOB), PER_TURN)
+        if self._overdue:
+            self._expire(PER_TURN)
+        self._backlog.work_off(units)
+        self._caught_up_at = self._meter.total
+
+    def _expire(self, units: int) -> None:
+        """End the backoffs that are served, and sweep."""
+        end, now, sweep_after = self._meter.total + units, self._now, self._sweep_after
+        while self._meter.total < end:
+            if entry := self._backoff.pop_up_to(now):
+                self._meter.add(MOVE_WORK)
+                self._move(entry, Place.ACTIVE, {}, "BackoffComplete")
+            elif sweep_after and (oldest := self._parked.oldest()) and oldest[1] + sweep_after <= now:
+                self._wake(oldest[0], Place.BACKOFF, "UnschedulableTimeout")
+            else:
+                self._overdue = False
+                return
+
+    def _deliver(
+        self, signal: Signal[T], answers: Iterable[tuple[Entry[T], Place] | None], parkings: int
+    ) -> Iterator[None]:
+        """Ask about all entries first, and then wake them in their order.
+
+        They want the same thing, so none may pass one before it merely by having served its backoff.
+        """
+        places: dict[Entry[T], Place] = {}
+        in_order: list[tuple[Any, Entry[T]]] = []
+        for answer in answers:
+            if answer:
+                entry, place = answer
+                if entry not in places:
+                    self._meter.add(2)
+                    heapq.heappush(in_order, (entry.order, entry))
+                if places.get(entry) is not Place.ACTIVE:  # The answer of a Pending refuser wins.
+                    places[entry] = place
+            yield
+            signal.unasked |= len(self._backlog.jobs) > MAX_BACKLOG
         not_before = 0.0
-        for entry, place in sorted(woken, key=lambda each: each[0].order):
-            if place is Place.BACKOFF and entry.place is Place.UNSCHEDULABLE:
-                not_before = entry.ready_at = max(entry.ready_at, not_before)
-            self._wake(entry, place, cause)
+        while in_order:
+            self._meter.add(5)
+            if self._parked.has_stayed(entry := heapq.heappop(in_order)[1], parkings):
+                if places[entry] is Place.BACKOFF and entry.place is Place.UNSCHEDULABLE:
+                    entry.ready_at = max(entry.ready_at, not_before)
+                    # A backoff that was lengthened by a costly attempt holds up nobody else.
+                    if not entry.was_costly:
+                        not_before = entry.ready_at
+                self._wake(entry, places[entry], signal.name)
+            yield
 
     def _wake(self, entry: Entry[T], place: Place, cause: str) -> None:
+        self._meter.add(MOVE_WORK)
         if entry.ready_at <= self._now:
             place = Place.ACTIVE
         self._move(entry, *self._admit(entry, place), cause)
@@ -234,7 +312,9 @@ class SchedulingQueue(Generic[T]):
         return min(self._initial_backoff * 2.0 ** min(failures - 1, 62), self._max_backoff)
 
     def _lengthen_backoff(self, entry: Entry[T], cost: float) -> None:
-        if (seconds := min(cost * BACKOFF_PER_COST, MAX_COST_BACKOFF)) > self._initial_backoff:
+        seconds = min(cost * BACKOFF_PER_COST, MAX_COST_BACKOFF)
+        entry.was_costly = seconds > self._initial_backoff
+        if entry.was_costly:
             entry.ready_at, entry.may_go_early = max(entry.ready_at, self._now + seconds), False
 
     # Places.

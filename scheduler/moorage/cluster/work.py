@@ -4,7 +4,11 @@ Work is counted rather than timed, so the same input ends the same way on any ma
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+R = TypeVar("R")
 
 
 class TooCostly(BaseException):
@@ -16,12 +20,26 @@ class Work:
         self.total = 0  # Since the start.
         self.limit: float = math.inf  # The total past which `spend` raises.
         self.cached = 0  # How much of the work since `cap` a second try would be spared.
-        self._by_cause: Counter[str] = Counter()
+        self._by_cause: dict[str, int] = defaultdict(int)
 
     def cap(self, units: float) -> None:
         """Allow this much from now on. Infinity lifts the cap."""
         self.limit, self.cached = self.total + units, 0
         self._by_cause.clear()
+
+    def add(self, units: int) -> None:
+        """Count work that is no part of the try under way, and so leaves it as much as it had."""
+        self.total += units
+        self.limit += units
+
+    def apart(self, units: int, function: Callable[..., R], *arguments: Any) -> R:
+        """Call the function under a cap of its own. As with `add`, the try under way does not pay."""
+        left, cached, by_cause = self.limit - self.total, self.cached, self._by_cause
+        self.limit, self._by_cause = self.total + units, defaultdict(int)
+        try:
+            return function(*arguments)
+        finally:
+            self.limit, self.cached, self._by_cause = self.total + left, cached, by_cause
 
     def spend(self, units: int, what: str, cached: bool = False) -> None:
         self.total += units
@@ -29,4 +47,4 @@ class Work:
         if cached:
             self.cached += units
         if self.total > self.limit:
-            raise TooCostly(self._by_cause.most_common(1)[0][0])
+            raise TooCostly(max(self._by_cause, key=self._by_cause.__getitem__))

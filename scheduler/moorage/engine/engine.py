@@ -150,7 +150,7 @@ class Engine:
         entry = self.queue.pop() if self._started else None
         if entry is not None:
             schedule_one(self.state, entry)
-        return entry is not None
+        return entry is not None or (self._started and self.queue.is_behind)
 
     def commands(self) -> list[Command]:
         return self.state.outbox.drain()

@@ -1,7 +1,7 @@
 """Events in the cluster, and how a plugin names those that may lift its refusals."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from enum import Flag, auto
 from functools import cache, reduce
 from itertools import compress
@@ -39,15 +39,29 @@ class On(Generic[T]):
 
     `hint(pod, old, new)` answers True to queue the refused pod and False to skip it. `old` is None on ADD
     and `new` on DELETE. With no hint, or one that raises, the pod is queued.
+
+    `awaits(pod)` gives keys when the pod is parked, and `touches(old, new)` when the event comes. The hint is
+    then asked only about pods that await a key which the event touches. Either may give a mapping of keys to
+    amounts, and a key then counts only if the event's amount is at least the pod's.
+
+    `node_local` says that a Node's hint is about that node alone, and that for a new node it answers False
+    only if the plugin refuses the pod there. A node's change then wakes no pod that another such plugin
+    still keeps off it.
     """
 
     kind: type[T]
     change: Change = Change.ANY
     hint: Callable[[Pod, T | None, T | None], bool] | None = None
+    _: KW_ONLY
+    awaits: Callable[[Pod], Iterable[Hashable]] | None = None
+    touches: Callable[[T | None, T | None], Iterable[Hashable]] | None = None
+    node_local: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.change, Change):
             raise TypeError("On takes a kind, a Change and then a hint, as in On(Node, Change.LABELS, hint)")
+        if (self.awaits is None) != (self.touches is None):
+            raise TypeError("On takes both awaits and touches, or neither")
 
 
 class Event(NamedTuple):

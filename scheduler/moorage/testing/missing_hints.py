@@ -29,7 +29,7 @@ class HintCheck:
         self._plugins = {each.name for profile in state.profiles.values() for each in profile.plugins}
 
     def after(self, happening: str, events: Sequence[Event]) -> None:
-        if self._plugins <= self._trusted:
+        if self._plugins <= self._trusted or self._state.pending.queue.is_behind:
             return
         for entry in list(self._state.pending.queue):
             if found := self._overlooked(entry):

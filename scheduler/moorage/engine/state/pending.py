@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
+from moorage.cluster.work import Work
 from moorage.engine.calls import REFUSING, EndAttempt, call, checked
 from moorage.engine.commands import Report
 from moorage.engine.decision import Decision
@@ -29,8 +30,9 @@ class PendingPods:
         holds: Holds,
         outbox: Outbox,
         sweep_after: float | None,
+        work: Work,
     ) -> None:
-        self.hints = Hints(outbox)
+        self.hints = Hints(outbox, work)
         self.queue: SchedulingQueue[Pod] = SchedulingQueue(
             self._order,
             self._gate,
@@ -38,6 +40,8 @@ class PendingPods:
             settings.max_backoff,
             sweep_after,
             self.hints.likeness,
+            self.hints.awaits,
+            work,
         )
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
@@ -76,6 +80,7 @@ class PendingPods:
 
     def announce(self, event: Event, cause: str = "") -> None:
         """`cause` is the key of the pod whose own coming or going this is."""
+        self.hints.note_change(event.kind)
         if event.change and self.queue.is_listening:
             self.queue.notify(self.hints.signal(event, cause))
 

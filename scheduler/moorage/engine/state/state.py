@@ -24,7 +24,9 @@ class EngineState:
         self.extender_requests = ExtenderRequests(self.outbox)
         self.cluster = ClusterState(self.outbox.problem)
         self.holds = Holds(self.cluster.pods, self.clock, self._hold_ended)
-        self.pending = PendingPods(settings, self.profiles, self.holds, self.outbox, sweep_after)
+        self.pending = PendingPods(
+            settings, self.profiles, self.holds, self.outbox, sweep_after, self.cluster.work
+        )
         self.assumptions = Assumptions(self.cluster, self.pending, self.holds, self.clock, self.outbox)
         self.evictions = Evictions(self.cluster, self.assumptions, self.outbox)
 

@@ -33,6 +33,7 @@ class Subscriptions:
                     self._add(plugin.watches(), hints.register(profile.name, plugin))
         except Exception as error:
             raise ConfigError(describe(asking, error)) from error
+        hints.followed = {kind for kind, listeners in self.listeners.items() if listeners}
 
     def _add(self, watches: Iterable[Watch[Any]], events: Iterable[On[Any]]) -> None:
         """The kind of an event is watched whole, unless the plugin narrows it."""
