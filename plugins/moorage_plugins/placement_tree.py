@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from moorage import Groups, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
+from moorage import Contention, Groups, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
 from moorage_plugins.support.annotations import (
     MAX_PER,
     PLACEMENT,
@@ -36,6 +36,10 @@ class PlacementTree(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         for cap, members in self._caps(pod):
             yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, members))
+
+    def contention(self, pod: Pod) -> Contention | None:
+        group = (self._groups.of(pod),)
+        return Contention(group, avoids_anywhere=group if self.requirement(pod) else ())
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         if levels := levels_of(pod):

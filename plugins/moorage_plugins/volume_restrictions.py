@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from moorage import Change, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
+from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies, Watch
 from moorage_plugins.support.storage.claims import claim_keys, claims_of, is_its_claim, not_found
 from moorage_plugins.support.storage.objects import Claim
+from moorage_plugins.support.storage.watches import storage_watch
 
 Mount = tuple[tuple[str, ...], bool]  # A disk, and whether the pod may write to it.
 DISK_IN_USE = Status.unschedulable("node(s) had no available disk")
@@ -56,9 +57,17 @@ class VolumeRestrictions(Plugin):
             yield here & ~clash, Status.unschedulable(CLAIM_IN_USE)
             yield ~here & ~clash, Status.unresolvable(CLAIM_IN_USE)
 
+    def contention(self, pod: Pod) -> Contention | None:
+        if not pod.spec.volumes or not (takes := (*claim_keys(pod), *_mounts(pod))):
+            return None
+        return Contention(takes, avoids_on_node=_rivals(pod), avoids_anywhere=self._exclusive(pod))
+
     def _exclusive(self, pod: Pod) -> set[str]:
         claims = claims_of(self.cluster, pod)
         return {claim.key for claim in claims if "ReadWriteOncePod" in claim.spec.access_modes}
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        yield storage_watch(Claim)
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Pod, Change.DELETE, self._user_left)

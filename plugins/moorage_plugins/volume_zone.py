@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status
+from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.support.storage.claims import (
     claim_keys,
     is_its_claim,
@@ -14,6 +14,7 @@ from moorage_plugins.support.storage.claims import (
     volumes_of,
 )
 from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.support.storage.zones import outside, zones_of
 
 OTHER_ZONE = Status.unresolvable("node(s) had no available volume zone")
@@ -38,6 +39,12 @@ class VolumeZone(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if volumes := volumes_of(self.cluster, pod):
             yield np.logical_or.reduce([outside(volume, nodes) for volume in volumes]), OTHER_ZONE
+
+    def contention(self, pod: Pod) -> None:
+        """No other pod matters to this filter."""
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        return map(storage_watch, (Claim, PersistentVolume))
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Claim, Change.ADD | Change.CONTENT, is_its_claim)

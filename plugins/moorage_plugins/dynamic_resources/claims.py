@@ -4,6 +4,10 @@ from moorage import Cluster, Pod
 from moorage_plugins.dynamic_resources.objects import ResourceClaim
 
 
+def has_claims(pod: Pod) -> bool:
+    return bool(pod.spec.resource_claims)
+
+
 def claim_names(pod: Pod) -> dict[str, bool]:
     """Each name, with whether the claim was made from a template for this pod."""
     made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from moorage import Index, Node, Tally, Watch
+from moorage_plugins.dynamic_resources.claims import has_claims
 from moorage_plugins.dynamic_resources.objects import (
     TAINT_RULES,
     DeviceClass,
@@ -95,15 +96,16 @@ class DeviceInventory(Index):
         self.changes = Tally()  # Grows whenever anything about a node's own devices changes.
         self.searches: dict[Hashable, tuple[Tally, Tally]] = {}  # The `changes` last seen, and the outcome.
         self._slices: dict[tuple[str, str], dict[str, ResourceSlice]] = {}
+        self._shared_slices = 0
         self._pools: dict[tuple[str, str], ResourcePool] = {}
         self._outdated: dict[tuple[str, str], None] = {}
         self._offers: dict[Wish, Offer] = {}
 
     def watches(self) -> Iterable[Watch[Any]]:
-        yield Watch(DeviceClass)
-        yield Watch(ResourceSlice, self._slice_changed)
+        yield Watch(DeviceClass, needed_by=has_claims)
+        yield Watch(ResourceSlice, self._slice_changed, needed_by=has_claims)
         for kind in TAINT_RULES:
-            yield Watch(kind, self._rule_changed)
+            yield Watch(kind, self._rule_changed, needed_by=has_claims)
 
     def offer(self, wish: Wish) -> Offer:
         self._catch_up()
@@ -119,6 +121,11 @@ class DeviceInventory(Index):
         if len(self._offers) > KEPT:
             del self._offers[next(iter(self._offers))]
         return offer
+
+    @property
+    def has_shared_devices(self) -> bool:
+        """Whether any device can be used from more than one node."""
+        return self._shared_slices > 0
 
     def take(self, devices: Iterable[DeviceId]) -> None:
         for key in devices:
@@ -147,6 +154,8 @@ class DeviceInventory(Index):
         for each in filter(None, (old, new)):
             key = (each.spec.driver, each.spec.pool.name)
             self._outdated[key] = None
+            if not each.spec.node_name:
+                self._shared_slices += 1 if each is new else -1
             if each is new:
                 self._slices.setdefault(key, {})[each.name] = each
             else:

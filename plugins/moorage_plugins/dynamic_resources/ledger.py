@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from moorage import Index, Pod, Watch
+from moorage_plugins.dynamic_resources.claims import has_claims
 from moorage_plugins.dynamic_resources.inventory import DeviceInventory
 from moorage_plugins.dynamic_resources.objects import FINALIZER, Allocation, ResourceClaim
 
@@ -27,13 +28,14 @@ class Ledger(Index):
         # These hold keys of claims, each until the watch shows a newer version.
         self.returning: set[str] = set()  # Its allocation is to be given back.
         self.inherited: set[str] = set()  # A former leader's write to it may still land.
+        self.is_inheriting = False
         self.chores: dict[str, ResourceClaim] = {}  # To be written to by the background task.
         self.has_chores, self.is_fenced = asyncio.Event(), asyncio.Event()
         self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._relying: dict[str, set[str]] = {}  # By claim, the UIDs of pods not yet in `reservedFor`.
 
     def watches(self) -> Iterable[Watch[Any]]:
-        return [Watch(ResourceClaim, self._claim_changed)]
+        return [Watch(ResourceClaim, self._claim_changed, needed_by=has_claims)]
 
     def allocation(self, claim: ResourceClaim) -> Allocation | None:
         promise = self.promises.get(claim.key)
@@ -62,13 +64,21 @@ class Ledger(Index):
         self._ask_for_write(claim)
 
     def inherit(self) -> None:
-        """The finalizer is written first, so only a claim that has it can have an allocation under way."""
+        """Fence off the allocations that a former leader may have under way.
+
+        The first list of claims may come later, so those that appear before our first allocation count too.
+        """
+        self.is_inheriting = True
+        self.is_fenced.set()
         for claim in self.cluster.all(ResourceClaim).values():
-            if FINALIZER in claim.metadata.finalizers and not claim.status.allocation:
-                self.inherited.add(claim.key)
-                self._ask_for_write(claim)
-        if not self.inherited:
-            self.is_fenced.set()
+            self._inherit(claim)
+
+    def _inherit(self, claim: ResourceClaim) -> None:
+        """The finalizer is written first, so only a claim that has it can have an allocation under way."""
+        if FINALIZER in claim.metadata.finalizers and not claim.status.allocation:
+            self.inherited.add(claim.key)
+            self.is_fenced.clear()
+            self._ask_for_write(claim)
 
     def disinherit(self, key: str) -> None:
         self.inherited.discard(key)
@@ -109,6 +119,8 @@ class Ledger(Index):
         self.chores.pop(key, None)
         if key in self.inherited:
             self.disinherit(key)
+        if new and old is None and self.is_inheriting:
+            self._inherit(new)
         if shown or new is None:
             self._withdraw(key)
         if new is None:

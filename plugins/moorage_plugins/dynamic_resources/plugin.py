@@ -6,9 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from moorage import Api, ApiError, Change, Mask, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
+from moorage import (
+    Api,
+    ApiError,
+    Change,
+    Contention,
+    Mask,
+    Node,
+    Nodes,
+    On,
+    Plugin,
+    Pod,
+    Refusal,
+    Status,
+    Watch,
+)
 from moorage_plugins.dynamic_resources.allocations import allocation_of
-from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, missing_claim
+from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, has_claims, missing_claim
 from moorage_plugins.dynamic_resources.demand import NO_DEVICES, DeviceDemand, Unservable
 from moorage_plugins.dynamic_resources.ledger import Ledger
 from moorage_plugins.dynamic_resources.objects import (
@@ -22,6 +36,7 @@ from moorage_plugins.dynamic_resources.writes import do_chores, secure
 
 ELSEWHERE = Status.unresolvable("resourceclaim not available on the node")
 NOTHING_TO_GIVE_BACK = Status.unresolvable("")
+_DEVICES = "devices"  # A key of `contention`, beside the keys of claims.
 
 
 class DynamicResources(Plugin):
@@ -61,6 +76,17 @@ class DynamicResources(Plugin):
         yield away, ELSEWHERE
         for refused, status in DeviceDemand(self._ledger.inventory, self._unallocated(pod)).refusals(nodes):
             yield refused & ~away, status
+
+    def contention(self, pod: Pod) -> Contention | None:
+        if not pod.spec.resource_claims:
+            return None
+        keys = [f"{pod.namespace}/{name}" for name in pod.derived(claim_names)]
+        takes = (_DEVICES, *keys)
+        if not self._unallocated(pod):
+            return Contention(takes, avoids_anywhere=keys)
+        if self._ledger.inventory.has_shared_devices:
+            return Contention(takes, avoids_anywhere=takes)
+        return Contention(takes, avoids_on_node=(_DEVICES,), avoids_anywhere=keys)
 
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """Give back an allocation that nobody uses, if it keeps the pod off a node that would do otherwise."""
@@ -139,6 +165,8 @@ class DynamicResources(Plugin):
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(Pod, self._pod_changed)
+        for kind in (ResourceClaim, ResourceSlice, DeviceClass, *TAINT_RULES):
+            yield Watch(kind, needed_by=has_claims)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """A bound pod gets no `unreserve`, and where no binding hook runs its claims never show it."""

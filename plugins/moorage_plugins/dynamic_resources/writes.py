@@ -53,6 +53,7 @@ async def _write(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node:
 
 
 async def _await_fences(ledger: Ledger) -> None:
+    ledger.is_inheriting = False  # A pod with claims has been placed, so their first list is in.
     if not ledger.is_fenced.is_set():
         try:
             await asyncio.wait_for(ledger.is_fenced.wait(), FENCE_SECONDS)

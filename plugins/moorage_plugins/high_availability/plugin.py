@@ -9,6 +9,7 @@ import numpy as np
 
 from moorage import (
     Change,
+    Contention,
     Groups,
     Metadata,
     Node,
@@ -22,6 +23,7 @@ from moorage import (
     StatefulSet,
     Status,
     Tally,
+    Watch,
     Workload,
 )
 from moorage_plugins.high_availability.volume_ties import VolumeTies
@@ -88,6 +90,10 @@ class HighAvailability(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         for cap, members in self._caps(pod):
             yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, members))
+
+    def contention(self, pod: Pod) -> Contention | None:
+        group = (self._groups.of(pod),)
+        return Contention(group, avoids_anywhere=group if self.requirement(pod) else ())
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         key = self._key(pod)
@@ -170,6 +176,10 @@ class HighAvailability(Plugin):
             for node_name in absent.values():
                 counts.add(node_name)
         return counts
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        yield tidb.WATCH
+        yield from (Watch(watch.kind, needed_by=watch.needed_by) for watch in self._ties.watches())
 
     def events(self) -> Iterable[On[Any]]:
         yield from cap_events(self._groups, self._sound_caps)

@@ -38,7 +38,11 @@ class VolumeTies(Index):
         yield On(Node, Change.ADD | Change.DELETE | Change.LABELS, self._reach_changed)
 
     def watches(self) -> Iterable[Watch[Any]]:
-        return [Watch(Claim, self._claim_changed), Watch(PersistentVolume)]
+        yield Watch(Claim, self._claim_changed, needed_by=self._may_have_ties)
+        yield Watch(PersistentVolume, needed_by=self._may_have_ties)
+
+    def _may_have_ties(self, pod: Pod) -> bool:
+        return any(each.spec.volume_claim_templates for each in self._sets(pod))
 
     def _sets(self, pod: Pod) -> list[StatefulSet]:
         return [each for each in self._groups.workloads(pod) if isinstance(each, StatefulSet)]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage import Change, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status
+from moorage import Change, Contention, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.node_volume_limits.slots import Slots
 from moorage_plugins.support.storage.objects import (
     Claim,
@@ -15,8 +15,10 @@ from moorage_plugins.support.storage.objects import (
     StorageClass,
     VolumeAttachment,
 )
+from moorage_plugins.support.storage.watches import has_storage, storage_watch
 
 TOO_MANY = "node(s) exceed max volume count"
+_SLOTS = ("attach slots",)  # One key for all drivers, since a pod alone does not say which it uses.
 
 
 class NodeVolumeLimits(Plugin):
@@ -26,7 +28,7 @@ class NodeVolumeLimits(Plugin):
         self._slots = self.cluster.index(Slots)
 
     def pre_filter(self, pod: Pod) -> Status | None:
-        return None if pod.spec.volumes and self._drivers(pod) else Status.skip()
+        return None if has_storage(pod) and self._drivers(pod) else Status.skip()
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         slots, disks = self._slots, self._slots.needs(pod).disks
@@ -48,12 +50,23 @@ class NodeVolumeLimits(Plugin):
         yield full & ~hopeless & ~absent, Status.unschedulable(TOO_MANY)
         yield hopeless & ~absent, Status.unresolvable(TOO_MANY)
 
+    def contention(self, pod: Pod) -> Contention | None:
+        if not has_storage(pod):
+            return None
+        limited = any(driver in self._slots.limited for driver in self._drivers(pod))
+        return Contention(takes=_SLOTS, avoids_on_node=_SLOTS if limited else ())
+
     def _drivers(self, pod: Pod) -> set[str]:
         return {disk.driver for disk in self._slots.needs(pod).disks}
 
     def _is_required(self, name: str) -> bool:
         driver = self.cluster.get(CsiDriver, name)
         return driver is not None and driver.spec.prevent_pod_scheduling_if_missing
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        return map(
+            storage_watch, (CsiNode, CsiDriver, VolumeAttachment, Claim, PersistentVolume, StorageClass)
+        )
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)

@@ -12,6 +12,7 @@ from moorage_plugins.support.storage.objects import (
     StorageClass,
     VolumeAttachment,
 )
+from moorage_plugins.support.storage.watches import storage_watch
 
 _EBS, _AZURE, _CINDER = "ebs.csi.aws.com", "disk.csi.azure.com", "cinder.csi.openstack.org"
 _GCE, _PORTWORX = "pd.csi.storage.gke.io", "pxd.portworx.com"
@@ -72,9 +73,11 @@ class Slots(Index):
             self._release((Pod, pod.key))
 
     def watches(self) -> Iterable[Watch[Any]]:
-        yield Watch(CsiNode, self._limits_changed)
-        yield Watch(VolumeAttachment, self._attachment_changed)
-        yield from (Watch(kind, self._source_changed) for kind in (Claim, PersistentVolume, StorageClass))
+        yield storage_watch(CsiNode, self._limits_changed)
+        yield storage_watch(VolumeAttachment, self._attachment_changed)
+        yield from (
+            storage_watch(kind, self._source_changed) for kind in (Claim, PersistentVolume, StorageClass)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Slots) and self._of_pods() == other._of_pods()

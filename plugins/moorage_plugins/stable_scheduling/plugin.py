@@ -75,6 +75,9 @@ class StableScheduling(Plugin):
                 Status.unresolvable(f"node(s) are not its previous node, {previous}"),
             )
 
+    def contention(self, pod: Pod) -> None:
+        """No other pod matters to this filter."""
+
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         yield 1 - nodes.named([self._previous(pod)])
 
@@ -108,6 +111,7 @@ class StableScheduling(Plugin):
         yield Watch(Pod, self._pod_changed)
         yield Watch(StatefulSet, self._workload_changed)
         yield Watch(PriorityClass)
+        yield tidb.WATCH
 
     def start(self) -> None:
         self._started = True

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import msgspec
 
-from moorage import Cluster, Fields, Kind, Object, Pod, split_ordinal
+from moorage import Cluster, Fields, Kind, Object, Pod, Watch, split_ordinal
 
 HA_KEY = "pingcap.com/ha-topology-key"
 HA_RULES = {"pd": "quorum", "tikv": "copies=3"}
@@ -106,3 +106,6 @@ def cluster_key(pod: Pod) -> str:
 
 def cluster_of(cluster: Cluster, pod: Pod) -> TidbCluster | None:
     return cluster.get(TidbCluster, cluster_key(pod)) if component_of(pod.labels) else None
+
+
+WATCH = Watch(TidbCluster, needed_by=lambda pod: component_of(pod.labels) in ("tidb", *HA_RULES))

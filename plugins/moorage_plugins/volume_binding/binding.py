@@ -9,6 +9,7 @@ from typing import Any
 from moorage import Api, ApiError, Index, Node, Object, Pod, Status, Watch
 from moorage_plugins.support.storage.claims import claim_keys, claims_of, first_problem
 from moorage_plugins.support.storage.objects import SELECTED_NODE, Claim, PersistentVolume
+from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.supply import Supply
 
 Subject = tuple[type[Object], str]
@@ -34,7 +35,8 @@ class Alarms(Index):
                     del self._set[subject]
 
     def watches(self) -> Iterable[Watch[Any]]:
-        return [Watch(kind, partial(self._ring, kind)) for kind in (Claim, PersistentVolume, Node)]
+        yield Watch(Node, partial(self._ring, Node))
+        yield from (storage_watch(kind, partial(self._ring, kind)) for kind in (Claim, PersistentVolume))
 
     def _ring(self, kind: type[Object], old: Object | None, new: Object | None) -> None:
         if either := new or old:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from moorage import Api, Change, Node, Nodes, On, Plugin, Pod, Refusal, Status
+from moorage import Api, Change, Contention, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.support.resource_scoring import ShapePoint
 from moorage_plugins.support.storage.claims import (
     claim_keys,
@@ -22,6 +22,7 @@ from moorage_plugins.support.storage.objects import (
     StorageCapacity,
     StorageClass,
 )
+from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.binding import Alarms, Binding
 from moorage_plugins.volume_binding.matching import Match
 from moorage_plugins.volume_binding.supply import Supply, suits
@@ -31,6 +32,8 @@ ELSEWHERE = Status.unresolvable("node(s) didn't match PersistentVolume's node af
 VOLUME_GONE = Status.unresolvable("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)")
 NO_VOLUME = Status.unresolvable("node(s) didn't find available persistent volumes to bind")
 NO_SPACE = Status.unresolvable("node(s) did not have enough free storage")
+
+_FREE_VOLUMES = "free volumes"  # A key of `contention`, beside the keys of claims.
 
 
 class VolumeBinding(Plugin):
@@ -66,6 +69,17 @@ class VolumeBinding(Plugin):
             yield match.no_volume, NO_VOLUME
             yield match.no_space, NO_SPACE
 
+    def contention(self, pod: Pod) -> Contention | None:
+        """Only an unbound claim depends on other pods: on those that share it, or want the same free volumes."""
+        if not (keys := claim_keys(pod)):
+            return None
+        unbound = self._unbound(pod)
+        on_node: list[str] = []
+        anywhere = [claim.key for claim in unbound]
+        if pools := [pool for claim in unbound if (pool := self._supply.free.get(claim.class_name))]:
+            (on_node if all(pool.is_local for pool in pools) else anywhere).append(_FREE_VOLUMES)
+        return Contention((_FREE_VOLUMES, *keys), on_node, anywhere)
+
     def reserve(self, pod: Pod, node: Node) -> Status | None:
         if pod.spec.volumes and (unbound := self._unbound(pod)):
             for claim, volume in Match(self._supply, unbound, self.cluster.only(node.name)).choices():
@@ -92,6 +106,9 @@ class VolumeBinding(Plugin):
     def _waits_for_pod(self, claim: Claim) -> bool:
         storage_class = self.cluster.get(StorageClass, claim.class_name)
         return storage_class is not None and storage_class.waits_for_pod and not claim.spec.volume_name
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        return map(storage_watch, (Claim, PersistentVolume, StorageClass, StorageCapacity, CsiDriver))
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Claim, Change.ANY, self._claim_changed)

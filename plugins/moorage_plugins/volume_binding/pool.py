@@ -20,6 +20,7 @@ Numbers = NDArray[np.int64]
 NOTHING = -1
 _MAX_CELLS = 64  # For one term. Beyond that, a mask is cheaper.
 _MAX_TESTS = 128
+_HOSTNAME = "kubernetes.io/hostname"
 
 
 class _Labels(NamedTuple):
@@ -45,24 +46,42 @@ class StoragePool:
     def __len__(self) -> int:
         return len(self._number_of)
 
+    @property
+    def is_local(self) -> bool:
+        """Whether each item serves one node at most."""
+        return not self._shared
+
     def put(self, name: str, size: int, where: Where, traits: Hashable = None) -> None:
         self.drop(name)
         number = self._number_of[name] = len(self._items)
         self._items.append(_Item(name, size, where, traits))
         self._present.append(True)
         code = self._traits.setdefault(traits, len(self._traits))
-        for cut, value in _cells(where):
+        cells = _cells(where)
+        if len(cells) != 1 or not all(isinstance(cut, _Labels) and _HOSTNAME in cut.keys for cut, _ in cells):
+            self._shared.add(name)
+        for cut, value in cells:
             self._entries.append((size, number, code, self._cell(cut, value)))
 
     def drop(self, name: str) -> None:
         if name not in self._number_of:
             return
         self._present[self._number_of.pop(name)] = False
+        self._shared.discard(name)
+        self._withheld.discard(name)
         if len(self._items) > 2 * len(self) + 64:
             kept = [self._items[number] for number in self._number_of.values()]
+            withheld = self._withheld
             self._clear()
             for item in kept:
                 self.put(*item)
+                self.withhold(item.name, item.name in withheld)
+
+    def withhold(self, name: str, withheld: bool) -> None:
+        """Leave the item out of searches, or let it in again. Unlike `drop` and `put`, this keeps its place."""
+        if name in self._number_of:
+            self._present[self._number_of[name]] = not withheld
+            (self._withheld.add if withheld else self._withheld.discard)(name)
 
     def name(self, number: int) -> str:
         return self._items[number].name
@@ -102,6 +121,8 @@ class StoragePool:
         self._items: list[_Item] = []
         self._number_of: dict[str, int] = {}
         self._present = bytearray()
+        self._withheld: set[str] = set()
+        self._shared: set[str] = set()  # The items that may serve several nodes.
         self._traits: dict[Hashable, int] = {}
         self._answers: dict[Hashable, Mask] = {}
         self._cuts: dict[_Cut, dict[Hashable, int]] = {}

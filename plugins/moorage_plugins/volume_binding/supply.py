@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from moorage import Index, Pod, Selector, Watch
 from moorage_plugins.support.storage.objects import SELECTED_NODE, Claim, PersistentVolume, StorageCapacity
+from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.pool import StoragePool
 
 
@@ -95,7 +96,7 @@ class Supply(Index):
         self.promises[claim.key] = VolumePromise(volume.name, "") if volume else VolumePromise("", node)
         if volume:
             self._promised_to[volume.name] = claim.key
-            _drop(self.free, volume.class_name, volume.name)
+            self.free[volume.class_name].withhold(volume.name, True)
 
     def rely(self, pod: Pod, claim_key: str) -> None:
         if promise := self.promises.get(claim_key):
@@ -109,22 +110,19 @@ class Supply(Index):
                 self._end(claim_key)
 
     def watches(self) -> Iterable[Watch[Any]]:
-        yield Watch(PersistentVolume, self._volume_changed)
-        yield Watch(Claim, self._claim_changed)
-        yield Watch(StorageCapacity, self._capacity_changed)
+        yield storage_watch(PersistentVolume, self._volume_changed)
+        yield storage_watch(Claim, self._claim_changed)
+        yield storage_watch(StorageCapacity, self._capacity_changed)
 
     def _end(self, claim_key: str) -> PersistentVolume | None:
         """Returns the volume that is free again."""
         name = self.promises.pop(claim_key).volume
         self._promised_to.pop(name, None)
         volume = self.cluster.get(PersistentVolume, name)
-        return volume if volume and self._offer(volume) else None
-
-    def _offer(self, volume: PersistentVolume) -> bool:
-        if not volume.available or volume.name in self._promised_to:
-            return False
-        _pool(self.free, volume.class_name).put(volume.name, volume.size, volume.where, Traits.of(volume))
-        return True
+        if volume is None or not volume.available or volume.class_name not in self.free:
+            return None
+        self.free[volume.class_name].withhold(name, False)
+        return volume
 
     def _volume_changed(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if old:
@@ -137,8 +135,10 @@ class Supply(Index):
                 del self._naming[reference.key]
         if new and (reference := new.spec.claim_ref):
             self._naming.setdefault(reference.key, {})[new.name] = new
-        elif new:
-            self._offer(new)
+        elif new and new.available:
+            pool = _pool(self.free, new.class_name)
+            pool.put(new.name, new.size, new.where, Traits.of(new))
+            pool.withhold(new.name, new.name in self._promised_to)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         self.given_back = None

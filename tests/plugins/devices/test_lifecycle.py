@@ -104,3 +104,13 @@ def test_no_device_goes_to_two_claims_and_no_pod_that_could_have_devices_waits(s
                 free = [numa for i, numa in enumerate(all_numas) if f"{on}/d{i}" not in taken]
                 assert (max(map(free.count, (0, 1))) if same else len(free)) < count
     assert h.problems == []
+
+
+def test_a_former_leaders_claim_is_fenced_even_if_the_claims_are_listed_after_the_start():
+    h, begun = cluster(), claim("begun")
+    begun["metadata"]["finalizers"] = ["resource.kubernetes.io/delete-protection"]
+    h.add(begun, claim("untouched"))
+    ledger = h.engine.cluster.index(Ledger)
+    assert (list(ledger.chores), ledger.is_fenced.is_set()) == (["default/begun"], False)
+    h.patch(begun, metadata={"annotations": {"a": "newer version"}})
+    assert ledger.is_fenced.is_set()

@@ -6,6 +6,10 @@ from moorage_plugins.support.storage.objects import Claim, PersistentVolume
 
 def claim_keys(pod: Pod) -> dict[str, bool]:
     """Each claim's key, with whether it is that of a generic ephemeral volume."""
+    return pod.derived(_claim_keys) if pod.spec.volumes else {}
+
+
+def _claim_keys(pod: Pod) -> dict[str, bool]:
     keys = {}
     for volume in pod.spec.volumes:
         if volume.persistent_volume_claim is not None:
