@@ -9,7 +9,7 @@ add ─► gated ─► active ─► in flight ─► (removed)
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from itertools import count
 from typing import Any, Generic
 
@@ -140,12 +140,20 @@ class SchedulingQueue(Generic[T]):
         if self._overdue or self._backlog.jobs:
             self._catch_up()
         entry = self._active.first()
-        if (entry is None or self._shares.rank(entry.bucket)) and (early := self._early.first()):
+        if (
+            (entry is None or self._shares.rank(entry.bucket))
+            and (early := self._early.first())
+            and early[0].bucket not in self._active.paused
+        ):
             entry = entry if entry and self._shares.rank(early[0].bucket) else early[0]
         if entry is not None and entry.place is Place.IN_FLIGHT:
             self._active.discard(entry)
             return entry
         return entry and self._take_off(entry)
+
+    def pause(self, buckets: Set[Hashable]) -> None:
+        """`pop` passes over these buckets, until a later call leaves them out."""
+        self._active.pause(buckets)
 
     def resume(self, entry: Entry[T]) -> None:
         """Its attempt needs another step. It stays in flight, and `pop` gives it again even if it is removed."""

@@ -15,6 +15,7 @@ from moorage.engine.cycle.schedule_one import schedule_one
 from moorage.engine.decision import Decision
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
+from moorage.engine.state.gaps import Gaps
 from moorage.engine.state.overfills import Overfills
 from moorage.engine.state.pod_changes import follow_pod
 from moorage.engine.state.state import EngineState
@@ -58,6 +59,9 @@ class Engine:
         self._subscriptions.gather(self.cluster.indexes, self.profiles.values(), state.pending.hints)
         for watch in self.watches:
             self.cluster.watch(watch.kind)
+        self.gaps = Gaps(
+            self.cluster, state.pending, self.profiles, self._subscriptions.watches, state.outbox
+        )
 
     @property
     def watches(self) -> list[Watch[Any]]:
@@ -122,6 +126,13 @@ class Engine:
                 self.state.holds.put(entry.item, entry.item.status.nominated_node_name, None)
         put_partly_bound_first(self.state)
         self.state.cluster.warm()
+
+    def put_unfenced_first(self, key: str) -> None:
+        self.state.pending.put_unfenced_first(key)
+
+    def pause(self, namespaces: Set[str]) -> None:
+        """Their writes are backed up. Attempt none of their pods, until a later call leaves them out."""
+        self.queue.pause(namespaces)
 
     def bound(self, command: Bind) -> None:
         self.state.assumptions.bound(command)

@@ -1,6 +1,6 @@
 """Our pods that have no node yet: their place in the queue, what wakes them, and what they are told."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -19,7 +19,7 @@ from moorage.framework.events import Event
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.pod import Pod
-from moorage_queue import Entry, SchedulingQueue
+from moorage_queue import Entry, SchedulingQueue, Signal
 
 
 class PendingPods:
@@ -46,6 +46,8 @@ class PendingPods:
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
         self._in_front: set[str] = set()
+        self._unfenced: set[str] = set()
+        self.gap_verdict: Callable[[Pod], tuple[str, Status] | None] = lambda pod: None  # Set by `Gaps`.
         self._unchecked: set[str] = set()  # Pods for which `pre_enqueue` raised.
         self.unseen_by_autoscalers: set[str] = set()  # Pods that only rules of our own hold back.
 
@@ -62,6 +64,7 @@ class PendingPods:
         self.queue.remove(key)
         self._unchecked.discard(key)
         self._in_front.discard(key)
+        self._unfenced.discard(key)
         self.stop_reporting(key)
 
     def still_waits(self, entry: Entry[Pod]) -> bool:
@@ -73,6 +76,16 @@ class PendingPods:
         if entry := self.queue.get(key):
             self._in_front.add(key)
             self.queue.update(key, entry.item, wake=True)
+
+    def put_unfenced_first(self, key: str) -> None:
+        """A former leader's binding of this pod may still land, so it takes its room before any other pod."""
+        if entry := self.queue.get(key):
+            self._unfenced.add(key)
+            self.queue.update(key, entry.item, wake=True)
+
+    def wake_refused_by(self, plugin: str) -> None:
+        refusers = [self.hints.refuser(profile, plugin) for profile in self._profiles]
+        self.queue.notify(Signal(plugin, dict.fromkeys(refusers, lambda *_: True), "", (None, None)))
 
     def stop_reporting(self, key: str) -> None:
         self._reports.pop(key, None)
@@ -137,6 +150,8 @@ class PendingPods:
             self._outbox.send(report)
 
     def _order(self, pod: Pod) -> tuple[Any, ...]:
+        if pod.key in self._unfenced:
+            return (-1,)
         sort = self._profiles[pod.spec.scheduler_name].queue_sort
         try:
             return _order_of(tuple(sort.queue_sort(pod)), pod.key in self._in_front)
@@ -147,14 +162,15 @@ class PendingPods:
     def _gate(self, pod: Pod) -> Hashable | None:
         """If a hook raises, the pod is let in so that its attempt can fail, with a message and a backoff."""
         verdict = self.pre_enqueue(pod)
-        if verdict and verdict[1].code is Code.ERROR:
+        # So is a pod that a gap holds up, since only an attempt tells a pod why it waits.
+        if verdict and (verdict[1].code is Code.ERROR or verdict == self.gap_verdict(pod)):
             self._unchecked.add(pod.key)
             return None
         return verdict and self.hints.refuser(pod.spec.scheduler_name, verdict[0])
 
     def gate_verdict(self, pod: Pod) -> tuple[str, Status] | None:
-        """What `pre_enqueue` says now of a pod for which it had failed."""
-        verdict = self.pre_enqueue(pod) if pod.key in self._unchecked else None
+        """Why the pod may not be tried now: a gap in the cluster state, or a `pre_enqueue` that had failed."""
+        verdict = self.pre_enqueue(pod) if pod.key in self._unchecked else self.gap_verdict(pod)
         if verdict is None:
             self._unchecked.discard(pod.key)
         return verdict
@@ -166,7 +182,7 @@ class PendingPods:
                     return plugin.name, checked(plugin, "pre_enqueue", answer, *REFUSING)
         except EndAttempt as stop:
             return stop.plugin, stop.status
-        return None
+        return self.gap_verdict(pod)
 
 
 @lru_cache(maxsize=256)  # Equal keys that are one object compare at once.

@@ -14,11 +14,14 @@ from moorage.model.meta import Kind, Object
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 
+NeededBy = Callable[[Pod], bool]
+
 
 class Subscriptions:
     def __init__(self) -> None:
         self.watches: dict[type[Object], Watch[Any]] = {Node: Watch(Node), Pod: Watch(Pod)}
         self.listeners: dict[type[Object], list[Callable[[Any, Any], None]]] = {}
+        self._needs_of_indexes: dict[type[Object], NeededBy | None] = {}
 
     def gather(self, indexes: Iterable[Index], profiles: Iterable[Profile], hints: Hints) -> None:
         """Indexes come first, so that they are up to date when a plugin hears of a change."""
@@ -27,6 +30,7 @@ class Subscriptions:
             for index in indexes:
                 asking = f"index {type(index).__name__}: watches()"
                 self._add(index.watches(), ())
+            self._needs_of_indexes = {kind: watch.needed_by for kind, watch in self.watches.items()}
             for profile in profiles:
                 for plugin in profile.plugins:
                     asking = f"plugin {plugin.name}: watches() or events()"
@@ -36,10 +40,15 @@ class Subscriptions:
         hints.followed = {kind for kind, listeners in self.listeners.items() if listeners}
 
     def _add(self, watches: Iterable[Watch[Any]], events: Iterable[On[Any]]) -> None:
-        """The kind of an event is watched whole, unless the plugin narrows it."""
+        """A kind that a plugin names only in an event is watched whole, for the pods that an index says need it."""
         asked = list(watches)
         named = {watch.kind for watch in asked}
-        for watch in asked + [Watch(on.kind) for on in events if on.kind not in named]:
+        implied = [
+            Watch(on.kind, needed_by=self._needs_of_indexes.get(on.kind))
+            for on in events
+            if on.kind not in named
+        ]
+        for watch in asked + implied:
             if not isinstance(getattr(watch.kind, "kind", None), Kind):
                 raise TypeError(f"{watch.kind!r} must be a subclass of Object that sets `kind = Kind(...)`")
             self._widen(watch)
@@ -54,4 +63,12 @@ class Subscriptions:
             watch.kind,
             namespace=watch.namespace if watch.namespace == other.namespace else "",
             label_selector=watch.label_selector if watch.label_selector == other.label_selector else "",
+            needed_by=_either(watch.needed_by, other.needed_by),
         )
+
+
+def _either(first: NeededBy | None, second: NeededBy | None) -> NeededBy | None:
+    """None stands for every pod."""
+    if first is None or second is None:
+        return None
+    return first if first == second else lambda pod: first(pod) or second(pod)
