@@ -62,6 +62,34 @@ def test_the_example_of_groups_keeps_one_in_its_zone():
     assert (h.node_of("second"), h.node_of("other")) == ("small", "large")
 
 
+def test_the_example_of_post_filter_evicts_only_a_free_pod_and_only_for_a_paid_one():
+    h = Harness(run_python_of("docs/plugins/preemption.md")["PaidBeforeFree"])
+    h.add(node("a"), node("b"), pod("other", cpu=4, nodeName="a"), pod("unpaid", cpu=4))
+    h.add(pod("free", cpu=4, nodeName="b", labels={"tier": "free"}))
+    h.run()
+    assert h.evicted == []
+    h.add(pod("paid", cpu=4, labels={"tier": "paid"}))
+    h.run()
+    h.delete(pod("free"))
+    h.run()
+    assert (h.evicted, h.node_of("paid")) == (["free"], "b")
+
+
+def test_the_example_of_a_guard_spares_a_group_at_the_cost_of_a_higher_pod():
+    h = Harness(run_python_of("docs/plugins/preemption.md")["KeepOneRunning"])
+    h.add(*(pod(f"db-{i}", cpu=2, nodeName="a", labels={"moorage.dev/group": "db"}) for i in range(2)))
+    h.add(node("a"), node("b"), pod("lone", cpu=4, nodeName="b", priority=5), pod("p", cpu=4, priority=9))
+    h.run()
+    assert h.evicted == ["lone"]
+
+
+def test_the_example_of_a_hold_keeps_room_from_all_but_repairs():
+    h = Harness(run_python_of("docs/plugins/holds.md")["RoomForRepairs"])
+    h.add(node("n", cpu=4), pod("urgent", cpu=3, priority=9), pod("fix", cpu=3, labels={"role": "repair"}))
+    h.run()
+    assert (h.node_of("urgent"), h.node_of("fix")) == (None, "n")
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}

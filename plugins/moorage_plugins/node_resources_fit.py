@@ -39,6 +39,8 @@ class NodeResourcesFit(Plugin):
             raise ValueError(
                 "ignoredResourceGroups: a group is what stands before the '/' of a resource's name"
             )
+        # As in kube-scheduler, those of the extenders replace the profile's own.
+        self._ignored = self.scheduler.ignored_resources or self.ignored_resources
         ratio = self.scoring_strategy.requested_to_capacity_ratio
         if self.scoring_strategy.type == "RequestedToCapacityRatio" and ratio is None:
             raise ValueError("scoringStrategy.requestedToCapacityRatio.shape is required for this type")
@@ -101,16 +103,18 @@ class NodeResourcesFit(Plugin):
         )
 
     def _enforced(self, pod: Pod) -> Mapping[str, int]:
-        if not (self.ignored_resources or self.ignored_resource_groups):
+        if not (self._ignored or self.ignored_resource_groups):
             return pod.requests
-        return {name: amount for name, amount in pod.requests.items() if not self._ignores(name)}
+        return {name: amount for name, amount in pod.requests.items() if self.enforces_resource(name)}
 
-    def _ignores(self, resource: str) -> bool:
-        """Only an extended resource can be ignored."""
-        extended = "/" in resource and "kubernetes.io/" not in resource
-        return extended and (
-            resource in self.ignored_resources or resource.split("/")[0] in self.ignored_resource_groups
+    def enforces_resource(self, resource: str) -> bool:
+        extended = "/" in resource and "kubernetes.io/" not in resource  # No other can be ignored.
+        return not extended or not (
+            resource in self._ignored or resource.split("/")[0] in self.ignored_resource_groups
         )
+
+    def contention(self, pod: Pod) -> None:
+        """Other pods matter only through their requests."""
 
 
 def _scored_requests(pod: Pod) -> Mapping[str, int]:

@@ -11,7 +11,9 @@ from moorage.cluster.watch import Watch
 from moorage.framework.api import Api, ApiError
 from moorage.framework.contention import Contention
 from moorage.framework.events import Change, On
+from moorage.framework.hold import Hold
 from moorage.framework.plugin import Plugin, Refusal, Scores
+from moorage.framework.preemption import Cost, Guard, Loss, Victims
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Code, Status
 from moorage.framework.together import Together
@@ -33,13 +35,17 @@ __all__ = [
     "Column",
     "Container",
     "Contention",
+    "Cost",
     "DiskSources",
     "Fields",
     "Group",
     "Groups",
+    "Guard",
+    "Hold",
     "Index",
     "Kind",
     "LabelSelector",
+    "Loss",
     "Mask",
     "Metadata",
     "Node",
@@ -67,6 +73,7 @@ __all__ = [
     "Tallies",
     "Tally",
     "Together",
+    "Victims",
     "Watch",
     "Workload",
     "split_ordinal",

@@ -1,7 +1,6 @@
 """The engine's side of extenders. The test plays the daemon, and answers each question by hand."""
 
 from moorage import Plugin, Status
-from moorage.engine.extenders.requests import MAX_OPEN
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config import load_settings
 from moorage.testing import Harness, node, pod
@@ -29,11 +28,11 @@ def answer(h, **result):
     return command
 
 
-def test_a_silent_extender_holds_up_only_its_pods_and_gets_a_bounded_number_of_calls():
-    h = run(node("n"), *(pod(f"gpu-{i}", resources=GPU) for i in range(MAX_OPEN + 5)), pod("plain"))
-    assert (h.node_of("plain"), len(h._extender_calls)) == ("n", MAX_OPEN)
+def test_a_silent_extender_holds_up_only_its_pods_and_is_asked_about_one_at_a_time():
+    h = run(node("n"), *(pod(f"gpu-{i}", resources=GPU) for i in range(5)), pod("plain"))
+    assert (h.node_of("plain"), len(h._extender_calls)) == ("n", 1)
     answer(h)
-    assert (h.node_of("gpu-0"), len(h._extender_calls)) == ("n", MAX_OPEN)
+    assert (h.node_of("gpu-0"), [call.pod.name for call in h._extender_calls]) == ("n", ["gpu-1"])
 
 
 def test_it_is_asked_about_the_nodes_that_fit_and_its_refusals_and_scores_count():
@@ -75,7 +74,7 @@ def test_an_error_fails_the_attempt_and_a_pod_that_is_gone_is_not_placed():
     h = run(node("n"), pod("p", resources=GPU), pod("gone", resources=GPU))
     h.delete(pod("gone"))
     answer(h, error="no answer")
-    answer(h)
+    assert h._extender_calls == []
     assert (h.place_in_queue("p"), dict(h.engine.cluster.pods)) == ("backoff", {})
     assert "no answer" in h.message("p")
 
@@ -101,14 +100,13 @@ def test_a_gang_is_placed_when_all_its_members_have_been_asked_about():
 def test_a_gang_that_it_refused_serves_its_backoff():
     asks = {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}
     h = run(node("a"), *(pod(name, resources=GPU, annotations=asks) for name in "pq"))
-    for _ in "pq":
-        answer(h, refused={"a": Status.unschedulable("no")})
+    answer(h, refused={"a": Status.unschedulable("no")})
     h.add(pod("unrelated"))
     h.run()
     assert h._extender_calls == []
     h.advance(1)
     h.run()
-    assert len(h._extender_calls) == 2
+    assert len(h._extender_calls) == 1
 
 
 def test_its_name_in_messages_holds_no_password():

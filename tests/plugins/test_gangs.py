@@ -203,7 +203,7 @@ class TestPreemption:
 
     def test_nobody_is_evicted_unless_all_of_it_then_fits(self):
         h = run(*self.low(2), *gang("g", 3, priority=9))
-        assert (h.evicted, len(h.engine.state.holds)) == ([], 0)
+        assert (h.evicted, len(h.engine.holds())) == ([], 0)
 
     @pytest.mark.parametrize(("outsider", "evicted"), [({"priority": 5}, ["low"]), ({"cpu": 0}, [])])
     def test_a_member_is_never_the_victim_of_another(self, outsider, evicted):

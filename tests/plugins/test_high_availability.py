@@ -91,9 +91,9 @@ def test_a_refusal_gives_the_figures_and_warns_of_autoscalers():
     h, _ = stuck()
     assert "2 zone a already holds 2 of 5 members; quorum allows 2" in h.message("db-4")
     assert reasons(h, "db-4") == ["FailedScheduling", "AutoscalerWillNotHelp"]
-    assert h.engine.state.pending.unseen_by_autoscalers == {"default/db-4"}
+    assert h.engine.unseen_by_autoscalers == {"default/db-4"}
     h.delete(pod("db-4"))
-    assert not h.engine.state.pending.unseen_by_autoscalers
+    assert not h.engine.unseen_by_autoscalers
 
 
 def test_a_pod_that_lacks_room_anyway_gets_no_autoscaler_warning():

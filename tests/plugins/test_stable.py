@@ -113,7 +113,7 @@ class TestTheSeat:
         h, db = running()
         h.patch(db, spec={"replicas": 0})
         h.delete(pod("db-0"))
-        assert not h.engine.state.holds
+        assert not h.engine.holds()
 
     def test_covers_the_moment_between_the_pods_end_and_its_removal(self):
         h, _ = running()

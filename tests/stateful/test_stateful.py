@@ -57,8 +57,8 @@ class Scheduling(RuleBasedStateMachine):
         """With `held`, it must also leave the room that is held for others."""
         nodes = self.cluster.all(Node)
         pods = [each for each in self.cluster.pods.values() if each.name not in without]
-        holds = self.h.engine.state.holds
-        coming = holds.against(pod, self.cluster.nodes) if held else []
+        holds = [hold.pod for hold in self.h.engine.holds() if hold.pod.key not in self.cluster.pods]
+        coming = [each for each in holds if held and each.priority >= pod.priority and each.key != pod.key]
         # Holds on other nodes count in some attempts, so a pod that waits may be excused by those as well.
         states = [[], coming, [each for each in coming if each.node_name == node.name]]
         return all(reference.fits(pod, node, nodes, pods + more) for more in states)

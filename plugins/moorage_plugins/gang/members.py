@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
 from moorage import Fields, Index, Kind, Metadata, Object, Pod, Watch
-from moorage_plugins.support.annotations import GANG
+from moorage_plugins.support.annotations import GANG, GANG_SIZE
 
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 VOLCANO_ANNOTATION = "scheduling.k8s.io/group-name"
@@ -80,7 +80,13 @@ class Gangs(Index):
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(Pod, self._pod_changed)
-        yield Watch(PodGroup)
+        yield Watch(
+            PodGroup,
+            needed_by=lambda pod: (
+                gang_of(pod) is not None
+                and (POD_GROUP_LABEL in pod.labels or GANG_SIZE not in pod.annotations)
+            ),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Gangs) and self.placed == other.placed

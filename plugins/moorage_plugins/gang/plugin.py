@@ -105,6 +105,7 @@ class Gang(Plugin):
             return Together(
                 str(gang), told, missing, refusal=Status.unresolvable(f"{gang} has {there} of {size} members")
             )
+        self.cluster.spend(3 * self._gangs.count(gang), f"the members of {gang}")
         pods = sorted(self._gangs.waiting(gang), key=_largest_first)
         if placed:  # Some of the rest may be gone, and what replaces those comes one by one.
             return Together(str(gang), pods, min(missing, len(pods)), partly_bound=True)
@@ -122,6 +123,9 @@ class Gang(Plugin):
         if home := next((node.labels[key] for node in members if node and key in node.labels), None):
             elsewhere = ~(domains.isin([home]) | domains.missing)
             yield elsewhere, Status.unresolvable(f"node(s) are outside {key}={home}, where {gang} is")
+
+    def contention(self, pod: Pod) -> None:
+        """Only the gang's placed members matter, and no hold or eviction changes which domain is theirs."""
 
     def _size(self, pod: Pod, gang: GangName) -> int | None:
         if GANG_SIZE in pod.annotations:

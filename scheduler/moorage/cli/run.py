@@ -23,6 +23,9 @@ def run(
     feature_gates: Annotated[
         str, typer.Option(metavar="A=true,B=false", help="Turn features on or off.")
     ] = "",
+    extender_concurrency: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many pods each extender may be asked about at once.")
+    ] = 1,
     listen: Annotated[
         str,
         typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health. Port 0 picks a free one."),
@@ -39,6 +42,7 @@ def run(
             scheduler_name=scheduler_name,
             feature_gates=feature_gates,
             leader_elect=leader_elect,
+            extender_concurrency=extender_concurrency,
         )
     except ConfigError as error:
         refuse(error)

@@ -53,6 +53,11 @@ class ClusterState(Cluster):
         """Set which pod takes up room under this key, if any, and return the one that did."""
         return self._set_placed(key, pod)
 
+    def follow(self, add: Callable[[Pod], None], remove: Callable[[Pod], None]) -> None:
+        """Have these told, as an index is, of each pod that takes up room or leaves it."""
+        self._adders.append(add)
+        self._removers.append(remove)
+
     def warm(self) -> None:
         """Build what every attempt reads. On 5,000 nodes it would hold up the first pods by 25 ms."""
         self.tree.in_turn(rows_of(self.nodes))

@@ -5,10 +5,13 @@ Work is counted rather than timed, so the same input ends the same way on any ma
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 R = TypeVar("R")
+
+UNITS_PER_SECOND = 1_000_000
 
 
 class TooCostly(BaseException):
@@ -20,11 +23,14 @@ class Work:
         self.total = 0  # Since the start.
         self.limit: float = math.inf  # The total past which `spend` raises.
         self.cached = 0  # How much of the work since `cap` a second try would be spared.
+        self.extensions = 0  # How often the cap has been extended.
+        self._cap: float = math.inf
         self._by_cause: dict[str, int] = defaultdict(int)
 
     def cap(self, units: float) -> None:
         """Allow this much from now on. Infinity lifts the cap."""
-        self.limit, self.cached = self.total + units, 0
+        self.limit, self.cached, self.extensions = self.total + units, 0, 0
+        self._cap = units
         self._by_cause.clear()
 
     def add(self, units: int) -> None:
@@ -40,6 +46,26 @@ class Work:
             return function(*arguments)
         finally:
             self.limit, self.cached, self._by_cause = self.total + left, cached, by_cause
+
+    def extend(self, units: int) -> None:
+        """The cap was passed. Allow this much more."""
+        self.limit = self.total + units
+        self.extensions += 1
+        self._by_cause.clear()
+
+    @contextmanager
+    def uncapped(self) -> Iterator[None]:
+        """For undoing, which must not stop half-way."""
+        limit, self.limit = self.limit, math.inf
+        try:
+            yield
+        finally:
+            self.limit = limit
+
+    @property
+    def is_running_short(self) -> bool:
+        """Half of the cap is used, so a search that has an answer should stop looking for a better one."""
+        return self.limit - self.total < self._cap / 2
 
     def spend(self, units: int, what: str, cached: bool = False) -> None:
         self.total += units

@@ -39,13 +39,13 @@ class Readings(Collector):
         sizes = {
             "nodes": len(cluster.nodes),
             "pods": len(cluster.pods),
-            "assumed_pods": len(self.engine.state.assumptions),
+            "assumed_pods": self.engine.assumed_pods,
         }
         yield _family("scheduler_cache_size", "Objects in the cluster state.", "type", sizes)
         yield GaugeMetricFamily(
             "moorage_pods_unseen_by_autoscalers",
             "Pods that only rules which autoscalers do not know hold back.",
-            len(self.engine.state.pending.unseen_by_autoscalers),
+            len(self.engine.unseen_by_autoscalers),
         )
         yield CounterMetricFamily(
             "moorage_node_overfills_total",

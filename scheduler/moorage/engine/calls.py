@@ -1,6 +1,7 @@
 """Calling plugins, which may raise or answer nonsense. Neither may ever count as agreement."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,12 @@ from moorage.model.pod import Pod
 REFUSING = (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
 
 
+# What a hook may raise without stopping the scheduler. `sys.exit` raises the second.
+FAULTS = (Exception, SystemExit)
+
+Verdict = tuple[str, Status]  # A plugin's name, and its answer about a pod as a whole.
+
+
 class EndAttempt(Exception):
     """A plugin's answer ends the attempt."""
 
@@ -19,25 +26,40 @@ class EndAttempt(Exception):
         self.plugin = plugin
         self.status = status
 
+    @property
+    def verdict(self) -> Verdict:
+        return self.plugin, self.status
+
 
 @dataclass
 class Raised:
-    error: Exception
+    error: BaseException
 
 
 def describe(culprit: str, error: BaseException) -> str:
     return f"{culprit} raised {type(error).__name__}: {error}"
 
 
-def failure(plugin: Plugin, hook: str, error: Exception) -> EndAttempt:
+def failure(plugin: Plugin, hook: str, error: BaseException) -> EndAttempt:
+    if isinstance(error, EndAttempt):  # Another plugin failed, in a call that this one made.
+        return error
     return EndAttempt(plugin.name, Status.error(describe(f"{plugin.name}.{hook}", error)))
 
 
 def call(plugin: Plugin, hook: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return hook(*arguments)
-    except Exception as error:
+    except FAULTS as error:
         raise failure(plugin, hook.__name__, error) from error
+
+
+@contextmanager
+def blaming(plugin: Plugin, hook: str) -> Iterator[None]:
+    """Like `call`, for a hook whose answer may also fail as it is read."""
+    try:
+        yield
+    except FAULTS as error:
+        raise failure(plugin, hook, error) from error
 
 
 def call_for_each(hook: Callable[[Pod, Node], Any], pod: Pod, nodes: Iterable[Node]) -> list[Any]:
@@ -46,7 +68,7 @@ def call_for_each(hook: Callable[[Pod, Node], Any], pod: Pod, nodes: Iterable[No
     for node in nodes:
         try:
             answers.append(hook(pod, node))
-        except Exception as error:
+        except FAULTS as error:
             answers.append(Raised(error))
     return answers
 

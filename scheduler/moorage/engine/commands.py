@@ -1,7 +1,7 @@
 """What the engine asks its driver to do. The engine itself performs no I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from moorage.engine.decision import Decision
 from moorage.framework.config.extenders import Extender
@@ -24,6 +24,15 @@ class Bind:
     queued_at: float
 
 
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A way to preempt, as extenders are shown it."""
+
+    node_name: str
+    victims: list[Pod]
+    broken_budgets: int
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class CallExtenders:
     """Have them filter and score the nodes, or else judge the plans. Answer with `Engine.extenders_answered`."""
@@ -31,16 +40,7 @@ class CallExtenders:
     pod: Pod
     extenders: Sequence[Extender]
     nodes: Sequence[Node]
-    plans: Sequence["Rehearsal"] = ()
-
-
-@dataclass
-class Rehearsal:
-    """What `post_filter` would do."""
-
-    node_name: str = ""
-    victims: list[Pod] = field(default_factory=list)
-    broken_budgets: int = 0
+    plans: Sequence[Proposal] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,9 @@ from moorage.model.pod import Pod
 # A plugin may give each node a reason of its own, and the message is stored on the pod.
 MAX_REASONS = 20
 MAX_REASON_LENGTH = 1000
+# These stand in the place of a plugin's name, for refusals that the engine makes itself.
+HOLDS = "held room"
+SWITCHED_OFF = "a plugin that is switched off"  # Only an edit of the pod wakes it.
 
 
 class Refused(NamedTuple):
@@ -90,13 +93,15 @@ class Decision:
 
     def sole_refusers(self, besides: Container[str]) -> list[str]:
         """The plugins that refused a node which none of `besides` refused."""
-        if self.verdict or all(refusal.plugin in besides for refusal in self.first_refusals):
+        if self.verdict or all(
+            each.plugin in besides or each.plugin == HOLDS for each in self.first_refusals
+        ):
             return []
         spared = np.ones(len(self.node_names), np.bool_)
         for refusal in self.refusals:
             if refusal.plugin in besides:
                 spared[refusal.where] = False
-        return sorted({refusal.plugin for refusal in self.first_refusals if spared[refusal.where].any()})
+        return sorted({each.plugin for each in self.first_refusals if spared[each.where].any()} - {HOLDS})
 
     @property
     def reasons(self) -> str:
@@ -135,3 +140,17 @@ class Decision:
             self.node_names[row]: {name: scores[index] for name, scores in columns.items()}
             for index, row in enumerate(rows)
         }
+
+
+@dataclass
+class Diagnosis:
+    """What `explain` shows: an attempt that leaves out no node, and the plan that it would lead to."""
+
+    decision: Decision
+    gate: tuple[str, Status] | None = None  # Who holds the pod out of the queue.
+    sampled: bool = False  # A real attempt would look at only some of the nodes.
+    refusals: list[Refused] = field(default_factory=list)
+    ranks: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # By node, then by plugin.
+    together: tuple[str, dict[str, Decision]] | None = None  # The set that it is in, and each pod's outcome.
+    nominated: str = ""
+    victims: list[Pod] = field(default_factory=list)

@@ -1,6 +1,6 @@
 """The scheduler as a state machine, with no I/O and no clock of its own, so with no locks and no snapshot.
 
-A driver feeds it objects and the time, calls `step` for each attempt, carries out `commands`, and reports
+A driver feeds it objects and the time, calls `step` while there is work, carries out `commands`, and reports
 how bindings and evictions ended.
 """
 
@@ -9,10 +9,14 @@ from functools import partial
 from typing import Any
 
 from moorage.cluster.watch import Watch
+from moorage.cluster.work import UNITS_PER_SECOND
+from moorage.engine.calls import Verdict
 from moorage.engine.commands import Bind, CallExtenders, Command, Evict
+from moorage.engine.cycle.attempt import Attempt, Steps
+from moorage.engine.cycle.explain import diagnose, dry_search
 from moorage.engine.cycle.schedule_group import put_partly_bound_first
 from moorage.engine.cycle.schedule_one import schedule_one
-from moorage.engine.decision import Decision
+from moorage.engine.decision import Decision, Diagnosis
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
 from moorage.engine.state.gaps import Gaps
@@ -22,13 +26,14 @@ from moorage.engine.state.state import EngineState
 from moorage.engine.state.subscriptions import Subscriptions
 from moorage.framework.config import Settings
 from moorage.framework.events import event_of
+from moorage.framework.hold import Hold
 from moorage.framework.hooks import grouping_of
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.meta import Object
 from moorage.model.node import Node
 from moorage.model.pod import Pod, share_requests
-from moorage_queue import Place
+from moorage_queue import Entry, Place
 
 SWEEP_SECONDS = 300
 
@@ -43,7 +48,7 @@ class Engine:
         sweep_after: float | None = SWEEP_SECONDS,
         on_work: Callable[[], None] = lambda: None,
     ) -> None:
-        self.state = state = EngineState(settings, now, sweep_after)
+        self._state = state = EngineState(settings, now, sweep_after)
         self.cluster, self.queue, self.profiles = state.cluster, state.pending.queue, state.profiles
         self.overfills = Overfills(state)
         self._started = False
@@ -55,6 +60,10 @@ class Engine:
             self.profiles[each.name] = Profile(
                 each, settings, self.cluster, partial(Handle, state, each.name)
             )
+        state.equip_for_plugins()
+        self._attempts: dict[
+            Entry[Pod], tuple[Attempt, Steps[None]]
+        ] = {}  # Those that have more steps to take.
         self._subscriptions = Subscriptions()
         self._subscriptions.gather(self.cluster.indexes, self.profiles.values(), state.pending.hints)
         for watch in self.watches:
@@ -71,15 +80,15 @@ class Engine:
     @property
     def deadline(self) -> float | None:
         """When `tick` next has something to do."""
-        deadlines = (self.state.clock.deadline, self.queue.deadline)
+        deadlines = (self._state.clock.deadline, self.queue.deadline)
         return min((each for each in deadlines if each is not None), default=None)
 
     # What goes in.
 
     def tick(self, now: float) -> None:
-        self.state.clock.now = now
+        self._state.clock.now = now
         self.queue.tick(now)
-        self.state.clock.fire()
+        self._state.clock.fire()
 
     def upsert(self, new: Object) -> None:
         """Raises ValueError, and changes nothing, if the object holds a quantity that cannot be read."""
@@ -117,61 +126,107 @@ class Engine:
         """Every first list is in, so attempts may begin."""
         self._started = True
         # Only from 1.35 does a binding clear the nominated node.
-        self.state.assumptions.nominating = server_version >= (1, 35)
+        self._state.assumptions.nominating = server_version >= (1, 35)
         for profile in self.profiles.values():
             for plugin in profile.plugins:
-                self.state.outbox.guarded(plugin.start)
+                self._state.outbox.guarded(plugin.start)
         for entry in self.queue:
             if entry.item.status.nominated_node_name:
-                self.state.holds.put(entry.item, entry.item.status.nominated_node_name, None)
-        put_partly_bound_first(self.state)
-        self.state.cluster.warm()
+                self._state.holds.nominate(entry.item, entry.item.status.nominated_node_name)
+        put_partly_bound_first(self._state)
+        self._state.cluster.warm()
 
     def put_unfenced_first(self, key: str) -> None:
-        self.state.pending.put_unfenced_first(key)
+        self._state.pending.put_unfenced_first(key)
 
     def pause(self, namespaces: Set[str]) -> None:
         """Their writes are backed up. Attempt none of their pods, until a later call leaves them out."""
         self.queue.pause(namespaces)
 
     def bound(self, command: Bind) -> None:
-        self.state.assumptions.bound(command)
+        self._state.assumptions.bound(command)
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
-        self.state.assumptions.failed(command, plugin, status)
+        self._state.assumptions.failed(command, plugin, status)
 
     def extenders_answered(self, command: CallExtenders, result: ExtenderResult) -> None:
-        self.state.extender_requests.answered(command, result)
+        self._state.extender_requests.answered(command, result)
 
     def eviction_failed(self, command: Evict, reason: str) -> None:
         """The preemptor loses its nomination, and tries again after a backoff."""
         pod, entry = command.preemptor, self.queue.get(command.preemptor.key)
-        if self.state.evictions.failed(command) and entry and entry.place is not Place.IN_FLIGHT:
-            self.state.holds.release(pod.key)
+        if self._state.evictions.failed(command, reason) and entry and entry.place is not Place.IN_FLIGHT:
+            self._state.holds.release(pod.key)
             verdict = ("", Status.error(f"preemption: cannot evict pod {command.victim.key}: {reason}"))
-            self.state.pending.requeue(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
+            self._state.pending.requeue(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
 
     # What comes out.
 
     def step(self) -> bool:
-        """Make one attempt, if there is one to make."""
-        self.state.outbox.catch_up()
-        if self.state.extender_requests.advance():
-            return True
+        """Take one capped step of one attempt, if there is one to take. Most attempts are a single step."""
+        self._state.outbox.catch_up()
         entry = self.queue.pop() if self._started else None
-        if entry is not None:
-            schedule_one(self.state, entry)
-        return entry is not None or (self._started and self.queue.is_behind)
+        if entry is None:
+            return self._started and self.queue.is_behind
+        work = self.cluster.work
+        began = work.total
+        attempt, steps = self._attempts.pop(entry) if entry in self._attempts else self._begin(entry)
+        for _ in steps:
+            self._attempts[attempt.entry] = (attempt, steps)
+            break
+        self.queue.charge(entry, (work.total - began) / UNITS_PER_SECOND)
+        return True
 
     def commands(self) -> list[Command]:
-        return self.state.outbox.drain()
+        return self._state.outbox.drain()
+
+    # What drivers may ask, besides reading `cluster` and `queue`.
+
+    @property
+    def now(self) -> float:
+        return self._state.clock.now
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def assumed_pods(self) -> int:
+        return len(self._state.assumptions)
+
+    @property
+    def unseen_by_autoscalers(self) -> Set[str]:
+        """The keys of the pods that only rules of our own hold back."""
+        return self._state.pending.unseen_by_autoscalers
+
+    def holds(self) -> list[Hold]:
+        return list(self._state.holds)
+
+    def pre_enqueue(self, pod: Pod) -> Verdict | None:
+        """Which plugin holds the pod out of the queue, and why."""
+        return self._state.pending.pre_enqueue(pod)
+
+    def dry_search(self, pod: Pod) -> str | None:
+        return dry_search(self._state, pod)
+
+    def diagnose(self, pod: Pod) -> Diagnosis:
+        """The engine is of no use afterwards."""
+        return diagnose(self._state, pod)
+
+    def give_up_on(self, key: str) -> None:
+        """Make no further attempt for this pod."""
+        self._state.pending.remove(key)
+
+    def _begin(self, entry: Entry[Pod]) -> tuple[Attempt, Steps[None]]:
+        attempt = Attempt(self._state, entry)
+        return attempt, schedule_one(attempt)
 
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
-        events = follow_pod(self.state, key, new) if kind is Pod else [event_of(old, new)]
+        events = follow_pod(self._state, key, new) if kind is Pod else [event_of(old, new)]
         if kind is Pod and self._started:
             self.overfills.pod_changed(old, new)
         for listener in self._subscriptions.listeners.get(kind, ()):
-            self.state.outbox.guarded(listener, old, new)
+            self._state.outbox.guarded(listener, old, new)
         for event in events:
-            self.state.pending.announce(event, key if kind is Pod else "")
+            self._state.pending.announce(event, key if kind is Pod else "")

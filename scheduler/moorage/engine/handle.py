@@ -1,84 +1,166 @@
 """One plugin's `self.scheduler`.
 
-A plugin may call it from inside a hook, while the engine is in the middle of a step. So whatever would
-move a pod is put off until that step is over.
+A plugin may call it from inside a hook, while the engine is in the middle of a try. So what it asks for joins the
+plan that is being made, or is put off until the step is over.
 """
 
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+from moorage.cluster.groups import Group
 from moorage.cluster.nodes import Nodes
+from moorage.cluster.tally import Tally
 from moorage.engine.commands import Problem
+from moorage.engine.cycle.disruption import Disruption
 from moorage.engine.cycle.feasibility import refusal_of
+from moorage.engine.cycle.victim_search import VictimSearch
+from moorage.engine.state.draft import Eviction, RoomWanted
+from moorage.engine.state.holds import held_on, stand_in
 from moorage.engine.state.state import EngineState
+from moorage.framework.hold import Hold
+from moorage.framework.preemption import Victims
 from moorage.framework.status import Status
 from moorage.model.pod import Pod, placed_on
 
 
 class Handle:
+    """Implements `Scheduler`, where each method is described."""
+
     def __init__(self, state: EngineState, profile: str, plugin: str) -> None:
         self.profile = profile
         self.namespace = state.settings.leader_election.resource_namespace
-        self._state, self._plugin, self._soon = state, plugin, state.outbox.soon
+        self.ignored_resources = state.settings.ignored_resources
+        self._state, self._plugin = state, plugin
 
     @property
     def now(self) -> float:
         return self._state.clock.now
 
+    def when_applied(self, action: Callable[[], object]) -> None:
+        self._state.when_applied(partial(self._state.outbox.guarded, action))
+
     def refusal(self, pod: Pod, node_name: str) -> Status | None:
-        cluster = self._state.cluster
-        node = cluster.only(node_name)
-        if not len(node):
-            return Status.unresolvable("the node is not in the cluster")
-        with cluster.trial() as trial:
+        state = self._state
+        with state.cluster.trial() as trial:
             trial.remove(pod)
             unplaced = placed_on(pod, "") if pod.node_name else pod
-            return refusal_of(cluster, self._state.holds, self._state.profiles[self.profile], unplaced, node)
+            verdict = refusal_of(state, state.profiles[self.profile], unplaced, node_name)
+        return None if verdict is None else verdict[1]
 
     def activate(self, pod: Pod) -> None:
-        self._soon(partial(self._state.pending.queue.activate, pod.key))
+        self._state.when_applied(partial(self._state.pending.queue.activate, pod.key))
 
     def allow(self, pod: Pod) -> None:
-        self._soon(partial(self._state.assumptions.allow, pod, self._plugin))
+        self._state.when_applied(partial(self._state.assumptions.allow, pod, self._plugin))
 
     def reject(self, pod: Pod, reason: str) -> None:
-        self._soon(partial(self._state.assumptions.reject, pod, self._plugin, reason))
+        self._state.when_applied(partial(self._state.assumptions.reject, pod, self._plugin, str(reason)))
 
-    def hold(self, pod: Pod, node_name: str, seconds: float) -> None:
-        if pod.key not in self._state.cluster.pods:
-            self._state.holds.put(pod, node_name, seconds)
+    def warn(self, pod: Pod, reason: str, note: str) -> None:
+        self._state.when_applied(partial(self._state.outbox.warn, pod, reason, note))
+
+    def log_error(self, message: str) -> None:
+        self._state.outbox.soon(partial(self._state.outbox.send, Problem(f"{self._plugin}: {message}")))
+
+    # Holds.
+
+    def hold(
+        self,
+        pod: Pod,
+        node_name: str,
+        seconds: float | None,
+        *,
+        applies_to: Callable[[Pod], bool] | None = None,
+        claimed_by: Group | None = None,
+    ) -> None:
+        until = None if seconds is None else self.now + seconds
+        self._change_holds(
+            partial(self._put, Hold(held_on(pod, node_name), self._plugin, until, applies_to, claimed_by))
+        )
+
+    def hold_resources(
+        self,
+        key: str,
+        node_name: str,
+        amounts: Mapping[str, int],
+        seconds: float | None,
+        *,
+        priority: int = 0,
+        applies_to: Callable[[Pod], bool] | None = None,
+        claimed_by: Group | None = None,
+    ) -> None:
+        pod = stand_in(key, node_name, amounts, priority)
+        self.hold(pod, node_name, seconds, applies_to=applies_to, claimed_by=claimed_by)
 
     def release(self, key: str) -> None:
-        self._state.holds.release(key)
+        self._change_holds(partial(self._state.holds.release, key))
+
+    def holds(self) -> list[Hold]:
+        return [hold for hold in self._state.holds if hold.owner == self._plugin]
 
     def held_against(self, pod: Pod, nodes: Nodes) -> list[Pod]:
-        return self._state.holds.against(pod, nodes)
+        holds = self._state.holds
+        held = nodes.select(nodes.named(holds.node_names))
+        return [other for node in held for other in holds.against(pod, node.name)]
+
+    def held_members(self, pod: Pod) -> Tally:
+        return self._state.holds.members_against(pod)
+
+    def _put(self, hold: Hold) -> None:
+        if hold.pod.key not in self._state.cluster.pods:
+            self._state.holds.put(hold)
+
+    def _change_holds(self, change: Callable[[], None]) -> None:
+        """Outside a try it takes effect at once, before any pod can take the room."""
+        if self._state.draft is None:
+            change()
+        else:
+            self._state.when_applied(change)
+
+    # Preemption.
+
+    def find_victims(
+        self,
+        pod: Pod,
+        candidates: Nodes,
+        below_priority: float,
+        *,
+        only: Callable[[Pod], bool] | None = None,
+        compare: int = 100,
+    ) -> Victims | Status:
+        search = VictimSearch(self._state, self._state.profiles[self.profile], pod, below_priority, only)
+        return search.cheapest(candidates, compare)
+
+    def breaking_budgets(self, victims: Iterable[Pod]) -> set[str]:
+        return Disruption(self._state, self._state.profiles[self.profile], None).breaking_budgets(victims)
 
     def nominate(self, pod: Pod, node_name: str) -> None:
-        if rehearsal := self._state.evictions.rehearsing:
-            rehearsal.node_name = node_name
-            return
-        self._state.holds.put(pod, node_name, None)
-        self._state.pending.queue.refile(pod.key)
-        # They may not fit any more. Their next attempt renews each nomination or clears it.
-        for other in self.nominees(node_name):
-            if other.priority < pod.priority:
-                self.activate(other)
+        if room := self._room_wanted_by(pod):
+            room.node_name = node_name
+        else:
+            self._change_holds(partial(self._nominate, pod, node_name))
 
     def nominated_node(self, pod: Pod) -> str:
         nomination = self._state.holds.nomination(pod.key)
         return nomination.node_name if nomination else ""
 
     def nominees(self, node_name: str) -> list[Pod]:
-        return self._state.holds.nominees(node_name)
+        return [hold.pod for hold in self._state.holds.on(node_name) if hold.shown]
 
     def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
-        self._state.evictions.request(victim, preemptor, self._plugin, breaks_budget)
+        eviction = Eviction(victim, preemptor, self._plugin, breaks_budget)
+        if room := self._room_wanted_by(preemptor):
+            room.evictions.append(eviction)
+        else:
+            self._state.when_applied(partial(self._state.evictions.begin, eviction))
 
     def is_evicting(self, pod: Pod) -> bool:
         return pod.key in self._state.evictions
 
-    def warn(self, pod: Pod, reason: str, note: str) -> None:
-        self._soon(partial(self._state.outbox.warn, pod, reason, note))
+    def _nominate(self, pod: Pod, node_name: str) -> None:
+        self._state.holds.nominate(pod, node_name, self._plugin)
+        self._state.pending.queue.refile(pod.key)
 
-    def log_error(self, message: str) -> None:
-        self._soon(partial(self._state.outbox.send, Problem(f"{self._plugin}: {message}")))
+    def _room_wanted_by(self, pod: Pod) -> RoomWanted | None:
+        room = self._state.draft and self._state.draft.room_wanted
+        return room if room and room.decision.pod.key == pod.key else None

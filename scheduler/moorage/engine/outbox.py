@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from moorage.engine.calls import describe
+from moorage.engine.calls import FAULTS, describe
 from moorage.engine.commands import Command, Notify, Problem
 from moorage.model.pod import Pod
 
@@ -42,6 +42,6 @@ class Outbox:
         """Call a plugin outside any attempt. If it raises, that is logged and the answer is None."""
         try:
             return callback(*arguments)
-        except Exception as error:
+        except FAULTS as error:
             self.problem(getattr(callback, "__qualname__", repr(callback)), error)
             return None

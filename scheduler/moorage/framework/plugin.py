@@ -13,6 +13,7 @@ from moorage.cluster.watch import Watch
 from moorage.framework.api import Api
 from moorage.framework.contention import Contention
 from moorage.framework.events import On
+from moorage.framework.preemption import Guard, Loss
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
 from moorage.framework.together import Together
@@ -113,6 +114,13 @@ class Plugin:
         on the same node is taken to matter.
         """
 
+    def enforces_resource(self, resource: str) -> bool:
+        """Whether `filter_nodes` keeps each node's requests for this resource within its allocatable.
+
+        Holds, preemption and groups then work with that resource by arithmetic.
+        """
+        return False
+
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """No node fits. Make room on one of the `candidates`, where evictions might help, or say why not.
 
@@ -141,6 +149,23 @@ class Plugin:
     def normalize_score(self, pod: Pod, scores: Scores) -> Scores:
         """Bring this plugin's scores of all the scored nodes into the range from 0 to 100."""
         return scores
+
+    # Shaping preemption, whichever plugin's `post_filter` carries it out. These must not change anything.
+
+    def forbids_eviction(self, victim: Pod, preemptor: Pod) -> bool:
+        """True spares the victim, whatever its priority."""
+        return False
+
+    def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
+        """Running pods that may be evicted for this one, although their priority would spare them."""
+        return ()
+
+    def lost_with_victim(self, victim: Pod) -> Loss | None:
+        """Other pods that are of no use once the victim is gone."""
+
+    def eviction_guards(self, victim: Pod) -> Iterable[Guard]:
+        """The sets that the victim belongs to, of which some number should keep running."""
+        return ()
 
     # The node is chosen. From here on the pod is assumed: it takes up room, and `pod.node_name` is set.
 

@@ -7,6 +7,7 @@ from moorage.framework.config import ConfigError, PluginSettings, ProfileSetting
 from moorage.framework.hooks import overrides, points_of
 from moorage.framework.plugin import Plugin
 from moorage.framework.scheduler import Scheduler
+from moorage.model.pod import Pod
 
 
 class Profile:
@@ -37,7 +38,18 @@ class Profile:
         self.filter_nodes = at("filter", "filter_nodes")
         self.filter = at("filter", "filter", unless="filter_nodes")
         self.together = at("filter", "together")
+        self.filters = [*self.filter_nodes, *self.filter]
+        self.resource_filters = [
+            each for each in self.filter_nodes if overrides(type(each), "enforces_resource")
+        ]
+        self.contending = [each for each in self.filters if overrides(type(each), "contention")]
+        # The filters that may depend on any pod. The engine takes out those that hear of no pod's changes.
+        self.reading_any_pod = {each.name for each in self.filters if each not in self.contending}
         self.post_filter = at("postFilter")
+        self.forbidding, self.offering, self.naming_losses, self.guarding = (
+            [plugin for plugin in self.plugins if overrides(type(plugin), hook)]
+            for hook in ("forbids_eviction", "offered_victims", "lost_with_victim", "eviction_guards")
+        )
         self.prefer = at("prefer")
         self.pre_score = at("preScore")
         self.score_nodes = at("score", "score_nodes")
@@ -63,6 +75,13 @@ class Profile:
             if _is_off(each, settings, {"filter", "prefer", "score"})
             for name in each.reads
         }
+
+    def enforces(self, resource: str) -> bool:
+        return any(plugin.enforces_resource(resource) for plugin in self.resource_filters)
+
+    def enforced_requests(self, pod: Pod) -> dict[str, int]:
+        """What must be free for the pod, its place among the node's `pods` included."""
+        return {name: amount for name, amount in (*pod.requests.items(), ("pods", 1)) if self.enforces(name)}
 
 
 def _is_off(plugin: type[Plugin], settings: ProfileSettings, points: set[str]) -> bool:

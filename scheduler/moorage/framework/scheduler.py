@@ -1,14 +1,22 @@
 """What a plugin may ask of the scheduler that runs it."""
 
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
+from moorage.cluster.groups import Group
 from moorage.cluster.nodes import Nodes
+from moorage.cluster.tally import Tally
+from moorage.framework.hold import Hold
+from moorage.framework.preemption import Victims
 from moorage.framework.status import Status
 from moorage.model.pod import Pod
 
 
 class Scheduler(Protocol):
-    """A plugin's `self.scheduler`. Every call returns at once; what needs I/O is carried out afterwards."""
+    """A plugin's `self.scheduler`. Every call returns at once; what needs I/O is carried out afterwards.
+
+    What a hook asks for while a node is being chosen joins the plan, and happens only if that is applied.
+    """
 
     @property
     def now(self) -> float:
@@ -22,6 +30,13 @@ class Scheduler(Protocol):
     def namespace(self) -> str:
         """Where the scheduler keeps objects of its own: `leaderElection.resourceNamespace`."""
 
+    @property
+    def ignored_resources(self) -> Collection[str]:
+        """The resources that extenders account for themselves, by `ignoredByScheduler`."""
+
+    def when_applied(self, action: Callable[[], object]) -> None:
+        """Run a side effect only if the plan that is being made is applied. Outside an attempt, run it soon."""
+
     def refusal(self, pod: Pod, node_name: str) -> Status | None:
         """Why the profile's filters refuse the pod on that node, if they do. It sees any trial under way."""
 
@@ -34,14 +49,62 @@ class Scheduler(Protocol):
     def reject(self, pod: Pod, reason: str) -> None:
         """Refuse a pod that waits in `permit`, and free its room."""
 
-    def hold(self, pod: Pod, node_name: str, seconds: float) -> None:
-        """Keep room for this pod from those of equal or lower priority, until a pod of its name is placed."""
+    def hold(
+        self,
+        pod: Pod,
+        node_name: str,
+        seconds: float | None,
+        *,
+        applies_to: Callable[[Pod], bool] | None = None,
+        claimed_by: Group | None = None,
+    ) -> None:
+        """Keep room for this pod until a pod of its name is placed, or the time is up. See `Hold`.
+
+        Holds that share one `applies_to` function cost as much as one, so pass the same function every time.
+        """
+
+    def hold_resources(
+        self,
+        key: str,
+        node_name: str,
+        amounts: Mapping[str, int],
+        seconds: float | None,
+        *,
+        priority: int = 0,
+        applies_to: Callable[[Pod], bool] | None = None,
+        claimed_by: Group | None = None,
+    ) -> None:
+        """Like `hold`, where there is no pod yet. Choose a key that no pod can have, such as `team/job:n1`."""
 
     def release(self, key: str) -> None:
-        """End the hold for the pod with this key, if there is one."""
+        """End the hold with this key, if there is one."""
+
+    def holds(self) -> list[Hold]:
+        """The holds that this plugin has made and that have not ended."""
+
+    def held_members(self, pod: Pod) -> Tally:
+        """On each node, the absent members of the pod's group whose holds apply to it."""
 
     def held_against(self, pod: Pod, nodes: Nodes) -> list[Pod]:
         """The pods for which room on these nodes is held that `pod` may not take, as they would be there."""
+
+    def find_victims(
+        self,
+        pod: Pod,
+        candidates: Nodes,
+        below_priority: float,
+        *,
+        only: Callable[[Pod], bool] | None = None,
+        compare: int = 100,
+    ) -> Victims | Status:
+        """The cheapest way to make room on one of the candidates, or why there is none.
+
+        Pods below that priority may go, and those that plugins offer, unless `only` or a plugin spares them.
+        The `compare` most promising nodes are compared, and more while each breaks a budget.
+        """
+
+    def breaking_budgets(self, victims: Iterable[Pod]) -> set[str]:
+        """The keys of those that would break a budget or a guard, were all evicted in this order."""
 
     def nominate(self, pod: Pod, node_name: str) -> None:
         """From `post_filter`: hold that node for the pod, and try it first. A refusal ends it unless renewed."""
@@ -53,7 +116,10 @@ class Scheduler(Protocol):
         """The pods that are nominated for the node."""
 
     def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
-        """Have the victim deleted. If that fails, the preemptor loses its nomination and is told why."""
+        """Have the victim deleted. From `post_filter`, that happens only if the preemptor would then fit.
+
+        If the eviction fails, the preemptor loses its nomination and is told why.
+        """
 
     def is_evicting(self, pod: Pod) -> bool:
         """Whether the pod's eviction is under way, though it does not show as terminating yet."""

@@ -24,6 +24,8 @@ class Status:
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str):
             raise TypeError(f"a reason must be text, not {type(self.reason).__name__}")
+        if not self.reason.isascii():  # Half a surrogate pair cannot be written as JSON.
+            object.__setattr__(self, "reason", self.reason.encode(errors="backslashreplace").decode())
 
     @classmethod
     def unschedulable(cls, reason: str) -> "Status":

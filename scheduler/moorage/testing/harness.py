@@ -77,7 +77,7 @@ class Harness:
         self._events: dict[str, list[Notify]] = {}
         self._extender_calls: list[CallExtenders] = []
         self._binding: dict[str, Bind] = {}
-        self._hints = HintCheck(self.engine.state, self.decision, built_ins_too=bool(check_hints))
+        self._hints = HintCheck(self.engine, self.decision, built_ins_too=bool(check_hints))
         self._checking = check_hints is not False
 
     # Changing the cluster.

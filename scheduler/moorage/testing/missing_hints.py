@@ -1,13 +1,11 @@
 """Finds pods that could go on, but that no hint has woken. In a cluster they would wait for the sweep."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 
 import numpy as np
 
-from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
-from moorage.engine.state.state import EngineState
+from moorage.engine.engine import Engine
 from moorage.framework.config.defaults import DEFAULT_PLUGINS
 from moorage.framework.events import Change, Event
 from moorage.model.pod import Pod
@@ -21,17 +19,15 @@ class MissingHint(AssertionError):
 class HintCheck:
     """Covers the refusals that can be asked for again without effect: those up to the choice of a node."""
 
-    def __init__(
-        self, state: EngineState, last_attempt: Callable[[str], Decision], built_ins_too: bool
-    ) -> None:
-        self._state, self._last_attempt = state, last_attempt
+    def __init__(self, engine: Engine, last_attempt: Callable[[str], Decision], built_ins_too: bool) -> None:
+        self._engine, self._last_attempt = engine, last_attempt
         self._trusted = set() if built_ins_too else set(DEFAULT_PLUGINS)
-        self._plugins = {each.name for profile in state.profiles.values() for each in profile.plugins}
+        self._plugins = {each.name for profile in engine.profiles.values() for each in profile.plugins}
 
     def after(self, happening: str, events: Sequence[Event]) -> None:
-        if self._plugins <= self._trusted or self._state.pending.queue.is_behind:
+        if self._plugins <= self._trusted or self._engine.queue.is_behind:
             return
-        for entry in list(self._state.pending.queue):
+        for entry in list(self._engine.queue):
             if found := self._overlooked(entry):
                 plugins, outlook = found
                 raise MissingHint(
@@ -44,23 +40,15 @@ class HintCheck:
         if entry.place is Place.GATED:
             # A plugin that declares events is parked under its profile and its name.
             holders = [each[1] for each in entry.refusers if isinstance(each, tuple)]
-            if set(holders) - self._trusted and self._state.pending.pre_enqueue(entry.item) is None:
+            if set(holders) - self._trusted and self._engine.pre_enqueue(entry.item) is None:
                 return holders, "would pass pre_enqueue"
         elif entry.place is Place.UNSCHEDULABLE:
             refused = self._last_attempt(entry.key)
             had_a_node = refused.scored is not None
             suspects = self._plugins.intersection(refused.refusers) - self._trusted
-            if suspects and not had_a_node and (node := self._dry_search(entry.item)):
+            if suspects and not had_a_node and (node := self._engine.dry_search(entry.item)):
                 return _refusers_of(refused, node), f"would fit on {node}"
         return None
-
-    def _dry_search(self, pod: Pod) -> str | None:
-        cluster, profile = self._state.cluster, self._state.profiles[pod.spec.scheduler_name]
-        tree, cluster.tree = cluster.tree, copy(cluster.tree)  # The search moves the rotation on.
-        try:
-            return search(cluster, self._state.holds, profile, pod).node
-        finally:
-            cluster.tree = tree
 
 
 def _refusers_of(decision: Decision, node: str) -> list[str]:

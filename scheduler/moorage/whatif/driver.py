@@ -51,7 +51,7 @@ class Driver:
     def settle(self) -> None:
         """Make every attempt, and pass over backoffs, holds and time-outs while any pod still waits."""
         engine, attempts = self._engine, 0
-        end = engine.state.clock.now + HORIZON_SECONDS
+        end = engine.now + HORIZON_SECONDS
         while True:
             self._carry_out()
             if engine.step():
@@ -65,7 +65,7 @@ class Driver:
             deadline = engine.deadline
             if not self.waiting or deadline is None or deadline > end:
                 return
-            engine.tick(max(deadline, engine.state.clock.now))
+            engine.tick(max(deadline, engine.now))
 
     def message(self, key: str) -> str:
         pod = self.pods[key]
@@ -73,7 +73,7 @@ class Driver:
             return pod.annotations.get(DECISION_ANNOTATION, "")
         if key in self._messages:
             return self._messages[key]
-        gate = self._engine.state.pending.pre_enqueue(pod)
+        gate = self._engine.pre_enqueue(pod)
         return gate[1].reason if gate else "it was still waiting when the simulation ended"
 
     def notes(self) -> list[str]:
@@ -118,7 +118,7 @@ class Driver:
         setback = decision.pod.uid, decision.result
         self._setbacks[setback] += 1
         if self._setbacks[setback] >= (MAX_ERRORS if decision.result == "error" else MAX_REFUSALS):
-            self._engine.state.pending.remove(decision.pod.key)
+            self._engine.give_up_on(decision.pod.key)
 
 
 def goes_with_its_node(pod: Pod) -> bool:

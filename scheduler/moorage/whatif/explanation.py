@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from moorage.engine.cycle.explain import Diagnosis, diagnose
+from moorage.engine.decision import Diagnosis
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
 from moorage.model.node import Node
@@ -99,7 +99,7 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     )
     engine.upsert(asking)
     engine.start()
-    found = diagnose(engine.state, asking)
+    found = engine.diagnose(asking)
     nodes = _node_answers(engine, found)
     name, outcomes = found.together or ("", {})
     outcome = outcomes.get(pod.key, found.decision)

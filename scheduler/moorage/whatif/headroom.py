@@ -27,7 +27,7 @@ def find_headroom(
     if maker.workload.spec.template.spec.node_name:
         raise maker.manifest.error("spec.template.spec.nodeName", "is set, so no scheduler places its pods")
     for key in list(driver.waiting):
-        engine.state.pending.remove(key)
+        engine.give_up_on(key)
         driver.forget(key)
     for fitted, slot in enumerate(islice(maker.further(engine.cluster.all(Pod)), MAX_REPLICAS)):
         server.apply(maker.grown(fitted + 1))  # Rules such as quorum follow the size.

@@ -198,6 +198,4 @@ def test_the_manuals_configuration_loads():
     page = (Path(__file__).parents[3] / "docs/operating/extenders.md").read_text()
     settings = load_settings(yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]))
     assert settings.extenders[0].timeout == 10
-    assert settings.profiles[0].plugins["NodeResourcesFit"].arguments["ignored_resources"] == (
-        "example.com/gpu-memory",
-    )
+    assert settings.ignored_resources == ("example.com/gpu-memory",)

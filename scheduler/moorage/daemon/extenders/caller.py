@@ -11,7 +11,7 @@ from moorage.daemon.extenders import verbs
 from moorage.daemon.extenders.client import ExtenderClient, ExtenderError
 from moorage.daemon.store import EngineStore
 from moorage.daemon.tasks import Tasks
-from moorage.engine.commands import CallExtenders, Rehearsal
+from moorage.engine.commands import CallExtenders, Proposal
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config.extenders import Extender
 from moorage.framework.status import Status
@@ -24,7 +24,7 @@ DOUBT_SECONDS = 60
 
 class ExtenderCaller:
     def __init__(self, store: EngineStore, complaints: Complaints) -> None:
-        self._extenders = store.engine.state.settings.extenders
+        self._extenders = store.engine.settings.extenders
         self.client = ExtenderClient(self._extenders)
         self._store, self._complaints = store, complaints
         self.tasks = Tasks(store.fail)
@@ -90,7 +90,7 @@ class ExtenderCaller:
                 ]
         return ExtenderResult(victims={plan.node_name: [pod.uid for pod in plan.victims] for plan in plans})
 
-    def _with_victims(self, plan: Rehearsal, uids: Collection[str]) -> Rehearsal:
+    def _with_victims(self, plan: Proposal, uids: Collection[str]) -> Proposal:
         """An extender may name other pods of the node than it was offered."""
         pods = self._store.engine.cluster.pods_on(plan.node_name)
         return replace(plan, victims=[pod for pod in pods if pod.uid in uids])

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from moorage.daemon.extenders.client import ExtenderClient, ExtenderError
-from moorage.engine.commands import Rehearsal
+from moorage.engine.commands import Proposal
 from moorage.framework.config.extenders import Extender
 from moorage.framework.status import Status
 from moorage.model.meta import Object, raw_json
@@ -58,7 +58,7 @@ async def prioritize(
 
 
 async def preempt(
-    client: ExtenderClient, extender: Extender, pod: Pod, plans: Sequence[Rehearsal]
+    client: ExtenderClient, extender: Extender, pod: Pod, plans: Sequence[Proposal]
 ) -> dict[str, list[str]]:
     """The victims' UIDs, for each node that it agrees to."""
     by_uid = extender.spec.node_cache_capable

@@ -1,56 +1,46 @@
-"""Whether a pod fits given nodes in a state other than the present one."""
+"""Whether a pod fits given nodes, with no choice among them."""
 
-import numpy as np
-
-from moorage.cluster.cluster import Cluster
-from moorage.cluster.nodes import Mask, Nodes, rows_of
-from moorage.engine.calls import EndAttempt
+from moorage.cluster.nodes import Nodes
+from moorage.engine.calls import EndAttempt, Verdict
 from moorage.engine.cycle.filters import Filters
-from moorage.engine.cycle.requirements import has_requirements
+from moorage.engine.cycle.held_room import HeldRoom
 from moorage.engine.decision import Refused
-from moorage.engine.state.holds import Holds
+from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
-from moorage.framework.status import Code, Status
+from moorage.framework.status import Status
 from moorage.model.pod import Pod
 
 
+def feasible(state: EngineState, profile: Profile, pod: Pod, nodes: Nodes, refusals: list[Refused]) -> Nodes:
+    """Those that pass every filter, with held room left alone. Raises EndAttempt."""
+    filters = Filters(profile, pod, state.cluster, refusals)
+    return leaving_held_room(state, profile, pod, filters, nodes.select(filters.passing(nodes)))
+
+
 def leaving_held_room(
-    cluster: Cluster, holds: Holds, profile: Profile, pod: Pod, nodes: Nodes, refusals: list[Refused]
+    state: EngineState, profile: Profile, pod: Pod, filters: Filters, nodes: Nodes
 ) -> Nodes:
-    """The nodes, less those on which the pod does not fit once the pods with a hold there have come."""
-    coming = holds.against(pod, nodes)
-    # A rule that caps a group in a zone must keep a place for a member that is due anywhere in that zone.
-    siblings = holds.of_siblings(pod) if holds and has_requirements(profile, pod) else []
-    if not (coming or siblings):
+    if not (state.holds and len(nodes)):
         return nodes
-    held = np.ones(len(nodes), np.bool_) if siblings else nodes.named(other.node_name for other in coming)
-    with cluster.trial() as trial:
-        for other in coming + siblings:
-            trial.add(other)
-        keep = ~held
-        keep[held] = _passing(cluster, profile, pod, nodes.select(held), refusals)
-    return nodes.select(keep)
+    with state.holds.lifted([pod.key]):
+        held = HeldRoom(state, profile, pod, filters)
+        if (enough := held.by_resources(nodes)) is not None:
+            nodes = nodes.select(enough)
+        return (
+            nodes.select(held.by_trial(nodes, filters.refusals)) if held.needs_trial and len(nodes) else nodes
+        )
 
 
-def refusal_of(cluster: Cluster, holds: Holds, profile: Profile, pod: Pod, nodes: Nodes) -> Status | None:
-    """Why the pod does not fit the one node in `nodes`, in the words of the first plugin to refuse it."""
-    refusals: list[Refused] = []
+def refusal_of(state: EngineState, profile: Profile, pod: Pod, node_name: str) -> Verdict | None:
+    """Why the pod does not fit that node, in the words of the first plugin to refuse it."""
+    node, refusals = state.cluster.only(node_name), list[Refused]()
+    if not len(node):
+        return "", Status.unresolvable("the node is not in the cluster")
     try:
-        fits = _passing(cluster, profile, pod, nodes, refusals)[0]
-        if fits and len(leaving_held_room(cluster, holds, profile, pod, nodes, refusals)):
+        if len(feasible(state, profile, pod, node, refusals)):
             return None
-    except EndAttempt as stop:
-        return stop.status
+    except EndAttempt as end:
+        return end.verdict
     given = [refusal for refusal in refusals if len(refusal.where)]
     reasons = [refusal.status.reason for refusal in given if refusal.plugin == given[0].plugin]
-    return Status(given[0].status.code, ", ".join(reasons))
-
-
-def _passing(cluster: Cluster, profile: Profile, pod: Pod, nodes: Nodes, refusals: list[Refused]) -> Mask:
-    try:
-        return Filters(profile, pod, cluster.nodes, refusals).passing(nodes)
-    except EndAttempt as stop:
-        if stop.status.code is Code.ERROR:
-            raise
-        refusals.append(Refused(stop.plugin, stop.status, rows_of(nodes)))
-        return np.zeros(len(nodes), np.bool_)
+    return given[0].plugin, Status(given[0].status.code, ", ".join(reasons))

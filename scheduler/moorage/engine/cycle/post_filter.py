@@ -4,32 +4,71 @@ import numpy as np
 
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.engine.calls import REFUSING, EndAttempt, call, checked
+from moorage.engine.cycle.disruption import Disruption, cost_of
+from moorage.engine.cycle.plan import Placement, Plan, Try
+from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
+from moorage.engine.state.draft import RoomWanted
 from moorage.framework.profile import Profile
-from moorage.framework.status import Code
+from moorage.framework.status import Code, Status
 
 
-def post_filter(nodes: Nodes, profile: Profile, decision: Decision, among: Nodes | None = None) -> None:
+def preemption_plan(trial: Try, decision: Decision, among: Nodes | None = None) -> Plan:
+    """For a single pod that found no node. It is refused in any case, and perhaps nominated."""
+    room, actions = post_filter(trial, decision, among), trial.draft.actions
+    if not room.node_name:
+        return Plan(refusals=[decision], actions=actions)
+    hold = Placement(trial.attempt.entry, room.node_name, decision)
+    return Plan((), [hold], room.evictions, [decision], actions, cost_of(trial.state, room.evictions))
+
+
+def post_filter(trial: Try, decision: Decision, among: Nodes | None = None) -> RoomWanted:
+    """Returns the node that the plugins nominated, if any, and the victims that they chose."""
+    state, attempt = trial.state, trial.attempt
+    nodes, profile = state.cluster.nodes, state.profiles[decision.profile]
+    room = RoomWanted(
+        decision, nodes if among is None else among, None if attempt.is_group else attempt.useless_nodes
+    )
     # A Pending pod is about to get what it needs, so nobody is evicted for it.
-    if (
-        not profile.post_filter
-        or not len(nodes)
-        or {Code.PENDING, Code.ERROR} & {*decision.refusers.values()}
-    ):
-        return
+    if not (profile.post_filter and len(nodes)) or {Code.PENDING, Code.ERROR} & {*decision.refusers.values()}:
+        return room
+    state.cluster.spend(50 + len(decision.refusals) * (5 + len(nodes) // 200), "the search for victims")
     candidates, reasons = _resolvable(nodes, decision)
     if among is not None:
-        candidates = candidates.select(np.isin(rows_of(candidates), rows_of(among)))
+        allowed = np.zeros(len(nodes), np.bool_)
+        allowed[rows_of(among)] = True
+        candidates = candidates.select(candidates.take(allowed))
+    trial.draft.room_wanted = room
     try:
-        for plugin in profile.post_filter:
-            answer = call(plugin, plugin.post_filter, decision.pod, candidates, reasons)
-            decision.post_filter[plugin.name] = (
-                None if answer is None else checked(plugin, "post_filter", answer, *REFUSING)
-            )
-            if answer is None:
-                return
-    except EndAttempt as stop:
-        decision.verdict = (stop.plugin, stop.status)
+        _ask_plugins(profile, decision, candidates, reasons)
+        room.evictions = Disruption(state, profile, decision.pod).completed(room.evictions)
+        if room.evictions and not room.node_name:
+            _find_freed_node(trial, profile, room)
+    except EndAttempt as end:
+        decision.verdict, room.node_name = end.verdict, ""
+    finally:
+        trial.draft.room_wanted = None
+    return room
+
+
+def _ask_plugins(profile: Profile, decision: Decision, candidates: Nodes, reasons: set[str]) -> None:
+    for plugin in profile.post_filter:
+        answer = call(plugin, plugin.post_filter, decision.pod, candidates, reasons)
+        if answer is None:
+            decision.post_filter[plugin.name] = None
+            return
+        decision.post_filter[plugin.name] = checked(plugin, "post_filter", answer, *REFUSING)
+
+
+def _find_freed_node(trial: Try, profile: Profile, room: RoomWanted) -> None:
+    """A plugin named victims and no node. They go only if the pod then fits somewhere."""
+    with trial.state.cluster.trial(after_evictions=True) as future:
+        for eviction in room.evictions:
+            future.remove(eviction.victim)
+        room.node_name = search(trial.state, profile, room.decision.pod, room.among).node or ""
+    if not room.node_name:
+        useless = Status.unschedulable("preemption: nobody is evicted, since no node would fit even then.")
+        room.decision.post_filter[room.evictions[0].plugin] = useless
 
 
 def _resolvable(nodes: Nodes, decision: Decision) -> tuple[Nodes, set[str]]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from moorage.cluster.nodes import Nodes, rows_of
 from moorage.cluster.table import pick
-from moorage.engine.calls import failure
+from moorage.engine.calls import FAULTS, failure
 from moorage.engine.cycle.filters import Filters
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
@@ -52,7 +52,7 @@ def _array_ranks(plugin: Plugin, pod: Pod, nodes: Nodes) -> list[NDArray[Any]]:
             if array.shape != (size,) or math.isnan(array[array.argmin()]):  # That finds a NaN first.
                 raise TypeError(f"a rank must be an array of {size} numbers, one for each node")
             arrays.append(array)
-    except Exception as error:
+    except FAULTS as error:
         raise failure(plugin, "prefer_nodes", error) from error
     return arrays
 
@@ -64,7 +64,7 @@ def _node_ranks(
     for row, node in zip(rows_of(nodes).tolist(), nodes, strict=True):
         try:
             answers.append(_numbers(plugin.prefer(pod, node)))
-        except Exception as error:
+        except FAULTS as error:
             filters.blame(plugin, "prefer", error, row)
             broken.append(len(answers))
             answers.append([])

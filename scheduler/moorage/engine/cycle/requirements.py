@@ -4,32 +4,28 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from moorage.cluster.groups import GROUP_LABEL
-from moorage.engine.calls import EndAttempt, describe
+from moorage.engine.calls import FAULTS, EndAttempt, describe
+from moorage.engine.decision import SWITCHED_OFF
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 
-SWITCHED_OFF = "a plugin that is switched off"  # As a refuser: only an edit of the pod helps.
 MAX_NAMED = 5
 
 
 def check_requirements(profile: Profile, pod: Pod) -> None:
     """Raises EndAttempt if the pod requires something that no filter of its profile enforces."""
     for plugin in profile.not_enforcing:
-        if required := _requirement(plugin, pod):
+        if required := requirement_of(plugin, pod):
             reason = f"the pod requires {required}, but the plugin {plugin.name} is switched off"
             raise EndAttempt(SWITCHED_OFF, Status.unresolvable(reason))
 
 
-def has_requirements(profile: Profile, pod: Pod) -> bool:
-    return any(_requirement(plugin, pod) for plugin in profile.requirable)
-
-
-def _requirement(plugin: type[Plugin], pod: Pod) -> str | None:
+def requirement_of(plugin: type[Plugin], pod: Pod) -> str | None:
     try:
         return plugin.requirement(pod)
-    except Exception as error:
+    except FAULTS as error:
         raise EndAttempt(plugin.name, Status.error(describe(f"{plugin.name}.requirement", error))) from error
 
 

@@ -1,227 +1,348 @@
-"""An attempt for pods that go together.
+"""An attempt for pods that go together, of which either enough are placed or none is.
 
-They are really assumed and reserved, one after another, so every plugin sees each beside those before it. Only
-when enough fit do the assumptions become events and bindings. So a failure holds nothing and wakes nobody.
+In a try they are assumed and reserved one after another, so every plugin sees each beside those before it. A try
+that fails is undone before any event tells of it, so it holds nothing and wakes nobody.
 """
 
-from collections.abc import Container
-from dataclasses import dataclass, field
-
-from msgspec.structs import replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from moorage.cluster.nodes import Nodes
+from moorage.cluster.work import TooCostly
 from moorage.engine.calls import EndAttempt, call
-from moorage.engine.commands import Rehearsal
+from moorage.engine.cycle.apply import check, refuse
+from moorage.engine.cycle.attempt import Attempt, Steps
+from moorage.engine.cycle.disruption import cost_of
+from moorage.engine.cycle.domains import BOUNDING, FREE, DomainBounds, shapes_of
+from moorage.engine.cycle.feasibility import refusal_of
+from moorage.engine.cycle.plan import Placement, Plan, Try, refusal
 from moorage.engine.cycle.post_filter import post_filter
 from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
-from moorage.engine.extenders.steps import choosing, preempting, with_advice
-from moorage.engine.state.assumptions import Assumption
+from moorage.engine.state.draft import Eviction
 from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
-from moorage.framework.status import Status
+from moorage.framework.status import Code, Status
 from moorage.framework.together import Together
+from moorage.model.node import Node
 from moorage.model.pod import Pod
+from moorage.model.selectors import Selector
 from moorage_queue import Entry
 
-# An attempt for more pods than this takes long enough that it should always serve its backoff.
-SMALL = 64
+Domain = Selector | None  # None stands for all nodes.
+# Given a domain that takes the group by our own filters, and the placements there. None passes it over.
+Vetting = Callable[[Domain, Sequence[Placement]], Steps[Plan | None]]
+
+MAX_SPARE_MEMBERS = 1000  # Further pods beyond those needed are left to attempts of their own.
+MOST_REFUSERS_READ = 16
+TRIES_TO_COMPARE = (
+    5  # Once a plan is found, this many tries' worth of work may go into finding a cheaper one.
+)
 
 
 @dataclass
-class _Try:
-    placed: list[tuple[Assumption, Decision]] = field(default_factory=list)
-    failed: list[Decision] = field(default_factory=list)
-    victims: list[tuple[Pod, Pod]] = field(default_factory=list)  # Each with its preemptor.
-    taken_off: list[Pod] = field(default_factory=list)  # The victims, and pods that are leaving anyway.
+class Failure:
+    """How far a try came."""
+
+    placed: int
+    decisions: list[Decision]  # Of members that found no node.
+
+    @property
+    def first(self) -> Decision:
+        return next((each for each in self.decisions if each.result == "error"), self.decisions[0])
 
 
 class GroupCycle:
-    def __init__(self, state: EngineState, plugin: str, together: Together, popped: Entry[Pod]) -> None:
-        self._state, self._plugin, self._together = state, plugin, together
-        self._profiles: dict[str, Profile] = {}
-        taken = (
-            popped if pod.key == popped.key else state.pending.queue.take(pod.key) for pod in together.pods
+    def __init__(self, attempt: Attempt, plugin: str, together: Together) -> None:
+        self.attempt, self._state = attempt, attempt.state
+        self._plugin, self._together = plugin, together
+        self._take_members()
+        self.nearest: Failure | None = None  # The try without evictions that placed the most.
+        self._nearest_evicting: Failure | None = None
+        self._remedies: list[Callable[[], object]] | None = (
+            None  # What `post_filter` asked for besides evictions.
         )
-        self._entries = {entry.key: entry for entry in (*taken, popped) if entry is not None}
-        self._highest = max(entry.item.priority for entry in self._entries.values())
+        self._may_evict = len({entry.item.priority for entry in attempt.entries.values()}) > 1
+        self._refusers: dict[str, Code] = {}  # Of any member, in any domain.
+        self._void: Decision | None = None  # Why a plan that evicts failed its check.
+        self._shapes: dict[str, int] = {}
+        self._bounds: tuple[int, DomainBounds] | None = None
 
-    def attempt(self) -> None:
-        if self._together.refusal:
-            self._go_on({})
-        else:
-            with_advice(self._state, self._entries.values(), self._go_on)
+    def _take_members(self) -> None:
+        attempt, queue = self.attempt, self._state.pending.queue
+        entries: dict[str, Entry[Pod]] = {}
+        most = math.inf if self._together.refusal else self._together.needed + MAX_SPARE_MEMBERS
+        for pod in self._together.pods:
+            if len(entries) < most and (entry := attempt.entries.get(pod.key) or queue.take(pod.key)):
+                entries[pod.key] = entry
+        self._state.cluster.work.total += 10 * len(entries)
+        attempt.entries = entries | attempt.entries
+        attempt.is_group, attempt.size = True, max(min(self._together.needed, len(attempt.entries)), 1)
 
-    def _go_on(self, profiles: dict[str, Profile]) -> None:
-        self._profiles = profiles
-        self._entries = {
-            key: entry for key, entry in self._entries.items() if self._state.pending.still_waits(entry)
-        }
-        held_out = self._drop_held_out()
-        for decision in (*held_out, *self._decide(held_out)):
-            self._state.outbox.send(decision)
+    def decide(self, vet: Vetting | None = None) -> Steps[Plan]:
+        """With `vet` nobody is evicted, since only the extenders could say whether all would then fit."""
+        attempt, together = self.attempt, self._together
+        if status := self._why_not_ready():
+            return Plan(refusals=refusal(attempt, (self._plugin, status)))
+        self._shapes = shapes_of(list(attempt.entries.values()))
+        if not vet and (plan := (yield from attempt.run(self._try_nominated, False))):
+            return plan
+        bounds: list[tuple[float, float, Domain]] = []
+        for domain in [None] if together.within is None else together.within:
+            bound, room = (FREE, 0.0) if domain is None else (yield from attempt.run(self._bound, domain))
+            bounds.append((bound, room, domain))
+            if bound == FREE and (plan := (yield from self._place_in(domain, vet))):
+                return plan
+            if attempt.is_over_budget:
+                raise TooCostly(BOUNDING)
+        if self.nearest is None and bounds:  # All were ruled out, and the message should say by what.
+            roomiest = max(bounds, key=lambda each: each[1])[2]
+            if plan := (yield from self._place_in(roomiest, vet)):
+                return plan
+        self._may_evict &= not vet
+        return (self._may_evict and (yield from self._make_room(bounds))) or self._give_up()
 
-    def _drop_held_out(self) -> list[Decision]:
-        """Members whose `pre_enqueue` has not passed are turned away, each with its own verdict."""
-        state, decisions = self._state, []
-        for pod in [entry.item for entry in self._entries.values()]:
-            if verdict := state.pending.gate_verdict(pod):
-                del self._entries[pod.key]
-                decision = Decision(pod, pod.spec.scheduler_name, state.cluster.node_names, verdict=verdict)
-                if state.holds.nomination(pod.key):
-                    state.holds.release(pod.key)
-                state.pending.requeue(decision)
-                decisions.append(decision)
-        return decisions
-
-    def _decide(self, held_out: list[Decision]) -> list[Decision]:
-        together, ready = self._together, len(self._entries)
-        if together.refusal or ready < together.needed:
-            short = f"{together.name} needs {together.needed} more members, and only {ready} are ready"
-            short += f"; {held_out[0].pod.name}: {held_out[0].reasons}" if held_out else ""
-            return self._requeue(together.refusal or Status.unresolvable(short))
-        best = _Try()
-        with self._state.holds.suspended(self._entries.keys()):
-            for evicting in (False, True) if self._may_evict() else (False,):
-                for nodes in self._places():
-                    tried = self._try(nodes, evicting)
-                    if len(tried.placed) >= together.needed and not tried.taken_off:
-                        return self._commit(tried)
-                    self._undo(tried)
-                    if len(tried.placed) >= together.needed:
-                        return self._make_room(tried)
-                    best = tried if len(tried.placed) > len(best.placed) or not best.failed else best
-        return self._give_up(best)
-
-    def _places(self) -> list[Nodes]:
-        nodes, within = self._state.cluster.nodes, self._together.within
-        return [nodes] if within is None else [nodes.select(nodes.matching(selector)) for selector in within]
-
-    def _may_evict(self) -> bool:
-        pods = [entry.item for entry in self._entries.values()]
-        if any(choosing(self._state, pod) or preempting(self._state, pod) for pod in pods):
-            return False  # Whether all would then fit is for the extenders to say, and they cannot be asked "what if".
-        return any(pod.priority < self._highest for pod in self._state.cluster.pods.values())
-
-    def _try(self, nodes: Nodes, evicting: bool) -> _Try:
-        tried, holds = _Try(), self._state.holds
-        left = sorted(self._entries.values(), key=lambda entry: holds.nomination(entry.key) is None)
-        while left:  # One that found no node may find one beside a later member, so go round again.
-            before, tried.failed = len(tried.placed), []
-            for entry in left:
-                self._place(entry, nodes, evicting, tried)
-                if len(tried.placed) >= self._together.needed:
-                    return tried
-            left = (
-                [self._entries[each.pod.key] for each in tried.failed] if len(tried.placed) > before else []
-            )
-        return tried
-
-    def _place(self, entry: Entry[Pod], nodes: Nodes, evicting: bool, tried: _Try) -> None:
-        state, pod = self._state, entry.item
-        profile = self._profiles[pod.key]
-        decision = search(state.cluster, state.holds, profile, pod, nodes)
-        if decision.node is None and evicting:
-            plan = self._rehearse(decision, nodes)
-            if plan.node_name:
-                self._clear(plan, pod, tried)
-                decision = search(
-                    state.cluster, state.holds, profile, pod, state.cluster.only(plan.node_name)
+    def _why_not_ready(self) -> Status | None:
+        """Members whose `pre_enqueue` has not passed are refused here, each with its own verdict."""
+        attempt, together, held_out = self.attempt, self._together, ""
+        for entry in list(attempt.entries.values()):
+            if verdict := self._state.pending.gate_verdict(pod := entry.item):
+                del attempt.entries[entry.key]
+                refuse(
+                    attempt,
+                    Decision(pod, pod.spec.scheduler_name, self._state.cluster.node_names, verdict=verdict),
                 )
-        if decision.node is not None and (
-            assumption := state.assumptions.prepare(entry, state.profiles[profile.name], decision)
-        ):
-            tried.placed.append((assumption, decision))
-            if evicting and pod.priority < self._highest:
-                self._shield(assumption.command.pod)
-        else:
-            tried.failed.append(decision)
-
-    def _shield(self, member: Pod) -> None:
-        """Until the try ends it has the highest priority, so no later member takes it for a victim."""
-        self._state.cluster.place(
-            member.key, replace(member, spec=replace(member.spec, priority=self._highest))
+                held_out = held_out or f"; {pod.name}: {verdict[1].reason}"
+        if attempt.entry.key not in attempt.entries:
+            attempt.entry = next(iter(attempt.entries.values()), attempt.entry)
+        if together.refusal or (ready := len(attempt.entries)) >= together.needed:
+            return together.refusal
+        return Status.unresolvable(
+            f"{together.name} needs {together.needed} more members, and only {ready} are ready{held_out}"
         )
 
-    def _rehearse(self, decision: Decision, nodes: Nodes) -> Rehearsal:
-        with self._state.evictions.rehearsal() as plan:
-            post_filter(self._state.cluster.nodes, self._profiles[decision.pod.key], decision, nodes)
-        return plan
+    # Choosing a domain.
 
-    def _clear(self, plan: Rehearsal, pod: Pod, tried: _Try) -> None:
-        """Make the node what it will be once the victims are gone."""
-        cluster, evictions = self._state.cluster, self._state.evictions
-        lower = (each for each in cluster.pods_on(plan.node_name) if each.priority < pod.priority)
-        leaving = [each for each in lower if each.terminating or each.key in evictions]
-        tried.victims += [(victim, pod) for victim in plan.victims]
-        tried.taken_off += filter(None, (cluster.place(each.key, None) for each in (*leaving, *plan.victims)))
+    def nodes_of(self, domain: Domain) -> Nodes:
+        nodes = self._state.cluster.nodes
+        return nodes if domain is None else nodes.select(nodes.matching(domain))
 
-    def _undo(self, tried: _Try) -> None:
-        for assumption, _ in reversed(tried.placed):
-            self._state.assumptions.abandon(assumption)
-        for pod in tried.taken_off:
-            self._state.cluster.place(pod.key, pod)
+    def _bound(self, domain: Domain) -> tuple[float, float]:
+        if self._bounds is None or self._bounds[0] != self.attempt.steps:  # Rows may have moved since.
+            with Try(self.attempt):
+                self._bounds = (self.attempt.steps, DomainBounds(self.attempt, self._shapes))
+        return self._bounds[1].of(self.nodes_of(domain))
 
-    def _commit(self, tried: _Try) -> list[Decision]:
-        cluster = self._state.cluster
-        for member in (assumption.command.pod for assumption, _ in tried.placed):
-            if cluster.pods[member.key].priority != member.priority:  # It was shielded.
-                cluster.place(member.key, member)
-        for assumption, decision in tried.placed:
-            assumption.keeps_room = True
-            self._state.assumptions.commit(assumption, self._entries.pop(decision.pod.key).item)
-        for key in self._entries:  # They were not needed, and go one by one.
-            self._state.pending.queue.put_back(key)
-        return [decision for _, decision in tried.placed]
+    def _place_in(self, domain: Domain, vet: Vetting | None) -> Steps[Plan | None]:
+        plan = yield from self.attempt.run(self._try_free, domain, vet is None)
+        return (yield from vet(domain, plan.placements)) if plan and vet else plan
 
-    def _make_room(self, tried: _Try) -> list[Decision]:
-        for assumption, decision in tried.placed:
-            self._state.holds.put(decision.pod, assumption.command.node.name, None)
-        for victim, preemptor in tried.victims:
-            self._state.evictions.request(victim, preemptor, self._plugin)
+    def _make_room(self, bounds: list[tuple[float, float, Domain]]) -> Steps[Plan | None]:
+        """The cheapest plan that evicts. Domains are tried in the order of the least that they could cost."""
+        attempt = self.attempt
+        best = yield from attempt.run(self._try_nominated, True)
+        enough = math.inf
+        for bound, _, domain in sorted(bounds, key=lambda each: each[0]):
+            unbeatable = (
+                best
+                and not best.cost.broken_budgets
+                and (not best.evictions or bound > best.cost.highest_priority)
+            )
+            if bound == math.inf or unbeatable or attempt.spent > enough:
+                break
+            if attempt.is_over_budget:
+                if best:
+                    break
+                raise TooCostly(BOUNDING)
+            plan = yield from attempt.run(self._try_evicting, domain)
+            if plan and (best is None or plan.cost < best.cost):
+                checked = yield from attempt.run(check, attempt, plan)
+                best = checked if checked.holds else best
+                self._void = checked.refusals[0] if not checked.holds else self._void
+            if best and not best.cost.broken_budgets:
+                enough = min(enough, attempt.spent + TRIES_TO_COMPARE * attempt.try_cap)
+        return best
+
+    # The tries.
+
+    def _try_nominated(self, after_evictions: bool) -> Plan | None:
+        """Each member on the node that an earlier plan cleared for it, in that plan's order."""
+        state, holds = self._state, self._state.holds
+        nominated = {key: pod.node_name for key in self.attempt.entries if (pod := holds.nomination(key))}
+        if len(nominated) < self._together.needed or not self._in_one_domain(set(nominated.values())):
+            return None
+        with Try(self.attempt, after_evictions=after_evictions) as trial:
+            for key, node_name in nominated.items() if after_evictions else ():
+                trial.remove(state.evictions.leaving_for(key, node_name))
+            entries = [self.attempt.entries[key] for key in sorted(nominated, key=holds.serial)]
+            if self._place_enough(
+                trial,
+                entries,
+                lambda entry: self._place(
+                    trial, entry, state.cluster.only(nominated[entry.key]), not after_evictions
+                ),
+                alike=False,
+            ):
+                return None
+            return self._waiting_plan(trial.placements(), [], []) if after_evictions else trial.keep()
+
+    def _in_one_domain(self, node_names: set[str]) -> bool:
+        nodes = [self._state.cluster.get(Node, name) for name in node_names]
+        within = self._together.within
+        self._state.cluster.spend(len(within or ()), BOUNDING)
+        return within is None or any(
+            all(node and each.matches(node.labels) for node in nodes) for each in within
+        )
+
+    def _try_free(self, domain: Domain, keep: bool) -> Plan | None:
+        nodes = self.nodes_of(domain)
+        with Try(self.attempt) as trial:
+            failed = self._place_enough(
+                trial, self._in_order(), lambda entry: self._place(trial, entry, nodes, keep)
+            )
+            if not failed:
+                return trial.keep() if keep else Plan(trial.placements())
+            failure = Failure(len(trial), failed)
+            if self._remedies is None or not self._may_evict:
+                self._ask_post_filter(trial, failure.first)
+        self.note_failure(failure)
+        return None
+
+    def note_failure(self, failure: Failure) -> None:
+        for decision in failure.decisions[:MOST_REFUSERS_READ]:
+            self._refusers |= decision.refusers
+        if self.nearest is None or failure.placed > self.nearest.placed:
+            self.nearest = failure
+
+    def _ask_post_filter(self, trial: Try, decision: Decision) -> None:
+        """It tells whether evictions could help at all, and may have a remedy that evicts nobody."""
+        trial.draft.actions = []
+        post_filter(trial, decision)
+        self._remedies, trial.draft.actions = self._remedies or trial.draft.actions, []
+        self._may_evict |= any(
+            status is None or status.code is not Code.UNRESOLVABLE for status in decision.post_filter.values()
+        )
+
+    def _try_evicting(self, domain: Domain) -> Plan | None:
+        nodes, evictions = self.nodes_of(domain), list[Eviction]()
+        with Try(self.attempt, after_evictions=True) as trial:
+            failed = self._place_enough(
+                trial, self._in_order(), lambda entry: self._place_by_evicting(trial, entry, nodes, evictions)
+            )
+            placements, actions = trial.placements(), list(trial.draft.actions)
+        if not failed:
+            return self._waiting_plan(placements, evictions, actions)
+        if self._nearest_evicting is None or len(placements) > self._nearest_evicting.placed:
+            self._nearest_evicting = Failure(len(placements), failed)
+        return None
+
+    def _in_order(self) -> list[Entry[Pod]]:
+        nomination = self._state.holds.nomination
+        return sorted(self.attempt.entries.values(), key=lambda entry: nomination(entry.key) is None)
+
+    def _place_enough(
+        self, trial: Try, left: list[Entry[Pod]], place: Callable[[Entry[Pod]], Decision], alike: bool = True
+    ) -> list[Decision]:
+        """Returns nothing if enough were placed, or else the decisions of members that found no node.
+
+        One that found no node may find one beside a member of another shape, so those that are left go round again.
+        """
+        shapes, needed = self._shapes, self._together.needed
+        while True:
+            failed: list[Decision] = []
+            helped = False
+            for index, entry in enumerate(left):
+                if (decision := place(entry)).node is None:
+                    failed.append(decision)
+                elif len(trial) >= needed:
+                    return []
+                else:
+                    helped = helped or bool(failed)
+                hopeless = len(trial) + len(left) - index - 1 < needed and not helped
+                if (
+                    alike
+                    and hopeless
+                    and shapes[failed[0].pod.key] == shapes[entry.key] == shapes[left[-1].key]
+                ):
+                    return failed  # Only more of its shape are left, and they would fail as it did.
+            if not helped:
+                return failed
+            left = [self.attempt.entries[each.pod.key] for each in failed]
+
+    def _place(self, trial: Try, entry: Entry[Pod], nodes: Nodes, permit: bool = True) -> Decision:
+        decision = search(self._state, self.attempt.profile_of(entry), entry.item, nodes)
+        if decision.node is not None:
+            trial.place(entry, decision, permit=permit)
+        return decision
+
+    def _place_by_evicting(
+        self, trial: Try, entry: Entry[Pod], nodes: Nodes, evictions: list[Eviction]
+    ) -> Decision:
+        state = self._state
+        decision = self._place(trial, entry, nodes)
+        if decision.node is not None or decision.scored is not None:
+            return decision
+        room = post_filter(trial, decision, nodes)
+        if not room.node_name or not nodes.named([room.node_name]).any():
+            return decision
+        victims = [
+            eviction.victim for eviction in room.evictions if eviction.victim.key not in trial.draft.members
+        ]
+        going = [*victims, *state.evictions.leaving_for(entry.key, room.node_name)]
+        with state.cluster.trial() as future:  # Nobody is taken off unless that helps.
+            for each in going:
+                future.remove(each)
+            if len(victims) < len(room.evictions) or refusal_of(
+                state, self.attempt.profile_of(entry), entry.item, room.node_name
+            ):
+                return decision
+        trial.remove(going)
+        evictions += room.evictions
+        for key in (key for victim in victims for key in state.evictions.budgets_of(victim)):
+            trial.draft.budgets_used[key] = trial.draft.budgets_used.get(key, 0) + 1
+        return self._place(trial, entry, state.cluster.only(room.node_name))
+
+    # The outcomes in which the members go back to the queue.
+
+    def _waiting_plan(
+        self, placements: list[Placement], evictions: list[Eviction], actions: list[Callable[[], object]]
+    ) -> Plan:
+        placed = {placement.entry.key for placement in placements}
+        evictions = [each for each in evictions if each.preemptor.key in placed]
         status = Status.unschedulable(f"{self._together.name} fits once pods of lower priority are gone")
-        return self._requeue(
-            status, nominated={decision.pod.key for _, decision in tried.placed}, evicting=True
+        return Plan(
+            (), placements, evictions, self._refusals(status), actions, cost_of(self._state, evictions)
         )
 
-    def _give_up(self, best: _Try) -> list[Decision]:
-        together = self._together
-        if not best.failed:
-            return self._requeue(Status.unschedulable(f"no domain is large enough for {together.name}"))
-        first = next((each for each in best.failed if each.result == "error"), best.failed[0])
-        if not (evicting := self._may_evict()):  # A plugin may have a remedy that evicts nobody.
-            self._rehearse(first, self._state.cluster.nodes)
-        where = "" if together.within is None else " in the best domain"
+    def _give_up(self) -> Plan:
+        together, nearest, evicting = self._together, self.nearest, self._nearest_evicting
+        if nearest is None:
+            return Plan(
+                refusals=self._refusals(
+                    Status.unschedulable(f"no domain is large enough for {together.name}")
+                )
+            )
+        if evicting and evicting.placed > nearest.placed:
+            nearest = evicting
+        first, where = nearest.first, "" if together.within is None else " in the best domain"
         reason = (
-            f"{together.name} cannot be placed whole: {len(best.placed)} of {together.needed} fit{where}, "
+            f"{together.name} cannot be placed whole: {nearest.placed} of {together.needed} fit{where}, "
             f"and {first.pod.name} found no node: {first.reasons}"
         )
+        if self._void:
+            reason += f"; nobody is evicted, since {self._void.reasons}"
         status = Status.error(reason) if first.result == "error" else Status.unschedulable(reason)
-        return self._requeue(status, because=first, evicting=evicting)
+        return Plan(refusals=self._refusals(status), actions=self._remedies or ())
 
-    def _requeue(
-        self,
-        status: Status,
-        because: Decision | None = None,
-        nominated: Container[str] = (),
-        evicting: bool = False,
-    ) -> list[Decision]:
-        state, decisions = self._state, []
-        for key in self._entries:
-            if key not in nominated and state.holds.nomination(key):
-                state.holds.release(key)
-        for entry in self._entries.values():
-            profile = state.profiles[entry.item.spec.scheduler_name]
-            decision = Decision(
-                entry.item, profile.name, state.cluster.node_names, verdict=(self._plugin, status)
-            )
-            decision.shared_refusers = because.refusers if because else {}
-            if evicting:
-                decision.post_filter = {
-                    plugin.name: Status.unresolvable("") for plugin in profile.post_filter
-                }
-            state.pending.requeue(decision, may_go_early=len(self._entries) <= SMALL)
-            decisions.append(decision)
+    def _refusals(self, status: Status) -> list[Decision]:
+        """Each member waits for the events of whichever plugins refused any of them."""
+        decisions = refusal(self.attempt, (self._plugin, status))
+        for decision in decisions:
+            decision.shared_refusers = self._refusers
+            if self._may_evict:
+                plugins = self._state.profiles[decision.profile].post_filter
+                decision.post_filter = {plugin.name: Status.unresolvable("") for plugin in plugins}
         return decisions
 
 
@@ -246,7 +367,7 @@ def put_partly_bound_first(state: EngineState) -> None:
             group = entry.key not in seen and group_of(
                 state.profiles[entry.item.spec.scheduler_name], entry.item
             )
-        except EndAttempt:
+        except (EndAttempt, TooCostly):
             continue  # Its attempt will tell.
         if group:
             keys = [pod.key for pod in group[1].pods]

@@ -1,72 +1,59 @@
-"""One attempt, from the pod at the head of the queue to its assumption or its return to the queue."""
+"""One pod's whole cycle, from the head of the queue to its assumption or its return to the queue."""
 
-from functools import partial
-
+from moorage.cluster.work import TooCostly
 from moorage.engine.calls import EndAttempt
-from moorage.engine.cycle.post_filter import post_filter
+from moorage.engine.cycle.apply import apply
+from moorage.engine.cycle.attempt import Abandoned, Attempt, Steps
+from moorage.engine.cycle.plan import Plan, Try, refusal
+from moorage.engine.cycle.post_filter import preemption_plan
 from moorage.engine.cycle.requirements import warnings
 from moorage.engine.cycle.schedule_group import GroupCycle, group_of
 from moorage.engine.cycle.search import search
-from moorage.engine.decision import Decision
-from moorage.engine.extenders.results import on_any_node
-from moorage.engine.extenders.steps import preempt_with_consent, preempting, with_advice
-from moorage.engine.state.state import EngineState
-from moorage.framework.profile import Profile
-from moorage.model.pod import Pod
-from moorage_queue import Entry
+from moorage.engine.extenders import steps as extenders
+from moorage.framework.status import Status
 
 
-def schedule_one(state: EngineState, entry: Entry[Pod]) -> None:
-    """It ends with a Decision in the outbox for each pod concerned: at once, or when extenders have answered."""
-    pod = entry.item
-    profile = state.profiles[pod.spec.scheduler_name]
+def schedule_one(attempt: Attempt) -> Steps[None]:
+    """It ends with a Decision in the outbox for each pod that was placed or refused."""
+    try:
+        yield from apply(attempt, (yield from decide(attempt)))
+        return
+    except EndAttempt as end:
+        plan = Plan(refusals=refusal(attempt, end.verdict))
+    except TooCostly as cause:
+        plan = Plan(refusals=refusal(attempt, ("", too_costly(cause))))
+    except Abandoned:
+        plan = Plan()
+    yield from apply(attempt, plan)
+
+
+def decide(attempt: Attempt) -> Steps[Plan]:
+    state, pod, profile = attempt.state, attempt.entry.item, attempt.profile_of(attempt.entry)
     for reason, note in warnings(profile, pod):
         state.outbox.warn(pod, reason, note)
-    verdict, group = state.pending.gate_verdict(pod), None
-    try:
-        group = None if verdict else group_of(profile, pod)
-    except EndAttempt as stop:
-        verdict = (stop.plugin, stop.status)
-    if verdict:
-        _requeue(state, entry, Decision(pod, profile.name, state.cluster.node_names, verdict=verdict))
-    elif group:
-        GroupCycle(state, *group, entry).attempt()
-    elif state.settings.extenders:
-        with_advice(state, [entry], lambda profiles: _alone(state, entry, profiles[entry.key]))
-    else:
-        _alone(state, entry, profile)
+    if verdict := state.pending.gate_verdict(pod):
+        raise EndAttempt(*verdict)
+    if group := (yield from attempt.run(group_of, profile, pod)):
+        cycle = GroupCycle(attempt, *group)
+        if state.settings.extenders and extenders.have_a_say(attempt):
+            return (yield from extenders.decide_group(cycle))
+        return (yield from cycle.decide())
+    if state.settings.extenders and extenders.have_a_say(attempt):
+        return (yield from extenders.decide_one(attempt))
+    return (yield from attempt.run(_try_alone, attempt))
 
 
-def _alone(state: EngineState, entry: Entry[Pod], profile: Profile) -> None:
-    if not state.pending.still_waits(entry):
-        return  # It went away while the extenders thought.
-    pod, plain = entry.item, state.profiles[profile.name]
-    nomination = state.holds.nomination(pod.key)
-    decision = search(state.cluster, state.holds, profile, pod)
-    if decision.node is not None:
-        if assumption := state.assumptions.prepare(entry, plain, decision):
-            state.assumptions.commit(assumption, pod)
-            state.outbox.send(decision)
-        else:
-            _requeue(state, entry, decision, nomination)
-        return
-    if profile is not plain:
-        decision = search(state.cluster, state.holds, on_any_node(profile, plain), pod)
-    if decision.node is not None:
-        state.pending.queue.put_back(pod.key)  # A node has come to fit meanwhile, so they are asked again.
-    elif preempting(state, pod):
-        preempt_with_consent(state, entry, decision, partial(_requeue, state, entry, decision, nomination))
-    else:
-        post_filter(state.cluster.nodes, plain, decision)
-        _requeue(state, entry, decision, nomination)
+def _try_alone(attempt: Attempt) -> Plan:
+    entry, profile = attempt.entry, attempt.profile_of(attempt.entry)
+    with Try(attempt) as trial:
+        decision = search(attempt.state, profile, entry.item)  # Filter, prefer, score.
+        if decision.node is None:
+            return preemption_plan(trial, decision)  # post_filter.
+        if trial.place(entry, decision):  # Assume, reserve, permit.
+            return trial.keep()
+        return Plan(refusals=[decision], actions=trial.draft.actions)
 
 
-def _requeue(
-    state: EngineState, entry: Entry[Pod], decision: Decision, nomination: Pod | None = None
-) -> None:
-    if not state.pending.still_waits(entry):
-        return
-    if nomination and state.holds.nomination(entry.key) is nomination:
-        state.holds.release(entry.key)  # No plugin renewed it, so it must block nobody.
-    state.pending.requeue(decision)
-    state.outbox.send(decision)
+def too_costly(cause: TooCostly) -> Status:
+    """It is an error and no refusal, so that no autoscaler adds a node for the pod."""
+    return Status.error(f"too costly to schedule: the limit on one attempt's work was reached in {cause}")

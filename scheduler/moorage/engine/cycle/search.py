@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.nodes import Nodes, rows_of
+from moorage.cluster.nodes import Mask, Nodes, rows_of
 from moorage.cluster.state import ClusterState
 from moorage.cluster.table import pick
 from moorage.engine.calls import EndAttempt
-from moorage.engine.cycle.feasibility import leaving_held_room
-from moorage.engine.cycle.filters import Filters
+from moorage.engine.cycle.filters import Filters, passing
+from moorage.engine.cycle.held_room import CHECKING, HeldRoom
 from moorage.engine.cycle.ranks import Tier, rank, tiers
 from moorage.engine.cycle.requirements import check_requirements
 from moorage.engine.cycle.scores import Scorers, Weighted, total
 from moorage.engine.decision import Decision
-from moorage.engine.state.holds import Holds
+from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
 from moorage.model.pod import Pod
 
@@ -21,54 +21,96 @@ MAX_SUMMARY_BYTES = 256
 
 
 def search(
-    cluster: ClusterState, holds: Holds, profile: Profile, pod: Pod, among: Nodes | None = None
+    state: EngineState, profile: Profile, pod: Pod, among: Nodes | None = None, *, exhaustive: bool = False
 ) -> Decision:
-    nodes = cluster.nodes if among is None else among
+    """The pod's own hold must be lifted, as a Try does. With `exhaustive`, no node is left unchecked for holds."""
+    cluster = state.cluster
     decision = Decision(pod, profile.name, cluster.node_names)
     try:
         check_requirements(profile, pod)
-        nomination = holds.nomination(pod.key)
+        nomination = state.holds.nomination(pod.key)
         if nomination and (among is None or among.named([nomination.node_name]).any()):
-            _search(cluster, holds, profile, decision, cluster.only(nomination.node_name))
+            _search(state, profile, decision, cluster.only(nomination.node_name), exhaustive)
             if decision.node is not None:
                 decision.summary = "its nominated node fits"
                 return decision
             decision = Decision(pod, profile.name, cluster.node_names)
         if len(cluster.nodes):
-            _search(cluster, holds, profile, decision, nodes)
-    except EndAttempt as stop:
-        decision.verdict = (stop.plugin, stop.status)
+            _search(state, profile, decision, cluster.nodes if among is None else among, exhaustive)
+    except EndAttempt as end:
+        decision.verdict = end.verdict
     return decision
 
 
-def _search(cluster: ClusterState, holds: Holds, profile: Profile, decision: Decision, nodes: Nodes) -> None:
-    pod = decision.pod
-    filters = Filters(profile, pod, cluster.nodes, decision.refusals)
+def _search(state: EngineState, profile: Profile, decision: Decision, nodes: Nodes, exhaustive: bool) -> None:
+    cluster, pod = state.cluster, decision.pod
+    filters = Filters(profile, pod, cluster, decision.refusals)
     passed = filters.run_array_filters(nodes)
-    passing = nodes.select(passed) if decision.refusals else nodes
-    survivors = leaving_held_room(cluster, holds, profile, pod, passing, decision.refusals)
-    if len(survivors) < len(passing):
-        held = cluster.nodes.select(np.setdiff1d(rows_of(passing), rows_of(survivors), assume_unique=True))
-        decision.held = (
-            int(Filters(profile, pod, cluster.nodes, []).passing(held).sum())
-            if filters.per_node
-            else len(held)
-        )
+    survivors = nodes.select(passed) if decision.refusals else nodes
+    held = HeldRoom(state, profile, pod, filters) if state.holds and len(survivors) else None
+    if held:
+        survivors = _without_held(state, profile, decision, survivors, held.by_resources(survivors), filters)
+        if exhaustive and held.needs_trial and len(survivors):
+            clear = held.by_trial(survivors, decision.refusals)
+            survivors = _without_held(state, profile, decision, survivors, clear, filters)
+        held = held if held.needs_trial and not exhaustive else None
     if not len(survivors):
         return
     survivors, ranks = rank(profile, pod, survivors, filters)
-    scorers = Scorers(profile, pod)
+    scorers = Scorers(state, profile, pod)
     per_node = bool(filters.per_node or scorers.per_node)
     limit = sample_size(len(nodes), profile.percentage_of_nodes_to_score, per_node)
     for tier in tiers(survivors, ranks):
-        sample, stopped_early = tier.nodes, False
-        if per_node or len(sample) > limit:
-            sample, stopped_early = _walk(cluster, tier.nodes, limit, filters, scorers)
-        if len(sample):
-            decision.feasible = len(sample) if filters.per_node else len(survivors)
-            row = _choose(cluster, decision, tier, sample, scorers.weigh(sample), exact=not filters.per_node)
-            cluster.tree.move_past(rows_of(sample)[-1] if stopped_early else row)
-            return
+        unseen: Nodes | None = tier.nodes
+        while unseen is not None:
+            sample, unseen = (
+                _walk(cluster, unseen, limit, filters, scorers)
+                if per_node or len(unseen) > limit
+                else (unseen, None)
+            )
+            scores = scorers.weigh(sample) if len(sample) else {}
+            last = rows_of(sample)[-1] if unseen is not None else None
+            if held and len(sample):
+                sample, scores = _until_one_is_clear(cluster, held, decision, sample, scores)
+            if len(sample):
+                decision.feasible = len(sample) if filters.per_node else len(survivors)
+                row = _choose(cluster, decision, tier, sample, scores, exact=not filters.per_node)
+                cluster.tree.move_past(row if last is None else last)
+                return
+
+
+def _without_held(
+    state: EngineState,
+    profile: Profile,
+    decision: Decision,
+    nodes: Nodes,
+    clear: Mask | None,
+    filters: Filters,
+) -> Nodes:
+    """The nodes that are clear. The decision counts the others, if nothing but held room is against them."""
+    if clear is None or clear.all():
+        return nodes
+    if not filters.per_node:
+        decision.held += len(nodes) - int(np.count_nonzero(clear))
+    elif not clear.any():  # Otherwise the count would cost a call for each node, and seldom be shown.
+        decision.held += int(passing(state.cluster, profile, decision.pod, nodes, []).sum())
+    return nodes.select(clear)
+
+
+def _until_one_is_clear(
+    cluster: ClusterState, held: HeldRoom, decision: Decision, nodes: Nodes, scores: Weighted
+) -> tuple[Nodes, Weighted]:
+    """Put the nodes to the trial with held pods, best first, and drop those that fail before one passes."""
+    order = np.lexsort((cluster.tree.turns(rows_of(nodes)), -total(scores, len(nodes))))
+    cluster.spend(len(nodes) // 10, CHECKING)
+    keep, start = np.ones(len(nodes), np.bool_), 0
+    while start < len(order) and not keep[order[:start]].any():
+        batch = order[start : 8 * start + 1]
+        keep[batch] = held.by_trial(nodes.select(batch), decision.refusals)
+        start += len(batch)
+    decision.held += len(nodes) - int(np.count_nonzero(keep))
+    kept = {name: each[keep] if isinstance(each, np.ndarray) else each for name, each in scores.items()}
+    return nodes.select(keep), kept
 
 
 def sample_size(nodes: int, percentage: int | None, per_node: bool) -> int:
@@ -80,17 +122,19 @@ def sample_size(nodes: int, percentage: int | None, per_node: bool) -> int:
 
 def _walk(
     cluster: ClusterState, nodes: Nodes, limit: int, filters: Filters, scorers: Scorers
-) -> tuple[Nodes, bool]:
-    """The first `limit` nodes in the rotation that the per-node hooks accept, and whether any were left."""
+) -> tuple[Nodes, Nodes | None]:
+    """The first `limit` nodes in the rotation that the per-node hooks accept, and any left unseen."""
     in_turn = cluster.tree.in_turn(rows_of(nodes))
     if not (filters.per_node or scorers.per_node):
-        return cluster.nodes.select(in_turn[:limit]), True
+        return cluster.nodes.select(in_turn[:limit]), cluster.nodes.select(in_turn[limit:])
     accepted, seen = in_turn[:0], 0
     while len(accepted) < limit and seen < len(in_turn):  # Each batch is as large as the number still wanted.
         batch = cluster.nodes.select(in_turn[seen : seen + limit - len(accepted)])
         seen += len(batch)
         accepted = np.append(accepted, rows_of(scorers.take(filters.accepted(batch), filters)))
-    return cluster.nodes.select(accepted), seen < len(in_turn)
+    return cluster.nodes.select(accepted), cluster.nodes.select(in_turn[seen:]) if seen < len(
+        in_turn
+    ) else None
 
 
 def _choose(

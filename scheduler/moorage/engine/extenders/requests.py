@@ -1,51 +1,56 @@
-"""Pods whose attempts wait for extenders. They stay in flight, and hold up no other pod."""
+"""Whose turn it is at each extender. Real ones reserve as they filter, so each gets one pod at a time."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from moorage.engine.commands import CallExtenders
 from moorage.engine.extenders.results import ExtenderResult
-from moorage.engine.outbox import Outbox
 from moorage.framework.config.extenders import Extender
+from moorage.model.pod import Pod
+from moorage_queue import Entry, Heap
 
-# For each set of extenders. Further questions are not even drawn up yet, so they cost no memory and are fresh.
-MAX_OPEN = 16
-
-Route = tuple[Extender, ...]
-
-
-@dataclass
-class Request:
-    draw_up: Callable[[], CallExtenders | None]  # None if there turns out to be nothing to ask.
-    then: Callable[[CallExtenders | None, ExtenderResult], None]
+Route = tuple[Extender, ...]  # The extenders that one call goes through, in order.
 
 
 class ExtenderRequests:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
-        self._lines: dict[Route, deque[Request]] = {}
-        self._open: dict[CallExtenders, tuple[Route, Request]] = {}
-        self._busy: Counter[Route] = Counter()
+    """An attempt is known here by its entry in the queue. `resume` is called when it can go on."""
 
-    def ask(self, route: Route, question: Request) -> None:
-        self._lines.setdefault(route, deque()).append(question)
+    def __init__(self, concurrency: int, resume: Callable[[Entry[Pod]], None]) -> None:
+        self._concurrency, self._resume = concurrency, resume
+        self._turns: Counter[Extender] = Counter()
+        self._lines: dict[Route, Heap[Entry[Pod]]] = {}
+        self._callers: dict[CallExtenders, Entry[Pod]] = {}
+        self._results: dict[CallExtenders, ExtenderResult] = {}
 
-    def advance(self) -> bool:
-        """Put the next question that may be put. False if there is none."""
-        for route, line in self._lines.items():
-            if line and self._busy[route] < MAX_OPEN:
-                question = line.popleft()
-                if (command := question.draw_up()) is None:
-                    question.then(None, ExtenderResult())
-                else:
-                    self._busy[route] += 1
-                    self._open[command] = (route, question)
-                    self._outbox.send(command)
-                return True
-        return False
+    def take_turn(self, route: Route, entry: Entry[Pod]) -> bool:
+        """False if the attempt must wait in line. It has its turn when it is resumed."""
+        if not self._is_free(route):
+            self._lines.setdefault(route, Heap()).push(entry, entry.order)
+            return False
+        self._turns.update(route)
+        return True
+
+    def end_turn(self, route: Route) -> None:
+        self._turns.subtract(route)
+        while heads := [
+            (head[1], head[0], each)
+            for each, line in self._lines.items()
+            if self._is_free(each) and (head := line.first())
+        ]:
+            _, entry, next_route = min(heads, key=lambda head: head[0])
+            self._lines[next_route].discard(entry)
+            self._turns.update(next_route)
+            self._resume(entry)
+
+    def sent(self, command: CallExtenders, entry: Entry[Pod]) -> None:
+        self._callers[command] = entry
 
     def answered(self, command: CallExtenders, result: ExtenderResult) -> None:
-        route, question = self._open.pop(command)
-        self._busy[route] -= 1
-        question.then(command, result)
+        self._results[command] = result
+        self._resume(self._callers.pop(command))
+
+    def take_result(self, command: CallExtenders) -> ExtenderResult:
+        return self._results.pop(command)
+
+    def _is_free(self, route: Route) -> bool:
+        return all(self._turns[extender] < self._concurrency for extender in route)

@@ -46,14 +46,8 @@ class Extenders(Plugin):
         return np.array([scores.get(node.name, 0) for node in nodes]) if scores else None
 
 
-def on_any_node(extended: Profile, plain: Profile) -> Profile:
-    """The same advice, with the nodes that the extenders were not asked about left to the other filters."""
-    plugin = extended.filter_nodes[-1]
-    assert isinstance(plugin, Extenders)
-    return advised(plain, None, plugin._advice)
-
-
-def advised(profile: Profile, asked: Iterable[str] | None, result: ExtenderResult) -> Profile:
+def with_result(profile: Profile, asked: Iterable[str] | None, result: ExtenderResult) -> Profile:
+    """The profile with the result added. Nodes outside `asked` are refused, unless that is None."""
     plugin, extended = Extenders(asked, result), copy(profile)
     extended.pre_filter = [*profile.pre_filter, plugin]
     extended.filter_nodes = [*profile.filter_nodes, plugin]

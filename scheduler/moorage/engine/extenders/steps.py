@@ -1,144 +1,257 @@
 """The steps that extenders add to an attempt. After each answer the attempt goes on from the present state."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
-import numpy as np
-
+from moorage.cluster.nodes import Nodes
 from moorage.engine.calls import EndAttempt
-from moorage.engine.commands import CallExtenders, Rehearsal
-from moorage.engine.cycle.feasibility import leaving_held_room
-from moorage.engine.cycle.filters import Filters
-from moorage.engine.cycle.post_filter import post_filter
+from moorage.engine.commands import CallExtenders, Proposal
+from moorage.engine.cycle.apply import check
+from moorage.engine.cycle.attempt import Abandoned, Attempt, Steps
+from moorage.engine.cycle.disruption import Disruption
+from moorage.engine.cycle.feasibility import feasible
+from moorage.engine.cycle.plan import Placement, Plan, Try
+from moorage.engine.cycle.post_filter import preemption_plan
+from moorage.engine.cycle.schedule_group import Domain, Failure, GroupCycle
+from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
-from moorage.engine.extenders.requests import Request, Route
-from moorage.engine.extenders.results import ExtenderResult, advised
-from moorage.engine.handle import Handle
+from moorage.engine.extenders.requests import Route
+from moorage.engine.extenders.results import ExtenderResult, Extenders, with_result
+from moorage.engine.state.draft import Eviction
+from moorage.engine.state.holds import held_on
 from moorage.engine.state.state import EngineState
-from moorage.framework.profile import Profile
+from moorage.framework.hold import Hold
 from moorage.framework.status import Status
+from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage_queue import Entry
 
+T = TypeVar("T")
+
 MAX_PLANS = 16  # How many ways to preempt the extenders get to choose from.
+NO_AGREEMENT = Status.unschedulable("preemption: the extenders agreed to no choice of victims.")
 
 
-def choosing(state: EngineState, pod: Pod) -> Route:
+def have_a_say(attempt: Attempt) -> bool:
+    state, pods = attempt.state, (entry.item for entry in attempt.entries.values())
+    return any(_choosing(state, pod) or _preempting(state, pod) for pod in pods)
+
+
+def _choosing(state: EngineState, pod: Pod) -> Route:
     """The extenders that filter or score this pod's nodes."""
-    extenders = state.settings.extenders
-    return tuple(
-        each
-        for each in extenders
-        if (each.spec.filter_verb or each.spec.prioritize_verb) and each.concerns(pod)
+    extenders = (
+        each for each in state.settings.extenders if each.spec.filter_verb or each.spec.prioritize_verb
     )
+    return tuple(each for each in extenders if each.concerns(pod))
 
 
-def preempting(state: EngineState, pod: Pod) -> Route:
+def _preempting(state: EngineState, pod: Pod) -> Route:
     return tuple(each for each in state.settings.extenders if each.spec.preempt_verb and each.concerns(pod))
 
 
-def with_advice(
-    state: EngineState, entries: Collection[Entry[Pod]], then: Callable[[dict[str, Profile]], None]
-) -> None:
-    """Calls `then` with each pod's profile, at once if no extender is concerned and else when all have spoken."""
-    profiles: dict[str, Profile] = {}
-
-    def heard(entry: Entry[Pod], command: CallExtenders | None, result: ExtenderResult) -> None:
-        profile = state.profiles[entry.item.spec.scheduler_name]
-        asked = [node.name for node in command.nodes] if command else []
-        profiles[entry.key] = advised(profile, asked, result) if choosing(state, entry.item) else profile
-        if len(profiles) == len(entries):
-            then(profiles)
-
-    for entry in list(entries):
-        if route := choosing(state, entry.item):
-            state.extender_requests.ask(
-                route, Request(partial(_about_nodes, state, entry, route), partial(heard, entry))
-            )
-        else:
-            heard(entry, None, ExtenderResult())
+# Calling.
 
 
-def _about_nodes(state: EngineState, entry: Entry[Pod], route: Route) -> CallExtenders | None:
-    if not state.pending.still_waits(entry):
-        return None
-    pod, nodes = entry.item, state.cluster.nodes
-    profile = state.profiles[pod.spec.scheduler_name]
+def _in_turn(attempt: Attempt, route: Route, steps: Steps[T]) -> Steps[T]:
+    """Take the steps while these extenders are asked about no other pod."""
+    requests = attempt.state.extender_requests
     try:
-        passing = nodes.select(Filters(profile, pod, nodes, []).passing(nodes))
-        fitting = list(leaving_held_room(state.cluster, state.holds, profile, pod, passing, []))
+        if not requests.take_turn(route, attempt.entry):
+            yield from attempt.wait()
+        return (yield from steps)
+    finally:
+        requests.end_turn(route)
+
+
+def _call(attempt: Attempt, command: CallExtenders) -> Steps[ExtenderResult]:
+    requests = attempt.state.extender_requests
+    requests.sent(command, attempt.entry)
+    attempt.state.outbox.send(command)
+    try:
+        yield from attempt.wait()
+    except Abandoned:
+        requests.take_result(command)
+        raise
+    return requests.take_result(command)
+
+
+def _ask_about_nodes(
+    attempt: Attempt,
+    entry: Entry[Pod],
+    fitting: Callable[[], list[Node]],
+    choose: Callable[[list[str] | None, ExtenderResult], T],
+) -> Steps[T]:
+    """Send the nodes that fit, and choose by the answer before the next pod is asked about."""
+    route = _choosing(attempt.state, entry.item)
+
+    def ask_and_choose() -> Steps[T]:
+        nodes = (yield from attempt.run(fitting)) if route else []
+        result = (
+            (yield from _call(attempt, CallExtenders(entry.item, route, nodes)))
+            if nodes
+            else ExtenderResult()
+        )
+        return (yield from attempt.run(choose, [node.name for node in nodes] if route else None, result))
+
+    return (yield from _in_turn(attempt, route, ask_and_choose()))
+
+
+def _fitting(trial: Try, entry: Entry[Pod], among: Nodes) -> list[Node]:
+    try:
+        return list(feasible(trial.state, trial.attempt.profile_of(entry), entry.item, among, []))
     except EndAttempt:
-        return None  # The search meets it again, and says so.
-    return CallExtenders(pod, route, fitting) if fitting else None
+        return []  # The search meets it again, and says so.
 
 
-def preempt_with_consent(
-    state: EngineState, entry: Entry[Pod], decision: Decision, then: Callable[[], None]
-) -> None:
-    """`post_filter`, but nobody is evicted unless the extenders agree to the node and the victims."""
-    pod, route = entry.item, preempting(state, entry.item)
-
-    def draw_up() -> CallExtenders | None:
-        plans = _plans(state, decision) if state.pending.still_waits(entry) else []
-        if plans and not plans[0].victims:  # The room is coming as it is.
-            Handle(state, decision.profile, "").nominate(pod, plans[0].node_name)
-        return CallExtenders(pod, route, [], plans) if plans and plans[0].victims else None
-
-    def heard(command: CallExtenders | None, result: ExtenderResult) -> None:
-        if result.error:
-            decision.verdict = ("", Status.error(result.error))
-        elif (
-            command and state.pending.still_waits(entry) and not _carry_out(state, decision, command, result)
-        ):
-            none = Status.unschedulable("preemption: the extenders agreed to no choice of victims.")
-            decision.post_filter = dict.fromkeys(decision.post_filter, none)
-        then()
-
-    state.extender_requests.ask(route, Request(draw_up, heard))
+# A single pod.
 
 
-def _plans(state: EngineState, decision: Decision) -> list[Rehearsal]:
-    """The best first."""
-    nodes, profile = state.cluster.nodes, state.profiles[decision.profile]
-    if state.cluster.node_names != decision.node_names:  # Its rows are no longer the nodes that it speaks of.
-        state.pending.queue.activate(decision.pod.key)
-        return []
-    plans: list[Rehearsal] = []
-    told = None
-    while len(plans) < MAX_PLANS and (not plans or plans[-1].victims):
-        with state.evictions.rehearsal() as plan:
-            post_filter(
-                nodes,
-                profile,
-                decision,
-                nodes.select(np.invert(nodes.named(each.node_name for each in plans))),
-            )
-        told = told or dict(decision.post_filter)
-        if not plan.node_name or any(each.node_name == plan.node_name for each in plans):
-            break
-        plans.append(plan)
-    decision.post_filter = told or {}
-    return plans
+def decide_one(attempt: Attempt) -> Steps[Plan]:
+    def fitting() -> list[Node]:
+        with Try(attempt) as trial:
+            return _fitting(trial, attempt.entry, attempt.state.cluster.nodes)
+
+    plans = yield from _ask_about_nodes(attempt, attempt.entry, fitting, partial(_plans_for_one, attempt))
+    route = _preempting(attempt.state, attempt.entry.item)
+    if not (route and plans[0].evictions):
+        return plans[0]
+    return (yield from _in_turn(attempt, route, _ask_about_victims(attempt, route, plans)))
 
 
-def _carry_out(
-    state: EngineState, decision: Decision, command: CallExtenders, result: ExtenderResult
-) -> bool:
-    """The first plan that they agreed to, and with which the pod still fits."""
-    scheduler, pod = Handle(state, decision.profile, "Extenders"), command.pod
-    for plan in command.plans:
-        if plan.node_name not in result.victims:
-            continue
-        lower = [each for each in state.cluster.pods_on(plan.node_name) if each.priority < pod.priority]
-        victims = [each for each in lower if each.uid in result.victims[plan.node_name]]
-        with state.cluster.trial() as trial:
-            for each in lower:
-                if each in victims or each.terminating or scheduler.is_evicting(each):
-                    trial.remove(each)
-            if not victims or scheduler.refusal(pod, plan.node_name):
-                continue
-        scheduler.nominate(pod, plan.node_name)
-        for victim in victims:
-            scheduler.evict(victim, pod)
-        return True
-    return False
+def _plans_for_one(attempt: Attempt, asked: list[str] | None, result: ExtenderResult) -> list[Plan]:
+    """The best first. There are several only if an extender will choose among ways to preempt."""
+    state, entry, profile = attempt.state, attempt.entry, attempt.profile_of(attempt.entry)
+    with Try(attempt) as trial:
+        decision = search(state, with_result(profile, asked, result), entry.item)
+        if decision.node is not None:
+            return [
+                trial.keep()
+                if trial.place(entry, decision)
+                else Plan(refusals=[decision], actions=trial.draft.actions)
+            ]
+        decision = search(state, with_result(profile, None, result), entry.item)
+        if decision.node is not None:
+            return [Plan()]  # A node has come to fit during the call, so the pod is tried again.
+        # Evictions cannot satisfy an extender that refused a node, unless pods are still leaving it.
+        closed = {name for name in result.refused if not state.evictions.leaving_for(entry.key, name)}
+        nodes, plans = state.cluster.nodes, list[Plan]()
+        while True:
+            fresh = copy(decision)
+            fresh.post_filter, trial.draft.actions = {}, []
+            plan = preemption_plan(trial, fresh, nodes.select(~nodes.named(closed)))
+            if plans and not (plan.evictions and plan.holds[0].node_name not in closed):
+                return plans
+            plans.append(plan)
+            enough = len(plans) == MAX_PLANS or state.cluster.work.is_running_short
+            if enough or not (plan.evictions and _preempting(state, entry.item)):
+                return plans
+            closed.add(plan.holds[0].node_name)
+
+
+def _ask_about_victims(attempt: Attempt, route: Route, plans: list[Plan]) -> Steps[Plan]:
+    """The first plan that the extenders agree to, and with which the pod still fits."""
+    proposals = [
+        Proposal(
+            plan.holds[0].node_name,
+            [each.victim for each in plan.evictions if each.victim.node_name == plan.holds[0].node_name],
+            plan.cost.broken_budgets,
+        )
+        for plan in plans
+    ]
+    result = yield from _call(attempt, CallExtenders(attempt.entry.item, route, [], proposals))
+    if result.error:
+        raise EndAttempt("", Status.error(result.error))
+    for plan in plans:
+        if uids := result.victims.get(plan.holds[0].node_name):
+            agreed = yield from attempt.run(_with_victims, attempt, plan, set(uids))
+            if agreed.evictions:
+                return agreed
+    [decision] = plans[0].refusals
+    decision.post_filter = dict.fromkeys(decision.post_filter, NO_AGREEMENT)
+    return Plan(refusals=[decision])
+
+
+def _with_victims(attempt: Attempt, plan: Plan, uids: set[str]) -> Plan:
+    """An extender may name other pods of the node than it was offered, if they have a lower priority."""
+    state, pod, node_name = attempt.state, attempt.entry.item, plan.holds[0].node_name
+    offered = {each.victim.uid for each in plan.evictions}
+    evictions = [
+        Eviction(each, pod, Extenders.name)
+        for each in state.cluster.pods_on(node_name)
+        if each.uid in uids and (each.uid in offered or each.priority < pod.priority)
+    ]
+    evictions += [each for each in plan.evictions if each.victim.node_name != node_name]
+    evictions = Disruption(state, attempt.profile_of(attempt.entry), pod).completed(evictions)
+    return check(attempt, replace(plan, evictions=evictions))
+
+
+# Pods that go together.
+
+
+def decide_group(cycle: GroupCycle) -> Steps[Plan]:
+    return (yield from cycle.decide(vet=lambda domain, tried: _MemberCalls(cycle, domain).ask(tried)))
+
+
+class _MemberCalls:
+    """Asks about a group's members one after another. Holds keep the room of those that have a node."""
+
+    def __init__(self, cycle: GroupCycle, domain: Domain) -> None:
+        self._cycle, self._attempt, self._domain = cycle, cycle.attempt, domain
+        self._placed: list[Placement] = []
+
+    def ask(self, tried: Sequence[Placement]) -> Steps[Plan | None]:
+        """`tried` is an order in which our own filters place enough members. The others stand in for any that fail."""
+        attempt, holds = self._attempt, self._attempt.state.holds
+        entries = list({**{each.entry.key: each.entry for each in tried}, **attempt.entries}.values())
+        former: dict[str, tuple[Hold, Hold | None]] = {}
+        failed: list[Decision] = []
+        try:
+            for entry in entries:
+                attempt.renew_budget()  # The extenders' pace bounds this work.
+                decision = yield from _ask_about_nodes(
+                    attempt, entry, partial(self._fitting, entry), partial(self._choose, entry)
+                )
+                if decision.node is None:
+                    failed.append(decision)
+                    if len(entries) - len(failed) < attempt.size:
+                        break
+                    continue
+                self._placed.append(Placement(entry, decision.node, decision))
+                if len(self._placed) == attempt.size:
+                    return Plan(self._placed)
+                hold = Hold(held_on(entry.item, decision.node), applies_to=_everyone)
+                former[entry.key] = (hold, holds.get(entry.key))
+                holds.put(hold)
+        finally:
+            for key, (hold, before) in former.items():
+                if holds.get(key) is hold:
+                    holds.release(key)
+                    if before and not before.shown:
+                        holds.put(before)
+        self._cycle.note_failure(Failure(len(self._placed), failed))
+        return None
+
+    def _fitting(self, entry: Entry[Pod]) -> list[Node]:
+        with Try(self._attempt) as trial:
+            self._place_earlier(trial)
+            return _fitting(trial, entry, self._cycle.nodes_of(self._domain))
+
+    def _choose(self, entry: Entry[Pod], asked: list[str] | None, result: ExtenderResult) -> Decision:
+        profile = with_result(self._attempt.profile_of(entry), asked, result)
+        with Try(self._attempt) as trial:
+            self._place_earlier(trial)
+            return search(trial.state, profile, entry.item, self._cycle.nodes_of(self._domain))
+
+    def _place_earlier(self, trial: Try) -> None:
+        for entry, node_name, decision, _ in self._placed:
+            if not (
+                trial.state.cluster.get(Node, node_name) and trial.place(entry, copy(decision), permit=False)
+            ):
+                raise Abandoned
+
+
+def _everyone(pod: Pod) -> bool:
+    return True

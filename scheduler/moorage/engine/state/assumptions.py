@@ -1,4 +1,4 @@
-"""Pods between the choice of a node and the watch's word that they are bound: assume, reserve, permit.
+"""Pods from the choice of their node until the watch shows them bound: assume, reserve, permit.
 
 An assumed pod takes up room. That ends only by a known failure or by the watch, never by time, because a
 binding whose outcome is unknown may still land.
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from moorage.cluster.state import ClusterState
+from moorage.cluster.work import TooCostly
 from moorage.engine.calls import REFUSING, EndAttempt, call, checked
 from moorage.engine.clock import Clock
 from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Report
@@ -29,7 +30,7 @@ MAX_PERMIT_SECONDS = 900
 class Assumption:
     command: Bind
     awaited: dict[str, float] = field(default_factory=dict)  # Plugins in `permit`, and their time-outs.
-    keeps_room: bool = False  # If its binding fails: others were bound on the strength of it.
+    keeps_room: bool = False  # After a failed binding, since the rest of its group is being bound.
     bound: bool = False  # The API server has said so, but the watch has not.
 
 
@@ -48,7 +49,9 @@ class Assumptions:
     def __contains__(self, key: str) -> bool:
         return key in self._assumed
 
-    def prepare(self, entry: Entry[Pod], profile: Profile, decision: Decision) -> Assumption | None:
+    def prepare(
+        self, entry: Entry[Pod], profile: Profile, decision: Decision, permit: bool = True
+    ) -> Assumption | None:
         """Take the chosen node, telling nobody yet. If a plugin objects, the decision says so instead."""
         assert decision.node is not None
         pod = placed_on(entry.item, decision.node, decision.summary)
@@ -56,23 +59,30 @@ class Assumptions:
         assumption = Assumption(Bind(pod, node, profile, entry.attempts, entry.queued_at))
         self._cluster.place(pod.key, pod)
         try:
-            self._reserve_and_permit(assumption)
+            self._reserve(assumption)
+            if permit:
+                self._permit(assumption)
         except EndAttempt as stop:
             self.abandon(assumption)
             decision.node, decision.verdict = None, (stop.plugin, stop.status)
             return None
+        except TooCostly:
+            self.abandon(assumption)
+            raise
         return assumption
 
     def abandon(self, assumption: Assumption) -> None:
         """Undo `prepare`. No event was sent, so this wakes nobody."""
-        self._unreserve(assumption)
+        with self._cluster.work.uncapped():
+            self._unreserve(assumption)
         self._cluster.place(assumption.command.pod.key, None)
 
     def commit(self, assumption: Assumption, unbound: Pod) -> None:
         """Make it known, and go on to the binding."""
         pod = assumption.command.pod
         self._assumed[pod.key] = assumption
-        self._holds.release_unless_on(pod.key, pod.node_name)
+        if self._holds:
+            self._holds.claim(pod)
         self._pending.stop_reporting(pod.key)
         self._pending.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
@@ -107,12 +117,12 @@ class Assumptions:
         self._drop(key)
         self.abandon(assumption)
         if assumption.keeps_room:
-            self._holds.put(command.pod, command.pod.node_name, None)
+            self._holds.nominate(command.pod, command.pod.node_name)
         if status.code not in REFUSING:
             status = Status.error(status.reason or f"{plugin} answered {status.code.value} while binding")
         names = self._cluster.node_names
         decision = Decision(command.pod, command.profile.name, names, verdict=(plugin, status))
-        # Its assumption woke others, and theirs may wake it: only the backoff keeps that from spinning.
+        # Assuming this pod woke others, and assuming those may wake it again. The backoff breaks that cycle.
         self._pending.requeue(decision, may_go_early=False)
         self._pending.announce(event_of(command.pod, None), key)
 
@@ -128,11 +138,14 @@ class Assumptions:
             self._outbox.send(Cancel(pod))
             self._unreserve(assumption)
 
-    def _reserve_and_permit(self, assumption: Assumption) -> None:
+    def _reserve(self, assumption: Assumption) -> None:
         pod, node, profile = assumption.command.pod, assumption.command.node, assumption.command.profile
         for plugin in profile.reserve:
             if (answer := call(plugin, plugin.reserve, pod, node)) is not None:
                 raise EndAttempt(plugin.name, checked(plugin, "reserve", answer, *REFUSING))
+
+    def _permit(self, assumption: Assumption) -> None:
+        pod, node, profile = assumption.command.pod, assumption.command.node, assumption.command.profile
         for plugin in profile.permit:
             if (answer := call(plugin, plugin.permit, pod, node)) is not None:
                 if checked(plugin, "permit", answer, Code.WAIT, *REFUSING).code is not Code.WAIT:

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from moorage.cluster.work import TooCostly, Work
-from moorage.engine.cycle.requirements import SWITCHED_OFF
+from moorage.engine.decision import SWITCHED_OFF
 from moorage.engine.outbox import Outbox
 from moorage.framework.events import Change, Event, On
 from moorage.framework.hooks import overrides

@@ -1,110 +1,285 @@
-"""Room promised to pods that are not there yet: a preemptor's nomination, or a returning member's seat.
+"""Room that is promised to pods which are not there yet, such as a preemptor's nomination or a member's seat.
 
-A hold is not in the cluster state, so it is never scored or evicted. Instead, another pod of equal or lower
-priority must pass the filters both with and without it.
+A hold is not in the cluster state. Its resources are counted in columns of their own, and its pod is filed under
+the keys that plugins' `contention` gives. So a pod pays only for the holds that can concern it.
 """
 
-from collections.abc import Callable, Container, Iterator, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import count
+from typing import TypeVar
 
-from msgspec.structs import replace
+from msgspec import structs
 
-from moorage.cluster.groups import GROUP_LABEL
-from moorage.cluster.nodes import Nodes
+from moorage.cluster.groups import Group, Groups
+from moorage.cluster.state import ClusterState
+from moorage.cluster.tally import Tallies, Tally
+from moorage.engine.calls import FAULTS
 from moorage.engine.clock import Clock
+from moorage.engine.outbox import Outbox
+from moorage.engine.state.rivals import Rivals
 from moorage.framework.events import Event, event_of
+from moorage.framework.hold import Hold
+from moorage.model.meta import Metadata
 from moorage.model.pod import Pod, placed_on
+from moorage.model.pod_spec import PodSpec
+
+K = TypeVar("K", bound=Hashable)
+L = TypeVar("L", bound=Hashable)
+
+# Whom a hold applies to: pods of at most this priority, or those that the function accepts.
+Scope = int | Callable[[Pod], bool]
 
 
-class Hold(NamedTuple):
-    pod: Pod  # As it would be on the node.
-    nominated: bool
+@dataclass(slots=True)
+class _Filed:
+    hold: Hold
+    serial: int
+    consulted: int  # The value of `Holds._consulted` when the hold was made.
+    group: Group | None
+    lifts: int = 0
+    in_force: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        return self.hold.applies_to or self.hold.pod.priority
 
 
 class Holds:
-    """One for each pod's key. So a seat is its successor's too, and ends when any pod of that name is bound."""
+    """One for each pod key, so a seat also serves its pod's successor.
 
-    def __init__(self, placed: Container[str], clock: Clock, announce: Callable[[Event, str], None]) -> None:
-        self._placed, self._clock, self._announce = placed, clock, announce
-        self._suspended: set[str] = set()
-        self._by_key: dict[str, Hold] = {}
-        self._by_node: dict[str, dict[str, Pod]] = {}
+    A hold is in force unless it is lifted or its pod is placed. It outlasts the pod's assumption, in case the
+    binding fails.
+    """
+
+    def __init__(
+        self, cluster: ClusterState, clock: Clock, outbox: Outbox, announce: Callable[[Event, str], None]
+    ) -> None:
+        self.groups: Groups | None = None  # Set if any plugin uses groups.
+        self.rivals = Rivals(outbox)
+        self._cluster, self._clock, self._outbox, self._announce = cluster, clock, outbox, announce
+        self._serials = count()
+        self._consulted = 0  # How often any hold was found to apply to a pod.
+        self._by_key: dict[str, _Filed] = {}
+        self._by_node: dict[str, dict[str, Hold]] = {}
+        # Of the holds in force:
+        self._resources: dict[Scope, Tallies[str]] = {}
+        self._claimable: dict[tuple[Scope, Group], Tallies[str]] = {}  # The part that a group may use.
+        self._members: dict[Group, Tallies[Scope]] = {}
+        cluster.follow(self._pod_moved, self._pod_moved)
 
     def __len__(self) -> int:
         return len(self._by_key)
 
+    def __iter__(self) -> Iterator[Hold]:
+        return (filed.hold for filed in self._by_key.values())
+
+    def get(self, key: str) -> Hold | None:
+        filed = self._by_key.get(key)
+        return filed.hold if filed else None
+
+    def on(self, node_name: str) -> Iterable[Hold]:
+        return self._by_node.get(node_name, {}).values()
+
+    @property
+    def node_names(self) -> Iterable[str]:
+        return self._by_node
+
     def nomination(self, key: str) -> Pod | None:
         """The pod as it would be on the node that it is nominated for."""
-        hold = self._by_key.get(key)
-        return hold.pod if hold and hold.nominated else None
+        filed = self._by_key.get(key)
+        return filed.hold.pod if filed and filed.hold.shown else None
 
-    def nominees(self, node_name: str) -> list[Pod]:
-        return [pod for key, pod in self._by_node.get(node_name, {}).items() if self._by_key[key].nominated]
+    def serial(self, key: str) -> int:
+        """It grows with each hold that is made."""
+        return self._by_key[key].serial
 
-    def put(self, pod: Pod, node_name: str, seconds: float | None) -> None:
-        """Without `seconds` it is a nomination, which lasts until the pod is placed, refused anew or gone."""
-        former = self._by_key.get(pod.key)
-        if former and former.pod.node_name != node_name:
-            self.release(pod.key)
-        self._clock.cancel((Hold, pod.key))
-        held = placed_on(pod, node_name)
-        if held.terminating:
-            held = replace(held, metadata=replace(held.metadata, deletion_timestamp=None))
-        self._by_key[pod.key] = Hold(held, nominated=seconds is None)
-        self._by_node.setdefault(node_name, {})[pod.key] = held
-        if seconds is not None:
-            self._clock.at(self._clock.now + seconds, (Hold, pod.key), partial(self.release, pod.key))
+    # Making and ending them.
 
-    def release_unless_on(self, key: str, node_name: str) -> None:
-        if key in self._by_key and self._by_key[key].pod.node_name != node_name:
-            self.release(key)
+    def nominate(self, pod: Pod, node_name: str, owner: str = "") -> None:
+        """It lasts until the pod is placed, refused anew or gone."""
+        self.put(Hold(held_on(pod, node_name), owner, shown=True))
+
+    def put(self, hold: Hold) -> None:
+        pod = hold.pod
+        former = self._remove(pod.key)
+        if former and not _covers(hold, former.hold):
+            self._tell_of_end(former)
+        consulted = former.consulted if former else self._consulted
+        group = None if self.groups is None else self.groups.of(pod)
+        filed = self._by_key[pod.key] = _Filed(hold, next(self._serials), consulted, group)
+        self._by_node.setdefault(pod.node_name, {})[pod.key] = hold
+        self.rivals.add(hold)
+        self._update(filed)
+        if hold.until is not None:
+            self._clock.at(hold.until, (Hold, pod.key), partial(self.release, pod.key))
 
     def release(self, key: str) -> None:
-        if hold := self._by_key.pop(key, None):
-            on_node = self._by_node[hold.pod.node_name]
-            del on_node[key]
-            if not on_node:
-                del self._by_node[hold.pod.node_name]
-            self._clock.cancel((Hold, key))
-            self._announce(event_of(hold.pod, None), key)
+        if filed := self._remove(key):
+            self._tell_of_end(filed)
 
-    def against(self, pod: Pod, nodes: Nodes) -> list[Pod]:
-        """The pods whose room on these nodes `pod` must leave."""
-        if not self._by_node:
-            return []
-        held = nodes if len(nodes) == 1 else nodes.select(nodes.named(self._by_node))
-        return [
-            other
-            for node in held
-            for other in self._by_node.get(node.name, {}).values()
-            if self._binds(pod, other)
-        ]
-
-    def of_siblings(self, pod: Pod) -> list[Pod]:
-        """Those of `against`, on any node, that belong to the pod's own workload or labelled group."""
-        family = _family(pod)
-        held = (hold.pod for hold in self._by_key.values())
-        return [other for other in held if self._binds(pod, other) and _family(other) == family]
+    def claim(self, pod: Pod) -> None:
+        """The pod has been placed. It ends its own hold on another node, and uses up its group's on this one."""
+        if (own := self.get(pod.key)) and own.pod.node_name != pod.node_name:
+            self.release(pod.key)
+        wanted = dict(pod.requests)
+        for hold in [each for each in self.on(pod.node_name) if self._may_claim(pod, each)]:
+            held = hold.pod.requests
+            left = {name: amount - wanted.get(name, 0) for name, amount in held.items()}
+            wanted = {name: amount - held.get(name, 0) for name, amount in wanted.items()}
+            if left := {name: amount for name, amount in left.items() if amount > 0}:
+                self.put(replace(hold, pod=stand_in(hold.pod.key, pod.node_name, left, hold.pod.priority)))
+            else:
+                self.release(hold.pod.key)
+            if not (wanted := {name: amount for name, amount in wanted.items() if amount > 0}):
+                return
 
     @contextmanager
-    def suspended(self, keys: Set[str]) -> Iterator[None]:
-        """Pods that are placed in one attempt do not keep room from each other."""
-        self._suspended = set(keys)
+    def lifted(self, keys: Iterable[str]) -> Iterator[None]:
+        """Pods that are placed in one attempt keep no room from themselves or from each other."""
+        lifted = [self._by_key[key] for key in keys if key in self._by_key]
+        self._lift(lifted, 1)
         try:
             yield
         finally:
-            self._suspended = set()
+            self._lift(lifted, -1)
 
-    def _binds(self, pod: Pod, other: Pod) -> bool:
-        # A hold outlasts its pod's assumption, in case the binding fails, but must not count twice.
-        counts = other.key not in self._suspended and other.key not in self._placed
-        return counts and other.priority >= pod.priority and other.key != pod.key
+    # Which of them a pod must leave alone.
+
+    def applies(self, hold: Hold, pod: Pod) -> bool:
+        filed = self._by_key[hold.pod.key]
+        counts = filed.in_force and hold.pod.key != pod.key and not self._may_claim(pod, hold)
+        return counts and self._is_in(filed.scope, pod)
+
+    def against(self, pod: Pod, node_name: str) -> list[Pod]:
+        return [hold.pod for hold in self.on(node_name) if self.applies(hold, pod)]
+
+    def resources_against(self, pod: Pod) -> list[tuple[int, Tallies[str]]]:
+        """Tallies by resource that add up, each with its sign, to what is held. Lift the pod's own hold first."""
+        scopes = [scope for scope in self._resources if self._is_in(scope, pod)]
+        held = [(1, self._resources[scope]) for scope in scopes]
+        if self._claimable and self.groups is not None:
+            group = self.groups.of(pod)
+            held += [(-1, own) for scope in scopes if (own := self._claimable.get((scope, group)))]
+        return held
+
+    def members_against(self, pod: Pod) -> Tally:
+        """On each node, how many holds of the pod's group apply to it."""
+        if not self._members or self.groups is None:
+            return Tally()
+        group, own = self.groups.of(pod), self._by_key.get(pod.key)
+        by_scope = {
+            scope: each for scope, each in self._members.get(group, {}).items() if self._is_in(scope, pod)
+        }
+        counts_itself = own and own.in_force and own.group == group and own.scope in by_scope
+        if len(by_scope) == 1 and not counts_itself:
+            return next(iter(by_scope.values()))
+        total = Tally()
+        for tally in by_scope.values():
+            self._cluster.spend(len(tally), "the holds of its group")
+            for node_name, members in tally.items():
+                total.add(node_name, members)
+        if own and counts_itself and own.hold.claimed_by is None:
+            total.add(own.hold.pod.node_name, -1)
+        return total
+
+    def siblings(self, pod: Pod) -> Iterator[Hold]:
+        group = None if self.groups is None else self.groups.of(pod)
+        for node_name, _ in self.members_against(pod).items():
+            yield from (hold for hold in self.on(node_name) if self._by_key[hold.pod.key].group == group)
+
+    def _is_in(self, scope: Scope, pod: Pod) -> bool:
+        try:
+            inside = pod.priority <= scope if isinstance(scope, int) else bool(scope(pod))
+        except FAULTS as error:
+            self._outbox.problem(f"a hold's applies_to for pod {pod.key}", error)
+            inside = True
+        self._consulted += inside
+        return inside
+
+    def _may_claim(self, pod: Pod, hold: Hold) -> bool:
+        return (
+            hold.claimed_by is not None and self.groups is not None and self.groups.of(pod) == hold.claimed_by
+        )
+
+    # Keeping the columns true.
+
+    def _remove(self, key: str) -> _Filed | None:
+        filed = self._by_key.pop(key, None)
+        if filed is not None:
+            on_node = self._by_node[filed.hold.pod.node_name]
+            del on_node[key]
+            if not on_node:
+                del self._by_node[filed.hold.pod.node_name]
+            self.rivals.remove(filed.hold)
+            self._clock.cancel((Hold, key))
+            self._update(filed)
+        return filed
+
+    def _tell_of_end(self, filed: _Filed) -> None:
+        """As of a pod's deletion. If no pod has met any hold meanwhile, none can be waiting for this one."""
+        if filed.consulted != self._consulted:
+            self._outbox.soon(partial(self._announce, event_of(filed.hold.pod, None), filed.hold.pod.key))
+
+    def _lift(self, lifted: list[_Filed], sign: int) -> None:
+        for filed in lifted:
+            filed.lifts += sign
+            self._update(filed)
+
+    def _pod_moved(self, pod: Pod) -> None:
+        if self._by_key and (filed := self._by_key.get(pod.key)):
+            self._update(filed)
+
+    def _update(self, filed: _Filed) -> None:
+        pod, claimed_by = filed.hold.pod, filed.hold.claimed_by
+        in_force = (
+            self._by_key.get(pod.key) is filed and not filed.lifts and pod.key not in self._cluster.pods
+        )
+        if in_force == filed.in_force:
+            return
+        filed.in_force, sign = in_force, 1 if in_force else -1
+        amounts = {**pod.requests, "pods": 1}
+        _count(self._resources, filed.scope, amounts, pod.node_name, sign)
+        if claimed_by is not None:
+            _count(self._claimable, (filed.scope, claimed_by), amounts, pod.node_name, sign)
+        elif filed.group is not None:
+            _count(self._members, filed.group, {filed.scope: 1}, pod.node_name, sign)
 
 
-def _family(pod: Pod) -> tuple[str, str]:
-    owner = pod.controller
-    return pod.namespace, pod.labels.get(GROUP_LABEL) or (
-        f"{owner.kind}/{owner.name}" if owner else f"/{pod.name}"
+def _count(columns: dict[K, Tallies[L]], key: K, amounts: Mapping[L, int], node_name: str, sign: int) -> None:
+    tallies = columns.setdefault(key, Tallies())
+    for name, amount in amounts.items():
+        tallies.add(name, node_name, sign * amount)
+    if not tallies:
+        del columns[key]
+
+
+def _covers(new: Hold, old: Hold) -> bool:
+    """Whether the new hold keeps all that the old one did, so that nobody gains by the change."""
+    same = (new.pod.spec, new.pod.labels) == (
+        old.pod.spec,
+        old.pod.labels,
+    ) and new.pod.requests == old.pod.requests
+    return same and (new.applies_to, new.claimed_by) == (old.applies_to, old.claimed_by)
+
+
+def held_on(pod: Pod, node_name: str) -> Pod:
+    """The pod as a hold stands for it: on that node, and not terminating."""
+    held = placed_on(pod, node_name)
+    if held.terminating:
+        held = structs.replace(held, metadata=structs.replace(held.metadata, deletion_timestamp=None))
+    return held
+
+
+def stand_in(key: str, node_name: str, amounts: Mapping[str, int], priority: int) -> Pod:
+    """A pod that does nothing but request these amounts."""
+    namespace, _, name = key.partition("/")
+    pod = Pod(
+        metadata=Metadata(namespace=namespace, name=name),
+        spec=PodSpec(node_name=node_name, priority=priority),
     )
+    requests = {name: int(amount) for name, amount in amounts.items() if amount > 0}
+    vars(pod).update(key=key, requests=requests, nominal_requests=requests)
+    return pod

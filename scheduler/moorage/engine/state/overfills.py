@@ -4,18 +4,15 @@ from collections.abc import Iterator
 
 from moorage.engine.commands import Notify
 from moorage.engine.state.state import EngineState
-from moorage.framework.config import ProfileSettings
 from moorage.model.node import Node
 from moorage.model.pod import Pod
-
-FIT = "NodeResourcesFit"
 
 
 class Overfills:
     def __init__(self, state: EngineState) -> None:
         self.count = 0
         self._state, self._cluster = state, state.cluster
-        self._profiles = {each.name: each for each in state.settings.profiles}
+        self._profiles = state.profiles
         self._deferred: dict[str, None] | None = None
 
     def defer(self) -> None:
@@ -72,21 +69,10 @@ class Overfills:
         """A pod of ours is judged by its own profile, and any other by those of its neighbours."""
         for each in [pod] if pod.spec.scheduler_name in self._profiles else users:
             profile = self._profiles.get(each.spec.scheduler_name)
-            if profile and _enforces(profile, resource):
+            if profile and self._state.outbox.guarded(profile.enforces, resource):
                 return profile.name
         return None
 
 
 def _amount(pod: Pod, resource: str) -> int:
     return 1 if resource == "pods" else pod.requests.get(resource, 0)
-
-
-def _enforces(profile: ProfileSettings, resource: str) -> bool:
-    if FIT not in profile.points["filter"]:
-        return False
-    if "/" not in resource or "kubernetes.io/" in resource:  # Only an extended resource can be ignored.
-        return True
-    arguments = profile.plugins[FIT].arguments
-    return resource not in arguments.get("ignored_resources", ()) and (
-        resource.split("/")[0] not in arguments.get("ignored_resource_groups", ())
-    )

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from moorage.cluster.work import Work
-from moorage.engine.calls import REFUSING, EndAttempt, call, checked
+from moorage.engine.calls import FAULTS, REFUSING, EndAttempt, call, checked
 from moorage.engine.commands import Report
 from moorage.engine.decision import Decision
 from moorage.engine.extenders.results import Extenders
@@ -68,7 +68,7 @@ class PendingPods:
         self.stop_reporting(key)
 
     def still_waits(self, entry: Entry[Pod]) -> bool:
-        """A pod may be deleted or bound while its attempt waits for extenders."""
+        """A pod may be deleted or bound between two steps of its attempt."""
         return self.queue.get(entry.key) is entry
 
     def move_to_front(self, key: str) -> None:
@@ -97,17 +97,17 @@ class PendingPods:
         if event.change and self.queue.is_listening:
             self.queue.notify(self.hints.signal(event, cause))
 
-    def requeue(self, decision: Decision, *, may_go_early: bool = True) -> None:
-        """Put the pod back, and say why on it."""
+    def requeue(self, decision: Decision, *, may_go_early: bool = True, cost: float = 0) -> None:
+        """Put the pod back, and say why on it. `cost` is the attempt's work in seconds."""
         key, message = decision.pod.key, decision.message
         entry = self.queue.get(key)
         assert entry is not None
         if decision.result == "error":
-            self.queue.fail(key)
+            self.queue.fail(key, cost)
         else:
             # Any event may change an extender's mind, and only the backoff keeps it from being asked at each.
             may_go_early = may_go_early and Extenders.name not in decision.refusers
-            self.queue.refuse(key, self._refusers(decision), may_go_early=may_go_early)
+            self.queue.refuse(key, self._refusers(decision), may_go_early=may_go_early, cost=cost)
         reason = "SchedulerError" if decision.result == "error" else "Unschedulable"
         nomination = self._holds.nomination(key)
         self.tell(Report(entry.item, reason, message, nomination.node_name if nomination else ""))
@@ -135,6 +135,10 @@ class PendingPods:
         for plugin in decision.also_awaited:
             if (refuser := self.hints.refuser(decision.profile, plugin)) != ANYTHING:
                 refusers.setdefault(refuser, False)
+        if decision.post_filter:  # A victim may come to be offered, or cease to be forbidden.
+            profile = self._profiles[decision.profile]
+            for each in (*profile.forbidding, *profile.offering):
+                refusers.setdefault(self.hints.refuser(profile.name, each.name), False)
         return refusers or {NO_NODES: False}
 
     def tell(self, report: Report) -> None:
@@ -155,7 +159,7 @@ class PendingPods:
         sort = self._profiles[pod.spec.scheduler_name].queue_sort
         try:
             return _order_of(tuple(sort.queue_sort(pod)), pod.key in self._in_front)
-        except Exception as error:
+        except FAULTS as error:
             self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
             return (1,)  # It goes last.
 

@@ -24,8 +24,12 @@ def _stop_waiting(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
         state.outbox.send(Cancel(entry.item))
     state.pending.remove(key)
     before = state.cluster.place(key, placed)
+    if placed is None:
+        state.evictions.left(key)
     if placed or state.holds.nomination(key):
         state.holds.release(key)
+    if placed and not before and state.holds:
+        state.holds.claim(placed)
     if before and placed and before.node_name != placed.node_name:
         return [event_of(before, None), event_of(None, placed)]
     if before is None and placed is None:

@@ -1,12 +1,16 @@
-"""The pieces of state that make up one engine, wired together."""
+"""All that one engine knows between attempts, wired together."""
 
-from functools import partial
+from collections.abc import Callable
 
+from moorage.cluster.budgets import Budgets
+from moorage.cluster.groups import Groups
+from moorage.cluster.priorities import Priorities
 from moorage.cluster.state import ClusterState
 from moorage.engine.clock import Clock
 from moorage.engine.extenders.requests import ExtenderRequests
 from moorage.engine.outbox import Outbox
 from moorage.engine.state.assumptions import Assumptions
+from moorage.engine.state.draft import Draft
 from moorage.engine.state.evictions import Evictions
 from moorage.engine.state.holds import Holds
 from moorage.engine.state.pending import PendingPods
@@ -21,14 +25,33 @@ class EngineState:
         self.profiles: dict[str, Profile] = {}
         self.clock = Clock(now)
         self.outbox = Outbox()
-        self.extender_requests = ExtenderRequests(self.outbox)
+        self.draft: Draft | None = None  # Of the try that is under way.
         self.cluster = ClusterState(self.outbox.problem)
-        self.holds = Holds(self.cluster.pods, self.clock, self._hold_ended)
+        self.holds = Holds(self.cluster, self.clock, self.outbox, self._announce)
         self.pending = PendingPods(
             settings, self.profiles, self.holds, self.outbox, sweep_after, self.cluster.work
         )
         self.assumptions = Assumptions(self.cluster, self.pending, self.holds, self.clock, self.outbox)
-        self.evictions = Evictions(self.cluster, self.assumptions, self.outbox)
+        self.evictions = Evictions(
+            self.cluster, self.assumptions, self.clock, self.outbox, self.pending.queue.activate
+        )
+        self.extender_requests = ExtenderRequests(settings.extender_concurrency, self.pending.queue.resume)
 
-    def _hold_ended(self, event: Event, key: str) -> None:
-        self.outbox.soon(partial(self.pending.announce, event, key))
+    def equip_for_plugins(self) -> None:
+        """Once the profiles exist, set up what their plugins turn out to need."""
+        profiles = self.profiles.values()
+        self.holds.rivals.plugins = {each.name: each for profile in profiles for each in profile.contending}
+        self.holds.groups = next((each for each in self.cluster.indexes if isinstance(each, Groups)), None)
+        self.cluster.index(Priorities)
+        if any(profile.post_filter for profile in profiles):
+            self.evictions.budgets = self.cluster.index(Budgets)
+
+    def when_applied(self, action: Callable[[], object]) -> None:
+        """During a try the action joins its plan. At any other time it is run before the next step."""
+        if self.draft is None:
+            self.outbox.soon(action)
+        else:
+            self.draft.actions.append(action)
+
+    def _announce(self, event: Event, key: str) -> None:
+        self.pending.announce(event, key)

@@ -9,6 +9,7 @@ from moorage.engine.calls import describe
 from moorage.engine.state.hints import Hints
 from moorage.framework.config import ConfigError
 from moorage.framework.events import On
+from moorage.framework.hooks import overrides
 from moorage.framework.profile import Profile
 from moorage.model.meta import Kind, Object
 from moorage.model.node import Node
@@ -34,7 +35,11 @@ class Subscriptions:
             for profile in profiles:
                 for plugin in profile.plugins:
                     asking = f"plugin {plugin.name}: watches() or events()"
-                    self._add(plugin.watches(), hints.register(profile.name, plugin))
+                    watches, events = list(plugin.watches()), hints.register(profile.name, plugin)
+                    self._add(watches, events)
+                    kinds = {each.kind for each in watches} | {each.kind for each in events}
+                    if overrides(type(plugin), "events") and Pod not in kinds:
+                        profile.reading_any_pod.discard(plugin.name)
         except Exception as error:
             raise ConfigError(describe(asking, error)) from error
         hints.followed = {kind for kind, listeners in self.listeners.items() if listeners}

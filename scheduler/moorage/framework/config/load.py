@@ -24,6 +24,7 @@ def load_settings(
     scheduler_name: str | None = None,
     feature_gates: str = "",
     leader_elect: bool | None = None,
+    extender_concurrency: int = 1,
 ) -> Settings:
     """Raises ConfigError for any fault. A mapping stands for a file, and needs no apiVersion or kind."""
     if scheduler_name == "":
@@ -40,10 +41,6 @@ def load_settings(
         extenders = resolve_extenders(file.extenders)
     except (DocumentError, FieldError) as error:
         raise ConfigError(f"{source}: {error}") from None
-    for profile in profiles:
-        # As in kube-scheduler, these replace any that the profile lists.
-        if (ignored := ignored_resources(extenders)) and (fit := profile.plugins.get("NodeResourcesFit")):
-            fit.arguments["ignored_resources"] = ignored
     client = file.client_connection
     return Settings(
         source=source,
@@ -54,6 +51,8 @@ def load_settings(
         client_connection=ClientConnection(client.kubeconfig, max(0.0, client.qps), client.burst or 100),
         leader_election=election,
         extenders=extenders,
+        extender_concurrency=extender_concurrency,
+        ignored_resources=ignored_resources(extenders),
         feature_gates=gates,
         installed=registry.installed,
         warnings=[f"{source}: {warning}" for warning in warnings] + _unused_plugins(registry, profiles),

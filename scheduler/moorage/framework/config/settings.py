@@ -49,6 +49,8 @@ class Settings:
     client_connection: ClientConnection
     leader_election: LeaderElection
     extenders: list[Extender]
+    extender_concurrency: int  # How many pods each extender may be deciding about at once.
+    ignored_resources: tuple[str, ...]  # Those that the extenders account for themselves.
     feature_gates: dict[str, bool]
     installed: dict[str, type[Plugin]]
     warnings: list[str]

@@ -109,7 +109,7 @@ class StandInServer:
         return f"simulated-{next(self._serial)}"
 
     def _time(self, seconds_ago: float) -> datetime:
-        return datetime.fromtimestamp(int(self.engine.state.clock.now - seconds_ago), UTC)
+        return datetime.fromtimestamp(int(self.engine.now - seconds_ago), UTC)
 
 
 def _filled(new: Object, manifest: Manifest) -> Object:

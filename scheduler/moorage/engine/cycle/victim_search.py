@@ -1,0 +1,266 @@
+"""The search for the node on which room is cheapest to make, behind `Scheduler.find_victims`.
+
+Arrays put the nodes in order of promise, and only the most promising are put to a trial of the filters.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from moorage.cluster.held import NodesWithHolds
+from moorage.cluster.nodes import Mask, Nodes, rows_of
+from moorage.cluster.priorities import Priorities
+from moorage.engine.calls import blaming
+from moorage.engine.cycle.disruption import SEARCHING, Disruption
+from moorage.engine.cycle.victims import NodeVictims
+from moorage.engine.state.state import EngineState
+from moorage.framework.plugin import Plugin
+from moorage.framework.preemption import Cost, Victims
+from moorage.framework.profile import Profile
+from moorage.framework.status import Status
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+NO_VICTIMS = "No preemption victims found for incoming pod"
+NO_HELP = "Preemption is not helpful for scheduling"
+NOT_ENOUGH = "node(s) would not fit it even without their pods of lower priority"
+# A group's members share this many comparisons of nodes, but each gets a few.
+COMPARED_FOR_A_GROUP, FEWEST_COMPARED = 200, 3
+
+
+class Prospects(NamedTuple):
+    """For each node, as far as resources can tell."""
+
+    has_victims: Mask
+    highest: NDArray[np.float64]  # Its highest victim has at least this priority. Infinite if none will do.
+    victims: NDArray[np.float64]  # About this many must go, if they are of a size.
+
+
+class Obstacle(NamedTuple):
+    """A filter that only the going of certain pods can satisfy."""
+
+    plugin: Plugin
+    refused: Mask  # Among all nodes.
+    avoided: set[Hashable]  # The keys that those pods take.
+
+
+class Guess(NamedTuple):
+    cost: Cost
+    choice: NodeVictims
+    victims: list[Pod] | None  # None while the cost is only a lower bound.
+
+
+class VictimSearch:
+    def __init__(
+        self, state: EngineState, profile: Profile, pod: Pod, below: float, only: Callable[[Pod], bool] | None
+    ) -> None:
+        self._state, self._cluster, self._profile = state, state.cluster, profile
+        self._pod, self._below, self._only = pod, below, only
+        self._disruption = Disruption(state, profile, pod)
+        room = state.draft and state.draft.room_wanted
+        self._room = room if room and room.decision.pod.key == pod.key else None
+        useless = self._room.useless if self._room else None
+        self._useless = (
+            set() if useless is None else useless.setdefault((below, getattr(only, "__code__", only)), set())
+        )
+        self._offered: dict[str, Pod] = {}
+        for plugin in profile.offering:
+            with blaming(plugin, "offered_victims"):
+                self._offered.update((each.key, each) for each in plugin.offered_victims(pod))
+        self._cluster.spend(len(self._offered), SEARCHING)
+        self._spared_for_now: Pod | None = None  # A pod that would be a victim, had its eviction not failed.
+
+    def cheapest(self, candidates: Nodes, compare: int) -> Victims | Status:
+        if coming := self._room_that_is_coming():
+            return coming
+        if self._cluster.index(Priorities).lowest >= self._below and not self._offered:
+            return Status.unresolvable(self._why_not(len(candidates), 0))
+        wanted = self._profile.enforced_requests(self._pod)
+        prospects = self._prospects(candidates, wanted)
+        obstacles, only_resources = self._obstacles(candidates)
+        best = None
+        for shortlist in self._shortlists(candidates, prospects, compare):
+            guesses = []
+            for index in shortlist:
+                if guess := self._guess(candidates, index, prospects, wanted, obstacles, only_resources):
+                    guesses.append(guess)
+                if guesses and self._cluster.work.is_running_short:
+                    break
+            best = self._try_best_first(guesses, best)
+            if best and (not best.cost.broken_budgets or self._cluster.work.is_running_short):
+                break
+        return best or self._none_found(len(candidates), int(prospects.has_victims.sum()))
+
+    def _room_that_is_coming(self) -> Victims | None:
+        """The pod's nominated node, if it fits there once the pods that are leaving have left."""
+        nomination = self._state.holds.nomination(self._pod.key)
+        node = self._cluster.get(Node, nomination.node_name) if nomination else None
+        if node is None or (self._room and not self._room.among.named([node.name]).any()):
+            return None
+        leaving = self._state.evictions.leaving_for(self._pod.key, node.name)
+        fits = self._choice(node, leaving, []).fits_without([])
+        return Victims(node.name, [], Cost()) if fits else None
+
+    # What arrays can tell.
+
+    def _prospects(self, nodes: Nodes, wanted: Mapping[str, int]) -> Prospects:
+        self._cluster.spend(len(wanted) * (10 + len(nodes) // 100), SEARCHING)
+        lacking = {name: float(amount) - nodes.free(name) for name, amount in wanted.items()}
+        lacking = {name: lack for name, lack in lacking.items() if (lack > 0).any()}
+        highest, victims, pods = np.full(len(nodes), np.inf), np.zeros(len(nodes)), np.zeros(len(nodes))
+        for priority, freed in self._cluster.index(Priorities).freed(
+            nodes, [*{*lacking, "pods"}], self._below
+        ):
+            pods = freed["pods"]
+            now, share = (pods > 0) & np.isinf(highest), np.zeros(len(nodes))
+            for name, lack in lacking.items():
+                now &= freed[name] >= lack * (1 - 1e-12)  # Floats must not rule out what just fits.
+                share = np.maximum(share, lack / np.maximum(freed[name], 1))
+            highest[now] = priority
+            victims[now] = np.ceil(share * pods)[now]
+        has_victims = pods > 0
+        if self._offered:  # Their priorities are at least the limit.
+            offering = nodes.named({each.node_name for each in self._offered.values()})
+            highest[offering & np.isinf(highest)] = min(
+                self._below, *(each.priority for each in self._offered.values())
+            )
+            has_victims |= offering
+        return Prospects(has_victims, highest, victims)
+
+    def _obstacles(self, candidates: Nodes) -> tuple[list[Obstacle], bool]:
+        """The filters that say which pods are in their way, and whether only resources are short."""
+        if self._room is None or self._room.decision.verdict:
+            return [], False
+        profile, masks = self._profile, dict[str, Mask]()
+        for refusal in self._room.decision.refusals:
+            masks.setdefault(refusal.plugin, np.zeros(len(self._cluster.nodes), np.bool_))[refusal.where] = (
+                True
+            )
+        masks = {name: mask for name, mask in masks.items() if candidates.take(mask).any()}
+        for plugin in profile.resource_filters:
+            masks.pop(plugin.name, None)
+        obstacles = []
+        for plugin in profile.filters:
+            if plugin.name in masks and plugin.name not in profile.reading_any_pod:
+                with blaming(plugin, "contention"):
+                    contention = plugin.contention(self._pod)
+                    avoided = (
+                        {*contention.avoids_on_node, *contention.avoids_anywhere} if contention else set()
+                    )
+                obstacles.append(Obstacle(plugin, masks[plugin.name], avoided))
+        return obstacles, not masks
+
+    def _shortlists(self, nodes: Nodes, prospects: Prospects, compare: int) -> Iterator[list[int]]:
+        possible = np.flatnonzero(np.isfinite(prospects.highest) & ~nodes.named(self._useless))
+        self._cluster.spend(20 + len(possible) // 10, SEARCHING)
+        held = NodesWithHolds(nodes, self._state.holds.resources_against(self._pod)).requested(
+            "pods"
+        ) > nodes.requested("pods")
+        keys = (prospects.victims, prospects.highest, held)  # The last counts most.
+        order = possible[np.lexsort([key[possible] for key in keys])]
+        members = self._state.draft.size if self._state.draft else 1
+        size = max(
+            min(compare, max(COMPARED_FOR_A_GROUP // members, FEWEST_COMPARED)) if members > 1 else compare, 1
+        )
+        return (order[start : start + size].tolist() for start in range(0, len(order), size))
+
+    # Node by node.
+
+    def _guess(
+        self,
+        nodes: Nodes,
+        index: int,
+        prospects: Prospects,
+        wanted: Mapping[str, int],
+        obstacles: list[Obstacle],
+        only_resources: bool,
+    ) -> Guess | None:
+        node, row, began = nodes[index], rows_of(nodes)[index], self._cluster.work.total
+        pods, evictions = self._cluster.pods_on(node.name), self._state.evictions
+        self._cluster.spend(8 + len(pods), SEARCHING)
+        eligible = [each for each in pods if self._is_eligible(each)]
+        leaving = [each for each in eligible if evictions.is_leaving(each)]
+        staying = [
+            each
+            for each in eligible
+            if not (each.terminating or each.key in evictions) and self._may_go(each)
+        ]
+        going = [*leaving, *staying, *self._disruption.evicted_with(staying)]
+        if all(self._clears(obstacle, going) for obstacle in obstacles if obstacle.refused[row]):
+            choice = self._choice(node, leaving, staying)
+            victims = choice.by_resources(wanted)
+            if victims is not None and only_resources:
+                return Guess(choice.cost(victims), choice, victims)
+            if victims is not None:
+                return Guess(choice.least_cost(prospects.highest[index]), choice, None)
+        self._rule_out(node, began)
+        return None
+
+    def _try_best_first(self, guesses: list[Guess], best: Victims | None) -> Victims | None:
+        work = self._cluster.work
+        for cost, choice, guessed in sorted(guesses, key=lambda guess: guess.cost):
+            if best is not None and (cost >= best.cost or work.is_running_short):
+                break
+            began = work.total
+            victims = guessed if guessed is not None and choice.fits_without(guessed) else choice.by_trial()
+            if victims is None or not (victims or choice.leaving):
+                self._rule_out(choice.node, began)
+                continue
+            found = Victims(choice.node.name, victims, choice.cost(victims))
+            best = found if best is None or found.cost < best.cost else best
+        return best
+
+    def _choice(self, node: Node, leaving: list[Pod], staying: list[Pod]) -> NodeVictims:
+        return NodeVictims(self._state, self._profile, self._disruption, self._pod, node, leaving, staying)
+
+    def _is_eligible(self, pod: Pod) -> bool:
+        return (pod.spec.priority < self._below or pod.key in self._offered) and (
+            self._only is None or self._only(pod)
+        )
+
+    def _may_go(self, victim: Pod) -> bool:
+        others = self._disruption.evicted_with([victim])
+        for each in (victim, *others):
+            if self._disruption.why_spared(each):
+                if self._state.evictions.recent_failure(each):
+                    self._spared_for_now = each
+                return False
+        return all(map(self._is_eligible, others))
+
+    def _clears(self, obstacle: Obstacle, going: list[Pod]) -> bool:
+        """Whether any of the pods may be what the filter objects to."""
+        if not obstacle.avoided:
+            return False
+        self._cluster.spend(4 * len(going), SEARCHING)
+        with blaming(obstacle.plugin, "contention"):
+            taken = (obstacle.plugin.contention(each) for each in going)
+            return any(each and not obstacle.avoided.isdisjoint(each.takes) for each in taken)
+
+    def _rule_out(self, node: Node, began: int) -> None:
+        """A single pod's try that is begun again need not look at the node, so that work counts as cached."""
+        self._useless.add(node.name)
+        if self._room and self._room.useless is not None:
+            self._cluster.work.cached += self._cluster.work.total - began
+
+    # Saying why not.
+
+    def _none_found(self, candidates: int, with_victims: int) -> Status:
+        state, spared = self._state, self._spared_for_now
+        if spared and (failure := state.evictions.recent_failure(spared)):
+            wake = partial(state.pending.queue.activate, self._pod.key)
+            state.clock.at(failure.retry_at, (VictimSearch, self._pod.key), wake)
+            return Status.unschedulable(f"preemption: {self._disruption.why_spared(spared)}")
+        return Status.unschedulable(self._why_not(candidates, with_victims))
+
+    def _why_not(self, candidates: int, with_victims: int) -> str:
+        total = len(self._cluster.nodes)
+        counts = {
+            NO_HELP: total - candidates,
+            NO_VICTIMS: candidates - with_victims,
+            NOT_ENOUGH: with_victims,
+        }
+        tally = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items() if count))
+        return f"preemption: 0/{total} nodes are available: {tally}."

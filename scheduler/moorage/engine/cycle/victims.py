@@ -1,0 +1,96 @@
+"""Which pods must leave one node for a preemptor to fit there."""
+
+from collections.abc import Mapping
+
+from moorage.engine.cycle.disruption import SEARCHING, Disruption
+from moorage.engine.cycle.feasibility import refusal_of
+from moorage.engine.state.state import EngineState
+from moorage.framework.preemption import Cost
+from moorage.framework.profile import Profile
+from moorage.model.node import Node
+from moorage.model.pod import Pod
+
+
+class NodeVictims:
+    """A node, and those of its pods that may be evicted. Those that are leaving anyway cost nothing."""
+
+    def __init__(
+        self,
+        state: EngineState,
+        profile: Profile,
+        disruption: Disruption,
+        pod: Pod,
+        node: Node,
+        leaving: list[Pod],
+        staying: list[Pod],
+    ) -> None:
+        self.node, self.leaving = node, leaving
+        self._state, self._profile, self._disruption, self._pod = state, profile, disruption, pod
+        state.cluster.spend(20 + 3 * len(staying), SEARCHING)
+        lost_with, start_of = disruption.lost_with, disruption.start_of
+        staying.sort(key=lambda each: (-each.priority, -len(lost_with([each])), start_of(each)))
+        self._guarded = disruption.breaking_budgets(staying)
+        # The order in which they are spared if they can be: guarded pods first, each kind by importance.
+        self._staying = sorted(staying, key=lambda each: each.key not in self._guarded)
+
+    def fits_without(self, victims: list[Pod]) -> bool:
+        with self._state.cluster.trial(after_evictions=True) as trial:
+            for each in (*self.leaving, *victims, *self._disruption.evicted_with(victims)):
+                trial.remove(each)
+            return self._fits()
+
+    def by_resources(self, wanted: Mapping[str, int]) -> list[Pod] | None:
+        """By arithmetic alone, which is exact unless a filter objects to something besides what is `wanted`."""
+        cluster, node, names = self._state.cluster, self.node, list(wanted)
+        held = self._state.holds.against(self._pod, node.name)
+        cluster.spend(len(names) * (1 + len(held) + len(self._staying)), SEARCHING)
+        free = [
+            node.allocatable.get(name, 0)
+            - cluster.requested_on(node.name, name)
+            - wanted[name]
+            - _taken(held, name)
+            + _taken([each for each in self.leaving if each.node_name == node.name], name)
+            + _taken(self._staying, name)
+            for name in names
+        ]
+        if min(free, default=0) < 0:
+            return None
+        victims = []
+        for each in self._staying:
+            left = [amount - _taken([each], name) for amount, name in zip(free, names, strict=True)]
+            if left and min(left) < 0:
+                victims.append(each)
+            else:
+                free = left
+        return victims
+
+    def by_trial(self) -> list[Pod] | None:
+        """Take all of them off, and put back each with which the preemptor still passes every filter."""
+        with self._state.cluster.trial(after_evictions=True) as trial:
+            for each in (*self.leaving, *self._staying):
+                trial.remove(each)
+            if not self._fits():
+                return None
+            victims = []
+            for each in self._staying:
+                trial.add(each)
+                if not self._fits():
+                    trial.remove(each)
+                    victims.append(each)
+        return victims if not self._disruption.evicted_with(victims) or self.fits_without(victims) else None
+
+    def cost(self, victims: list[Pod]) -> Cost:
+        broken = sum(each.key in self._guarded for each in victims)
+        if others := self._disruption.evicted_with(victims):
+            broken = max(broken, len(self._disruption.breaking_budgets([*victims, *others])))
+        return self._disruption.cost(victims, broken)
+
+    def least_cost(self, highest: float) -> Cost:
+        return Cost() if self.leaving else self._disruption.least_cost(self._staying, highest)
+
+    def _fits(self) -> bool:
+        return refusal_of(self._state, self._profile, self._pod, self.node.name) is None
+
+
+def _taken(pods: list[Pod], resource: str) -> int:
+    return len(pods) if resource == "pods" else sum([each.requests.get(resource, 0) for each in pods])

@@ -1,0 +1,37 @@
+"""What plugins ask for during a try. It becomes part of a plan, or is dropped with the try."""
+
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from moorage.cluster.nodes import Nodes
+from moorage.engine.decision import Decision
+from moorage.model.pod import Pod
+
+
+class Eviction(NamedTuple):
+    victim: Pod
+    preemptor: Pod
+    plugin: str
+    breaks_budget: bool = False
+
+
+@dataclass(slots=True)
+class RoomWanted:
+    """The pod for which `post_filter` is running, and what the plugins have asked for on its behalf."""
+
+    decision: Decision
+    among: Nodes
+    # By what was searched for, the nodes where no eviction helps. It outlasts a try that is begun again.
+    useless: dict[Hashable, set[str]] | None
+    node_name: str = ""
+    evictions: list[Eviction] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Draft:
+    members: Container[str]  # The keys of the attempt's own pods, which are never its victims.
+    size: int  # How many of them must be placed.
+    actions: list[Callable[[], object]] = field(default_factory=list)
+    room_wanted: RoomWanted | None = None
+    budgets_used: dict[Hashable, int] = field(default_factory=dict)  # By the try's evictions so far.
