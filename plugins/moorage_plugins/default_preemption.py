@@ -10,6 +10,7 @@ from moorage import Change, Node, Nodes, On, Plugin, Pod, Status
 ROOM_IS_COMING = Status.unschedulable(
     "preemption: not eligible due to a terminating pod on the nominated node."
 )
+ANY_NODE = ""
 
 
 class DefaultPreemption(Plugin):
@@ -39,11 +40,15 @@ class DefaultPreemption(Plugin):
         return ROOM_IS_COMING if renewed else None
 
     def likeness(self, pod: Pod) -> Hashable:
-        return None if self.scheduler.nominated_node(pod) else (pod.priority, pod.spec.preemption_policy)
+        return self.scheduler.nominated_node(pod), pod.priority, pod.spec.preemption_policy
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Pod, Change.ADD | Change.DELETE | Change.RESOURCES, self._pod_changed)
-        yield On(Node, Change.ANY, self._node_changed)
+        changes = Change.ADD | Change.DELETE | Change.RESOURCES
+        yield On(Pod, changes, self._pod_changed, awaits=self._awaited_node, touches=_node_concerned)
+        yield On(Node, Change.ANY, self._node_changed, awaits=self._awaited_node, touches=_node_concerned)
+
+    def _awaited_node(self, pod: Pod) -> Iterable[Hashable]:
+        return [self.scheduler.nominated_node(pod) or ANY_NODE]
 
     def _pod_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         other = old or new
@@ -62,3 +67,9 @@ class DefaultPreemption(Plugin):
     def _has_victims(self, pod: Pod, node_name: str) -> bool:
         may_preempt = pod.spec.preemption_policy != "Never"
         return may_preempt and any(each.priority < pod.priority for each in self.cluster.pods_on(node_name))
+
+
+def _node_concerned(old: Pod | Node | None, new: Pod | Node | None) -> Iterable[Hashable]:
+    either = old or new
+    assert either is not None
+    return [ANY_NODE, either.node_name if isinstance(either, Pod) else either.name]

@@ -1,9 +1,13 @@
 """The engine's side of extenders. The test plays the daemon, and answers each question by hand."""
 
-from moorage import Plugin, Status
+import msgspec
+
+from moorage import Node, Plugin, Pod, Status
+from moorage.engine.engine import Engine
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config import load_settings
 from moorage.testing import Harness, node, pod
+from tests.engine.support import HOST, affinity, finish_evictions, gang, nominated
 
 GPU = {"example.com/gpu": 1}
 EXTENDER = {
@@ -107,6 +111,98 @@ def test_a_gang_that_it_refused_serves_its_backoff():
     h.advance(1)
     h.run()
     assert len(h._extender_calls) == 1
+
+
+def only(name, h):
+    """Answers as an extender that returns a single node."""
+    asked = [each.name for each in h._extender_calls[0].nodes]
+    answer(
+        h, refused={each: Status.unschedulable("not chosen") for each in asked if each != (name or asked[0])}
+    )
+    return asked
+
+
+def test_an_extender_that_reserves_with_no_lock_gives_four_pods_four_gpus():
+    h, used = run(*(node(f"n{i}") for i in range(4)), *(pod(f"p{i}", resources=GPU) for i in range(4))), set()
+    while h._extender_calls:
+        free = min({"n0", "n1", "n2", "n3"} - used)  # Calls that are open together all read the same.
+        for _ in list(h._extender_calls):
+            only(free, h)
+        used.add(free)
+    assert sorted(h.node_of(f"p{i}") for i in range(4)) == ["n0", "n1", "n2", "n3"]
+
+
+def test_more_calls_may_be_allowed():
+    engine = Engine(load_settings({"extenders": [EXTENDER]}, extender_concurrency=3), 0)
+    engine.upsert(msgspec.convert(node("n"), Node))
+    for i in range(5):
+        engine.upsert(msgspec.convert(pod(f"p{i}", resources=GPU), Pod))
+    engine.start()
+    while engine.step():
+        pass
+    assert [command.pod.name for command in engine.commands()] == ["p0", "p1", "p2"]
+
+
+def test_the_most_urgent_pod_is_asked_about_next():
+    h = run(node("n"), *(pod(f"p{i}", resources=GPU) for i in range(3)))
+    h.add(pod("urgent", resources=GPU, priority=9))
+    h.run()
+    assert [answer(h).pod.name for _ in range(4)] == ["p0", "urgent", "p1", "p2"]
+
+
+def test_behind_one_that_returns_a_single_node_anti_affine_members_land_apart():
+    apart = {"labels": {"app": "x"}, "affinity": affinity("podAntiAffinity", HOST, app="x")}
+    h = run(node("a"), node("b"), *gang(2, resources=GPU, **apart))
+    assert (only("", h), only("", h)) == (["a", "b"], ["b"])
+    assert (h.node_of("g-0"), h.node_of("g-1"), h.engine.holds()) == ("a", "b", [])
+
+
+def test_an_earlier_members_room_is_held_while_the_next_is_asked_about():
+    h = run(node("a"), node("b"), *gang(2, cpu=4, resources=GPU))
+    only("a", h)
+    h.add(pod("rival", cpu=4, priority=99, nodeSelector={HOST: "a"}))
+    h.run()
+    assert h.node_of("rival") is None
+    answer(h, refused={"b": Status.unschedulable("no GPU")})
+    assert (h.node_of("rival"), h.node_of("g-0"), h.engine.holds()) == ("a", None, [])
+
+
+def test_a_gang_is_not_bound_if_a_members_node_was_taken_meanwhile():
+    h = run(node("a"), node("b"), *gang(2, cpu=4, resources=GPU))
+    only("a", h)
+    h.add(pod("foreign", cpu=4, nodeName="a"))
+    only("b", h)
+    assert (h.node_of("g-0"), h.node_of("g-1")) == (None, None)
+    h.delete(pod("foreign"))
+    h.advance(10)
+    h.run()
+    assert len(h._extender_calls) == 1
+
+
+def test_it_is_not_asked_about_a_gang_that_our_own_filters_refuse():
+    h = run(node("a"), *gang(2, cpu=4, resources=GPU))
+    assert h._extender_calls == []
+    assert "1 of 2 fit" in h.message("g-0")
+
+
+def test_a_gang_begins_again_when_a_member_is_replaced_during_a_call():
+    members = gang(2, resources=GPU)
+    h = run(node("a"), *members)
+    h.add(members[0])
+    h.run()
+    while h._extender_calls:
+        answer(h)
+    assert (h.node_of("g-0"), h.node_of("g-1")) == ("a", "a")
+
+
+def test_when_it_refuses_the_cleared_node_the_nomination_moves_and_the_node_is_open_to_others():
+    h = Harness(config={"extenders": [{**EXTENDER, "preemptVerb": ""}]})
+    h.add(node("a"), node("b"), pod("x", cpu=4, nodeName="a"), pod("y", cpu=4, nodeName="b", priority=1))
+    h.add(pod("p", cpu=4, priority=9, resources=GPU), pod("other", cpu=4))
+    h.run()
+    finish_evictions(h)
+    answer(h, refused={"a": Status.unschedulable("no GPU")})
+    assert (h.evicted, nominated(h), h.node_of("other")) == (["x", "y"], "b", "a")
 
 
 def test_its_name_in_messages_holds_no_password():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ from moorage_plugins.support.annotations import (
 
 # Each arrival in a larger gang would otherwise rewrite the message of every member that is there already.
 RETELLINGS = 32
+ROOM = "room"  # The key of any event that may have made some.
 
 
 class Gang(Plugin):
@@ -137,7 +138,7 @@ class Gang(Plugin):
         return read_key(GANG_KEY, pod.annotations[GANG_KEY]) if GANG_KEY in pod.annotations else ""
 
     def _is_replacement(self, pod: Pod, gang: GangName) -> bool:
-        """No member is bound before all exist, so one that is younger than a binding came afterwards."""
+        """No member is bound before all exist, so one that was created after a binding is a replacement."""
         sibling = next(iter(self._gangs.placed.get(gang, {}).values()), None)
         if sibling is None:
             return False
@@ -189,15 +190,25 @@ class Gang(Plugin):
             except Malformed:
                 pass  # Another scheduler bound it.
 
-    def events(self) -> Iterable[On[Any]]:
-        yield On(PodGroup, Change.ADD | Change.CONTENT, _is_its_group)
-        yield On(
-            Node, Change.ADD | Change.DELETE | Change.LABELS | Change.TAINTS | Change.RESOURCES, self._may_fit
-        )
-        yield On(Pod, Change.DELETE | Change.RESOURCES | Change.TERMINATING, self._may_fit)
-        yield On(Pod, Change.ADD, lambda pod, old, new: gang_of(new) == gang_of(pod) is not None)
+    def likeness(self, pod: Pod) -> Hashable:
+        return gang_of(pod), pod.annotations.get(GANG_SIZE), pod.controller
 
-    def _may_fit(self, pod: Pod, old: object, new: object) -> bool:
+    def events(self) -> Iterable[On[Any]]:
+        nodes = Change.ADD | Change.DELETE | Change.LABELS | Change.TAINTS | Change.RESOURCES
+        pods = Change.DELETE | Change.RESOURCES | Change.TERMINATING
+        yield On(PodGroup, Change.ADD | Change.CONTENT, awaits=self._awaited, touches=_gang_of_group)
+        yield On(Node, nodes, self._may_fit, awaits=self._awaited, touches=lambda old, new: [ROOM])
+        yield On(
+            Pod, pods, self._may_fit, awaits=self._awaited, touches=lambda old, new: [ROOM, gang_of(old)]
+        )
+        yield On(Pod, Change.ADD, awaits=self._awaited, touches=lambda old, new: [gang_of(new)])
+
+    def _awaited(self, pod: Pod) -> Iterable[Hashable]:
+        """An incomplete gang has no use for room. The attempt of its last member takes all of it along."""
+        gang = gang_of(pod)
+        return [] if gang is None else [gang, ROOM] if self._may_fit(pod) else [gang]
+
+    def _may_fit(self, pod: Pod, *_: object) -> bool:
         """Room that suits any member may let the others fit, so only an incomplete gang is sure to stay."""
         gang = gang_of(pod)
         try:
@@ -209,9 +220,8 @@ class Gang(Plugin):
         return gang in self._gangs.placed or self._gangs.count(gang) + self._gangs.done(gang, pod) >= size
 
 
-def _is_its_group(pod: Pod, old: PodGroup | None, new: PodGroup | None) -> bool:
-    gang = gang_of(pod)
-    return gang is not None and new is not None and gang.key == new.key
+def _gang_of_group(old: PodGroup | None, new: PodGroup | None) -> Iterable[Hashable]:
+    return [GangName(new.namespace, new.name)] if new else []
 
 
 def _largest_first(pod: Pod) -> tuple[Any, ...]:

@@ -93,7 +93,7 @@ class Handle:
         self.hold(pod, node_name, seconds, applies_to=applies_to, claimed_by=claimed_by)
 
     def release(self, key: str) -> None:
-        self._change_holds(partial(self._state.holds.release, key))
+        self._change_holds(partial(self._release, key))
 
     def holds(self) -> list[Hold]:
         return [hold for hold in self._state.holds if hold.owner == self._plugin]
@@ -109,6 +109,10 @@ class Handle:
     def _put(self, hold: Hold) -> None:
         if hold.pod.key not in self._state.cluster.pods:
             self._state.holds.put(hold)
+
+    def _release(self, key: str) -> None:
+        self._state.holds.release(key)
+        self._state.pending.queue.refile(key)  # What a parked pod waits for may depend on its nomination.
 
     def _change_holds(self, change: Callable[[], None]) -> None:
         """Outside a try it takes effect at once, before any pod can take the room."""
