@@ -47,3 +47,13 @@ def spread(h, key=ZONE):
 
 def reasons(h, name):
     return [reason for reason, _ in h.events(name)]
+
+
+STEP = 100_000  # Units of work, of about a microsecond each.
+
+
+def work_of(h, action):
+    work = h.engine.cluster.work
+    before = work.total
+    action()
+    return work.total - before

@@ -22,11 +22,13 @@ def claim_names(pod: Pod) -> dict[str, bool]:
 def claims_of(cluster: Cluster, pod: Pod) -> list[ResourceClaim]:
     """Those that exist."""
     claims = cluster.all(ResourceClaim)
+    cluster.spend(2 * len(pod.spec.resource_claims), "reading its resourceclaims")
     return [claim for name in pod.derived(claim_names) if (claim := claims.get(f"{pod.namespace}/{name}"))]
 
 
 def missing_claim(cluster: Cluster, pod: Pod) -> str | None:
     """What the pod waits for, if one of its claims is not there for it."""
+    cluster.spend(2 * len(pod.spec.resource_claims), "reading its resourceclaims")
     # An entry with no claim's name says that none is needed.
     settled = {each.name for each in pod.status.resource_claim_statuses}
     for each in pod.spec.resource_claims:

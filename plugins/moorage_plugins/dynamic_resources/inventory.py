@@ -1,10 +1,16 @@
-"""Which devices there are, and how many that suit a request are free on each node."""
+"""Which devices there are, which are taken, and which suit a request.
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+Nothing is kept up to date for any one request, so a change of a slice costs the same however many claims wait.
+What is costly to work out is kept: each selector's answers, and the outcomes of searches.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from moorage import Index, Node, Tally, Watch
+import numpy as np
+
+from moorage import Index, Mask, Nodes, Watch
 from moorage_plugins.dynamic_resources.claims import has_claims
 from moorage_plugins.dynamic_resources.objects import (
     TAINT_RULES,
@@ -14,17 +20,18 @@ from moorage_plugins.dynamic_resources.objects import (
     ResourceSlice,
     TaintRule,
 )
-from moorage_plugins.dynamic_resources.pools import (
-    Device,
-    DeviceCount,
-    Place,
-    ResourcePool,
-    reaches,
-    read_pool,
-)
-from moorage_plugins.dynamic_resources.selectors import verdict
+from moorage_plugins.dynamic_resources.pools import Place, PlaceCount, ResourcePool, places_of, read_pool
+from moorage_plugins.dynamic_resources.search import Outcome
+from moorage_plugins.dynamic_resources.selectors import YES
+from moorage_plugins.dynamic_resources.table import Condition, DeviceTable, Reachable
+from moorage_plugins.dynamic_resources.verdicts import Verdicts
+from moorage_plugins.support.cache import SampledCache
 
-KEPT = 512  # How many distinct wishes, and distinct searches, are followed at a time.
+KEPT_SEARCHES = 256
+KEPT_SHAPES = 4096
+_COUNTING = "counting the devices that suit its claims"
+
+PoolKey = tuple[str, str]  # Driver and name.
 
 
 class Wish(NamedTuple):
@@ -35,71 +42,29 @@ class Wish(NamedTuple):
     admin: bool
 
 
-class Offer:
-    """The devices that one wish selects."""
+class Offer(NamedTuple):
+    """What one wish makes of each device of a `Reachable`."""
 
-    def __init__(self, wish: Wish, taken: Counter[DeviceId], rules: list[TaintRule]) -> None:
-        self.selected, self.free = DeviceCount(), DeviceCount()
-        self.obstacles: defaultdict[str, DeviceCount] = defaultdict(DeviceCount)
-        self._wish, self._taken, self._rules = wish, taken, rules
-        self._usable: defaultdict[Place, dict[DeviceId, Device]] = defaultdict(dict)
-
-    def count(self, pool: ResourcePool, sign: int) -> None:
-        """Take the pool's devices in, or with -1 out."""
-        for device in pool.devices.values():
-            obstacle = self._obstacle(device)
-            if obstacle is None:
-                continue
-            self.selected.add(device.place, sign)
-            if obstacle:
-                self.obstacles[obstacle].add(device.place, sign)
-                continue
-            if self._is_free(device):
-                self.free.add(device.place, sign)
-            if sign > 0:
-                self._usable[device.place][device.id] = device
-            else:
-                del self._usable[device.place][device.id]
-                if not self._usable[device.place]:
-                    del self._usable[device.place]
-
-    def changed_hands(self, device: Device, freed: int) -> None:
-        if not self._wish.admin and device.id in self._usable.get(device.place, ()):
-            self.free.add(device.place, freed)
-
-    def free_at(self, node: Node) -> list[Device]:
-        places = [node.name, *(place for place in self.free.shared if reaches(place, node))]
-        return [
-            each for place in places for each in self._usable.get(place, {}).values() if self._is_free(each)
-        ]
-
-    def _is_free(self, device: Device) -> bool:
-        return self._wish.admin or device.id not in self._taken
-
-    def _obstacle(self, device: Device) -> str | None:
-        """None if the device is not selected, and "" if nothing but another claim can keep it from us."""
-        for expression in self._wish.expressions:
-            if (answer := verdict(expression, device.traits)) is not True:
-                return answer or None
-        taints = [*device.spec.taints, *(rule.spec.taint for rule in self._rules if rule.selects(device.id))]
-        for taint in taints:
-            binding = taint.effect in ("NoSchedule", "NoExecute")
-            if binding and not any(each.tolerates(taint) for each in self._wish.tolerations):
-                return f"devices have untolerated taint {{{taint.key}: {taint.value}}}"
-        return device.flaw
+    selected: Mask  # No selector said no.
+    free: Mask  # It can be allocated now.
+    obstacles: dict[str, Mask]  # It is selected but cannot be used, by reason. Being taken is no obstacle.
 
 
 class DeviceInventory(Index):
     def __init__(self) -> None:
         self.taken: Counter[DeviceId] = Counter()  # By how many claims.
-        self.unsettled = DeviceCount()
-        self.changes = Tally()  # Grows whenever anything about a node's own devices changes.
-        self.searches: dict[Hashable, tuple[Tally, Tally]] = {}  # The `changes` last seen, and the outcome.
-        self._slices: dict[tuple[str, str], dict[str, ResourceSlice]] = {}
+        self.solutions: SampledCache[Outcome] = SampledCache(KEPT_SHAPES)
+        self._slices: dict[PoolKey, dict[str, ResourceSlice]] = {}
         self._shared_slices = 0
-        self._pools: dict[tuple[str, str], ResourcePool] = {}
-        self._outdated: dict[tuple[str, str], None] = {}
-        self._offers: dict[Wish, Offer] = {}
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.unsettled = PlaceCount()  # Pools of which some slices are missing.
+        self.searches: SampledCache[dict[int, int]] = SampledCache(KEPT_SEARCHES)
+        self.verdicts = Verdicts(self.cluster)
+        self._table = DeviceTable()
+        self._pools: dict[PoolKey, ResourcePool] = {}
+        self._outdated = dict.fromkeys(self._slices)
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(DeviceClass, needed_by=has_claims)
@@ -107,81 +72,130 @@ class DeviceInventory(Index):
         for kind in TAINT_RULES:
             yield Watch(kind, self._rule_changed, needed_by=has_claims)
 
-    def offer(self, wish: Wish) -> Offer:
-        self._catch_up()
-        offer = self._offers.pop(wish, None)
-        if offer is None:
-            rules: list[TaintRule] = [
-                rule for kind in TAINT_RULES for rule in self.cluster.all(kind).values()
-            ]
-            offer = Offer(wish, self.taken, rules)
-            for pool in self._pools.values():
-                offer.count(pool, 1)
-        self._offers[wish] = offer  # The one unused for longest stands first.
-        if len(self._offers) > KEPT:
-            del self._offers[next(iter(self._offers))]
-        return offer
-
     @property
     def has_shared_devices(self) -> bool:
         """Whether any device can be used from more than one node."""
         return self._shared_slices > 0
 
+    @property
+    def unread_pools(self) -> int:
+        """How many pools the next call of `reachable` has to read."""
+        return len(self._outdated)
+
+    def places_of_pool(self, key: PoolKey) -> set[Place]:
+        return set().union(*map(places_of, self._slices.get(key, {}).values()))
+
+    def reachable(self, nodes: Nodes) -> Reachable:
+        self._catch_up()
+        devices = Reachable(self._table, nodes)
+        self.cluster.spend(devices.work + 10 * len(self._table.shared_places), _COUNTING)
+        return devices
+
+    def offer(self, wish: Wish, devices: Reachable, *, guess: bool = False) -> Offer:
+        """With `guess`, no selector is evaluated: one that has not yet judged a device is taken to accept it."""
+        passes = 3 + 2 * len(wish.expressions)
+        self.cluster.spend(passes * devices.work + 5 * len(self._table.shared_places), _COUNTING)
+        usable, obstacles = devices.present, dict[str, Mask]()
+        for expression in wish.expressions:
+            answers, errors = (
+                self.verdicts.recall(expression, devices)
+                if guess
+                else self.verdicts.judge(expression, devices, usable)
+            )
+            for reason, number in errors.items():
+                obstacles[reason] = usable & (answers == number) | obstacles.get(reason, False)
+            usable = usable & (answers <= YES)
+        for reason, numbers in self._barring_conditions(wish).items():
+            self.cluster.spend(10 + 2 * devices.work, _COUNTING)
+            obstacles[reason] = usable & np.isin(devices.conditions, numbers)
+            usable = usable & ~obstacles[reason]
+        selected = np.any([usable, *obstacles.values()], axis=0) if obstacles else usable
+        return Offer(selected, usable if wish.admin else usable & ~devices.taken, obstacles)
+
+    def _barring_conditions(self, wish: Wish) -> dict[str, list[int]]:
+        """By reason, the numbers of the conditions that keep a device from this wish."""
+        conditions = self._table.conditions.values
+        self.cluster.spend(len(conditions) * (1 + len(wish.tolerations)), _COUNTING)
+        barring: dict[str, list[int]] = {}
+        for number, condition in enumerate(conditions):
+            if reason := _obstacle(condition, wish.tolerations):
+                barring.setdefault(reason, []).append(number)
+        return barring
+
     def take(self, devices: Iterable[DeviceId]) -> None:
         for key in devices:
             self.taken[key] += 1
-            if self.taken[key] == 1:
-                self._changed_hands(key, -1)
+            self._table.set_taken(key, True)
 
     def give_back(self, devices: Iterable[DeviceId]) -> None:
         for key in devices:
             self.taken[key] -= 1
             if not self.taken[key]:
                 del self.taken[key]
-                self._changed_hands(key, 1)
-
-    def _changed_hands(self, key: DeviceId, freed: int) -> None:
-        if (pool := self._pools.get(key[:2])) and (device := pool.devices.get(key)):
-            self._touch(device.place)
-            for offer in self._offers.values():
-                offer.changed_hands(device, freed)
-
-    def _touch(self, place: Place) -> None:
-        if isinstance(place, str):
-            self.changes.add(place)
+                self._table.set_taken(key, False)
 
     def _slice_changed(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
-        for each in filter(None, (old, new)):
-            key = (each.spec.driver, each.spec.pool.name)
+        if old is not None:
+            self._shared_slices -= not old.spec.node_name
+            del self._slices[old.pool_key][old.name]
+            if not self._slices[old.pool_key]:
+                del self._slices[old.pool_key]
+            self._outdate(old.pool_key)
+        if new is not None:
+            self._shared_slices += not new.spec.node_name
+            self._slices.setdefault(new.pool_key, {})[new.name] = new
+            self._outdate(new.pool_key)
+
+    def _outdate(self, key: PoolKey) -> None:
+        if key in self._slices or key in self._pools:
             self._outdated[key] = None
-            if not each.spec.node_name:
-                self._shared_slices += 1 if each is new else -1
-            if each is new:
-                self._slices.setdefault(key, {})[each.name] = each
-            else:
-                del self._slices[key][each.name]
-                if not self._slices[key]:
-                    del self._slices[key]
+        else:
+            self._outdated.pop(key, None)  # It came and went without being read.
 
     def _rule_changed(self, old: TaintRule | None, new: TaintRule | None) -> None:
         if not (old and new and old.spec == new.spec):
-            self._offers.clear()
-            self.searches.clear()
+            for rule in filter(None, (old, new)):
+                self._outdated.update(dict.fromkeys(filter(rule.covers, self._pools)))
 
     def _catch_up(self) -> None:
         """Pools are read when they are needed, so that one of many slices is not read again for each."""
-        for key in self._outdated:
-            if key in self._pools:
-                self._count(self._pools.pop(key), -1)
+        if not self._outdated:
+            return
+        if self._table.is_bloated:
+            self._start_afresh()
+        rules: list[TaintRule] = [rule for kind in TAINT_RULES for rule in self.cluster.all(kind).values()]
+        for key in list(self._outdated):
+            work = 15 + len(rules) + 2 * self._forget_pool(key)
             if key in self._slices:
-                self._pools[key] = read_pool(self._slices[key].values())
-                self._count(self._pools[key], 1)
-        self._outdated.clear()
+                covering = [rule for rule in rules if rule.covers(key)]
+                work += (8 + len(covering)) * self._read_pool(key, covering)
+            del self._outdated[key]
+            self.cluster.spend(work, "reading the cluster's devices", cached=True)
 
-    def _count(self, pool: ResourcePool, sign: int) -> None:
-        for offer in self._offers.values():
-            offer.count(pool, sign)
+    def _forget_pool(self, key: PoolKey) -> int:
+        """Returns the number of its devices, as does the next."""
+        pool = self._pools.pop(key, ResourcePool())
+        for device in pool.devices.values():
+            self._table.remove(device)
         for place in pool.unsettled:
-            self.unsettled.add(place, sign)
-        for place in pool.unsettled | {device.place for device in pool.devices.values()}:
-            self._touch(place)
+            self.unsettled.add(place, -1)
+        return len(pool.devices)
+
+    def _read_pool(self, key: PoolKey, rules: list[TaintRule]) -> int:
+        pool = self._pools[key] = read_pool(self._slices[key].values())
+        for device in pool.devices.values():
+            taints = (*device.spec.taints, *(rule.spec.taint for rule in rules if rule.selects(device.id)))
+            self._table.add(device, (taints, device.flaw), device.id in self.taken)
+        for place in pool.unsettled:
+            self.unsettled.add(place, 1)
+        return len(pool.devices)
+
+
+def _obstacle(condition: Condition, tolerations: tuple[DeviceToleration, ...]) -> str:
+    taints, flaw = condition
+    for taint in taints:
+        if taint.effect in ("NoSchedule", "NoExecute") and not any(
+            each.tolerates(taint) for each in tolerations
+        ):
+            return f"devices have untolerated taint {{{taint.key}: {taint.value}}}"
+    return flaw

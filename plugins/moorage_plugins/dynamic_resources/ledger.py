@@ -10,12 +10,15 @@ from moorage import Index, Pod, Watch
 from moorage_plugins.dynamic_resources.claims import has_claims
 from moorage_plugins.dynamic_resources.inventory import DeviceInventory
 from moorage_plugins.dynamic_resources.objects import FINALIZER, Allocation, ResourceClaim
+from moorage_plugins.support.freed import Freed
+
+FREED_POOLS: Freed[tuple[str, str]] = Freed("pools")  # Those in which a device became free.
 
 
 @dataclass(slots=True)
 class DevicePromise:
     allocation: Allocation
-    sent_for: int = -1  # The newest version of the claim on which a write of it may land.
+    sent_for: int = -1  # The newest version of the claim to which we have tried to write this allocation.
 
 
 class Ledger(Index):
@@ -24,13 +27,13 @@ class Ledger(Index):
     def __init__(self) -> None:
         self.inventory = self.cluster.index(DeviceInventory)
         self.promises: dict[str, DevicePromise] = {}
-        self.freed = False  # Whether the last change to a claim gave devices back.
-        # These hold keys of claims, each until the watch shows a newer version.
+        # Keys of claims. Each is dropped when the watch shows a newer version of its claim.
         self.returning: set[str] = set()  # Its allocation is to be given back.
         self.inherited: set[str] = set()  # A former leader's write to it may still land.
-        self.is_inheriting = False
         self.chores: dict[str, ResourceClaim] = {}  # To be written to by the background task.
+        self.is_inheriting = False
         self.has_chores, self.is_fenced = asyncio.Event(), asyncio.Event()
+        # By claim, so that the pods which share one write to it in turn.
         self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._relying: dict[str, set[str]] = {}  # By claim, the UIDs of pods not yet in `reservedFor`.
 
@@ -94,6 +97,7 @@ class Ledger(Index):
             self._relying[key] = left
 
     def _review(self, claim: ResourceClaim) -> None:
+        """End a promise that no pod relies on. If a write of it may still land, have that fenced off first."""
         promise = self.promises.get(claim.key)
         if promise is None or claim.key in self._relying:
             return
@@ -128,4 +132,5 @@ class Ledger(Index):
         else:
             self._stop_relying(key, new.consumers)
             self._review(new)
-        self.freed = any(each not in self.inventory.taken for had in before if had for each in had.taken)
+        held_before = (each for had in before if had for each in had.taken)
+        FREED_POOLS.note(old, new, (each[:2] for each in held_before if each not in self.inventory.taken))

@@ -68,11 +68,14 @@ class TaintRule(Object):
     kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "DeviceTaintRule", "devicetaintrules", namespaced=False)
     spec: RuleSpec = RuleSpec()
 
+    def covers(self, pool: tuple[str, str]) -> bool:
+        """Whether it may select devices of the pool with this driver and name."""
+        selector = self.spec.device_selector
+        return selector is not None and selector.driver in ("", pool[0]) and selector.pool in ("", pool[1])
+
     def selects(self, device: DeviceId) -> bool:
-        if (selector := self.spec.device_selector) is None:
-            return False
-        wanted = (selector.driver, selector.pool, selector.device)
-        return all(want in ("", have) for want, have in zip(wanted, device, strict=True))
+        selector = self.spec.device_selector
+        return selector is not None and self.covers(device[:2]) and selector.device in ("", device[2])
 
 
 class BetaTaintRule(TaintRule):
@@ -136,6 +139,10 @@ class SliceSpec(Reach):
 class ResourceSlice(Object):
     kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "ResourceSlice", "resourceslices", namespaced=False)
     spec: SliceSpec = SliceSpec()
+
+    @property
+    def pool_key(self) -> tuple[str, str]:
+        return self.spec.driver, self.spec.pool.name
 
 
 class ExactRequest(Fields):

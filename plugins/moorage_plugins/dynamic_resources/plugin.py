@@ -1,7 +1,8 @@
 """Resource claims: going where their devices are, and allocating devices to claims that have none."""
 
 import re
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Collection, Hashable, Iterable, Set
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,8 @@ from moorage import (
 )
 from moorage_plugins.dynamic_resources.allocations import allocation_of
 from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, has_claims, missing_claim
-from moorage_plugins.dynamic_resources.demand import NO_DEVICES, DeviceDemand, Unservable
-from moorage_plugins.dynamic_resources.ledger import Ledger
+from moorage_plugins.dynamic_resources.demand import NO_DEVICES, DeviceDemand, DeviceFit, Unservable
+from moorage_plugins.dynamic_resources.ledger import FREED_POOLS, Ledger
 from moorage_plugins.dynamic_resources.objects import (
     MAX_CONSUMERS,
     TAINT_RULES,
@@ -32,11 +33,13 @@ from moorage_plugins.dynamic_resources.objects import (
     ResourceClaim,
     ResourceSlice,
 )
+from moorage_plugins.dynamic_resources.pools import Place, places_of
 from moorage_plugins.dynamic_resources.writes import do_chores, secure
 
 ELSEWHERE = Status.unresolvable("resourceclaim not available on the node")
 NOTHING_TO_GIVE_BACK = Status.unresolvable("")
-_DEVICES = "devices"  # A key of `contention`, beside the keys of claims.
+_MAX_POOLS_FOR_HINT = 4  # With more to read, the pod is queued and its attempt reads them.
+_DEVICES = "devices"
 
 
 class DynamicResources(Plugin):
@@ -61,12 +64,13 @@ class DynamicResources(Plugin):
         if problem := missing_claim(self.cluster, pod):
             return Status.pending(problem)
         for claim in claims_of(self.cluster, pod):
+            self.cluster.spend(2 + len(claim.status.reserved_for) // 4, "reading its resourceclaims")
             if claim.key in self._ledger.returning:
                 return Status.pending(_being_given_back(claim))
             if len(self._ledger.consumers(claim) - {pod.uid}) >= MAX_CONSUMERS:
                 return Status.unresolvable(f'resourceclaim "{claim.name}" is in use by {MAX_CONSUMERS} pods')
         try:
-            DeviceDemand(self._ledger.inventory, self._unallocated(pod))
+            DeviceDemand(self._ledger.inventory, self._unallocated(pod), check_selectors=True)
         except Unservable as error:
             return Status.unresolvable(str(error))
         return None
@@ -74,14 +78,15 @@ class DynamicResources(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         away = self._out_of_reach(pod, nodes)
         yield away, ELSEWHERE
-        for refused, status in DeviceDemand(self._ledger.inventory, self._unallocated(pod)).refusals(nodes):
-            yield refused & ~away, status
+        if claims := self._unallocated(pod):
+            for refused, status in self._fit(claims, nodes).refusals():
+                yield refused & ~away, status
 
     def contention(self, pod: Pod) -> Contention | None:
         if not pod.spec.resource_claims:
             return None
-        keys = [f"{pod.namespace}/{name}" for name in pod.derived(claim_names)]
-        takes = (_DEVICES, *keys)
+        takes = _keys(pod)
+        keys = takes[1:]
         if not self._unallocated(pod):
             return Contention(takes, avoids_anywhere=keys)
         if self._ledger.inventory.has_shared_devices:
@@ -110,10 +115,11 @@ class DynamicResources(Plugin):
         if self._out_of_reach(pod, self.cluster.only(node.name)).any():
             return ELSEWHERE
         claims = self._unallocated(pod)
-        choice = DeviceDemand(self._ledger.inventory, claims).choose(node)
+        choice = self._fit(claims, self.cluster.only(node.name)).choose(node) if claims else []
         if choice is None:
             return NO_DEVICES
         for number, claim in enumerate(claims):
+            self.cluster.spend(30 + len(choice) // 8, "allocating its resourceclaims")
             served = [each for each in choice if each[0].claim == number]
             self._ledger.promise(claim, allocation_of(self.cluster, claim, served, node))
         for claim in claims_of(self.cluster, pod):
@@ -138,10 +144,15 @@ class DynamicResources(Plugin):
                 return Status.error(f'reserving resourceclaim "{claim.name}": {error}')
         return None
 
+    def _fit(self, claims: list[ResourceClaim], nodes: Nodes, guess: bool = False) -> DeviceFit:
+        inventory = self._ledger.inventory
+        return DeviceFit(inventory, DeviceDemand(inventory, claims), nodes, guess=guess)
+
     def _out_of_reach(self, pod: Pod, nodes: Nodes) -> Mask:
         away = np.zeros(len(nodes), np.bool_)
         for claim in claims_of(self.cluster, pod):
             if (allocation := self._ledger.allocation(claim)) and allocation.node_selector:
+                self.cluster.spend(10, "reading its resourceclaims")
                 away |= ~nodes.matching(allocation.node_selector)
         return away
 
@@ -169,45 +180,82 @@ class DynamicResources(Plugin):
             yield Watch(kind, needed_by=has_claims)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        """A bound pod gets no `unreserve`, and where no binding hook runs its claims never show it."""
+        """A bound pod gets no `unreserve`. In a simulation its claims are never written, so only this frees them."""
         if old and (new is None or new.finished):
             self._let_go(old)
 
     def likeness(self, pod: Pod) -> Hashable:
-        """Any pod that reached `post_filter` is parked here too."""
+        """Every pod that reached `post_filter` is parked under this plugin, and those without claims are alike."""
         return None if pod.spec.resource_claims else ()
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(ResourceClaim, Change.ANY, self._claim_changed)
-        yield On(ResourceSlice, Change.ADD | Change.DELETE | Change.CONTENT, self._is_served)
-        yield On(DeviceClass, Change.ADD | Change.CONTENT, _has_claims)
-        yield On(Node, Change.ADD | Change.LABELS, _has_claims)
-        yield On(Pod, Change.DELETE, self._pod_left)
+        for_claims = partial(On, awaits=_keys, touches=lambda old, new: [_DEVICES])
+        yield On(ResourceClaim, Change.ANY, self._claim_changed, awaits=_keys, touches=_keys_of_claim)
+        yield On(Pod, Change.DELETE, self._pod_left, awaits=_keys, touches=lambda old, new: _keys(old)[:1])
+        yield for_claims(ResourceSlice, Change.ADD | Change.DELETE | Change.CONTENT, self._slice_changed)
+        yield for_claims(DeviceClass, Change.ADD | Change.CONTENT, _has_claims)
+        yield for_claims(Node, Change.ADD | Change.LABELS, self._node_changed)
         for kind in TAINT_RULES:
-            yield On(kind, Change.DELETE | Change.CONTENT, self._is_served)
+            yield for_claims(kind, Change.DELETE | Change.CONTENT, _has_claims)
 
-    def _is_served(self, pod: Pod, *_: object) -> bool:
-        """Whether some node would pass this plugin now."""
-        if self.pre_filter(pod) is not None:
+    def _may_be_served(self, pod: Pod, places: Collection[Place]) -> bool:
+        """Whether a node in one of these places has enough devices. It evaluates no selector and makes no search."""
+        if not (places and (claims := self._unallocated(pod))):
             return False
-        masks = [mask for mask, _ in self.filter_nodes(pod, self.cluster.nodes)]
-        return not np.any(masks, axis=0).all()
+        if self._ledger.inventory.unread_pools > _MAX_POOLS_FOR_HINT:
+            return True
+        nodes = self.cluster.nodes
+        if len(names := [place for place in places if isinstance(place, str)]) == len(places):
+            nodes = self.cluster.only(names[0]) if len(names) == 1 else nodes.select(nodes.named(names))
+        try:
+            return bool(self._fit(claims, nodes, guess=True).has_enough().any())
+        except Unservable:
+            return False
 
     def _claim_changed(self, pod: Pod, old: ResourceClaim | None, new: ResourceClaim | None) -> bool:
         claim = new or old
         if claim and claim.namespace == pod.namespace and claim.name in pod.derived(claim_names):
             return True
-        return self._ledger.freed and self._is_served(pod)
+        pools = FREED_POOLS.by(old, new) if has_claims(pod) else ()
+        return self._may_be_served(pod, set().union(*map(self._ledger.inventory.places_of_pool, pools)))
+
+    def _slice_changed(self, pod: Pod, old: ResourceSlice | None, new: ResourceSlice | None) -> bool:
+        """One slice may complete its pool, or put the pool's other slices out of date."""
+        places: set[Place] = set()
+        for each in filter(None, (old, new) if has_claims(pod) else ()):
+            places |= places_of(each) | self._ledger.inventory.places_of_pool(each.pool_key)
+        return self._may_be_served(pod, places)
+
+    def _node_changed(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
+        if new is None or not has_claims(pod):
+            return False
+        allocated = any(map(self._ledger.allocation, claims_of(self.cluster, pod)))
+        return allocated or self._may_be_served(pod, [new.name])
 
     def _pod_left(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-        if old is None or not (old.spec.resource_claims and pod.spec.resource_claims):
+        if old is None or not (has_claims(old) and has_claims(pod)):
             return False
-        shared = old.namespace == pod.namespace and old.derived(claim_names).keys() & pod.derived(claim_names)
-        return bool(shared) or self._is_served(pod)
+        if old.namespace == pod.namespace and old.derived(claim_names).keys() & pod.derived(claim_names):
+            return True
+        return self._may_be_served(
+            pod, [None if self._ledger.inventory.has_shared_devices else old.node_name]
+        )
+
+
+def _keys(pod: Pod | None) -> list[str]:
+    """One key that stands for all devices, and then the keys of its claims."""
+    if pod is None or not has_claims(pod):
+        return []
+    return [_DEVICES, *(f"{pod.namespace}/{name}" for name in pod.derived(claim_names))]
+
+
+def _keys_of_claim(old: ResourceClaim | None, new: ResourceClaim | None) -> list[str]:
+    keys = [each.key for each in (old, new) if each]
+    return [_DEVICES, *keys] if FREED_POOLS.by(old, new) else keys
 
 
 def _has_claims(pod: Pod, *_: object) -> bool:
-    return bool(pod.spec.resource_claims)
+    return has_claims(pod)
 
 
 def _being_given_back(claim: ResourceClaim) -> str:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from moorage import Node, Nodes, NodeSelector, Tally
 from moorage_plugins.dynamic_resources.objects import DeviceId, DeviceSpec, Reach, ResourceSlice
-from moorage_plugins.dynamic_resources.selectors import traits_of
 
 Place = str | NodeSelector | None  # One node's name, some nodes, or all.
 
@@ -17,7 +16,7 @@ def reaches(place: NodeSelector | None, node: Node) -> bool:
     return place is None or place.matches(node.name, node.labels)
 
 
-class DeviceCount:
+class PlaceCount:
     """A count for each place, which adds up to a count for each node."""
 
     def __init__(self) -> None:
@@ -48,7 +47,6 @@ class Device:
     id: DeviceId
     place: Place
     spec: DeviceSpec
-    traits: bytes
     flaw: str  # Why nobody can have it, if so.
 
     def attribute(self, qualified: str) -> Hashable:
@@ -61,7 +59,7 @@ class Device:
 @dataclass(slots=True)
 class ResourcePool:
     devices: dict[DeviceId, Device] = field(default_factory=dict)
-    unsettled: set[Place] = field(default_factory=set)  # Where it is, if not all of its devices are known.
+    unsettled: set[Place] = field(default_factory=set)  # Its places, while some of its slices are missing.
 
 
 def read_pool(slices: Collection[ResourceSlice]) -> ResourcePool:
@@ -80,10 +78,15 @@ def read_pool(slices: Collection[ResourceSlice]) -> ResourcePool:
             flaw = device.lacking and f"devices need {device.lacking}, which Moorage does not support"
             if invalid:
                 flaw = "devices are in a pool that has one name twice"
-            pool.devices[key] = Device(key, place, device, traits_of(spec.driver, device), flaw)
+            pool.devices[key] = Device(key, place, device, flaw)
     if specs and (invalid or len(specs) != specs[0].pool.resource_slice_count):
         pool.unsettled = {_place(spec) for spec in specs}
     return pool
+
+
+def places_of(each: ResourceSlice) -> set[Place]:
+    spec = each.spec
+    return set(map(_place, spec.devices)) if spec.per_device_node_selection else {_place(spec)}
 
 
 def _place(reach: Reach) -> Place:

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import NamedTuple
 
 from moorage_plugins.dynamic_resources.objects import MAX_DEVICES
 
-MAX_STEPS = 50_000
+MAX_STEPS = 50_000  # On one node, where the search cannot be interrupted.
 MAX_DEPTH = 256  # Devices for one pod. It keeps the search within Python's stack.
 
-Values = tuple[tuple[int, Hashable], ...]  # For each constraint, by number, what the device has.
+Values = tuple[
+    tuple[int, int], ...
+]  # For each constraint, by number, the number of the value that the device has.
 
 
 class Way(NamedTuple):
@@ -26,44 +27,49 @@ Shape = tuple[tuple[Way, ...], ...]  # For each request its ways, best first.
 Solution = tuple[tuple[int, tuple[int, ...]], ...]  # For each request, which way and which devices.
 
 
+class Outcome(NamedTuple):
+    solution: Solution | None  # The first in order of preference.
+    gave_up: bool
+    steps: int
+
+
 class _TooLong(Exception):
     pass
 
 
-@lru_cache(maxsize=1024)
-def solve(shape: Shape) -> Solution | bool:
-    """The first solution in order of preference. False if there is none, and True if the search gave up."""
+def solve(shape: Shape) -> Outcome:
+    search = _Search(shape)
     try:
-        return _Search(shape).serve(0, (), {}) or False
+        return Outcome(search.serve(0, (), {}), False, search.steps)
     except _TooLong:
-        return True
+        return Outcome(None, True, search.steps)
 
 
 class _Search:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        self._steps = 0
+        self.steps = 0
         self._chosen: list[tuple[int, tuple[int, ...]]] = []
         # Devices of one role are interchangeable: where one of them failed, so would the others.
         roles: defaultdict[int, list[Hashable]] = defaultdict(list)
         for position, way in enumerate(way for ways in shape for way in ways):
             for device, values in way.candidates:
                 roles[device].append((position, values))
-        self._role = {device: tuple(role) for device, role in roles.items()}
+        numbers: dict[Hashable, int] = {}
+        self._role = {device: numbers.setdefault(tuple(role), len(numbers)) for device, role in roles.items()}
 
-    def serve(
-        self, at: int, held: tuple[tuple[int, int], ...], bound: dict[int, Hashable]
-    ) -> Solution | None:
+    def serve(self, at: int, held: tuple[tuple[int, int], ...], bound: dict[int, int]) -> Solution | None:
         """Serve the requests from `at` on. `held` pairs claims with devices, and `bound` fixes constraints."""
         if at == len(self._shape):
             return tuple(self._chosen)
         for index, way in enumerate(self._shape[at]):
+            self._step(1 + len(held) // 8, len(held))
             own = {device for claim, device in held if claim == way.claim}
             if not way.amount or len(own) + way.amount > MAX_DEVICES:
                 continue
             barred = own if way.admin else {device for _, device in held}
             left = [each for each in way.candidates if each[0] not in barred]
-            self._spend(len(way.candidates) // 8, len(held))
+            self._step(2 + len(way.candidates) // 8, len(held))
             if found := self._pick(at, index, left, (), held, bound):
                 return found
         return None
@@ -75,7 +81,7 @@ class _Search:
         left: list[tuple[int, Values]],
         picked: tuple[int, ...],
         held: tuple[tuple[int, int], ...],
-        bound: dict[int, Hashable],
+        bound: dict[int, int],
     ) -> Solution | None:
         way = self._shape[at][index]
         if len(picked) == way.amount:
@@ -83,17 +89,18 @@ class _Search:
             return self.serve(at + 1, held + tuple((way.claim, device) for device in picked), bound)
         tried = set()
         for position in range(len(left) - (way.amount - len(picked)) + 1):
-            self._spend(1, len(held))
             device, values = left[position]
+            self._step(1 + len(values) // 8, len(held))
             if self._role[device] in tried or any(bound.get(key, value) != value for key, value in values):
                 continue
             tried.add(self._role[device])
             rest = left[position + 1 :]
+            self._step(1 + (len(rest) + 8 * len(bound)) // 128, len(held))
             if found := self._pick(at, index, rest, (*picked, device), held, bound | dict(values)):
                 return found
         return None
 
-    def _spend(self, steps: int, depth: int) -> None:
-        self._steps += steps
-        if self._steps > MAX_STEPS or depth > MAX_DEPTH:
+    def _step(self, steps: int, depth: int) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS or depth > MAX_DEPTH:
             raise _TooLong

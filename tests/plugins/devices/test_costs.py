@@ -1,0 +1,147 @@
+"""Whatever a claim asks for, its cost is bounded. Work is counted, so no test here depends on the machine."""
+
+import pytest
+
+from moorage.testing import Harness, node, pod
+from moorage_plugins.dynamic_resources import verdicts
+from moorage_plugins.dynamic_resources.cel_cost import cost_of, tokens_of
+from tests.plugins.devices.support import ATTRIBUTES, GPU, ask, claim, gpus, settle, user
+from tests.plugins.support import STEP, work_of
+
+THIRTY = str(list(range(30)))
+
+
+def eight(name, **changed):
+    """Each device has a serial number of its own, and each node a PCIe root of its own."""
+    values = [
+        {"serial": {"string": f"{name}-{i}"}, "index": {"int": i}, "root": {"string": name}} for i in range(8)
+    ]
+    return gpus(name, *({"attributes": each | changed} for each in values))
+
+
+def gpu_nodes(count):
+    h = Harness(validate=False)
+    h.add(GPU, *(each for i in range(count) for each in (node(f"n{i}"), eight(f"n{i}"))))
+    return h
+
+
+def doubled(start, step, times, test):
+    """`step` makes each variable from the one before, which it calls X."""
+    expression = test.replace("X", f"v{times}")
+    for i in reversed(range(times)):
+        expression = f"cel.bind(v{i + 1}, {step.replace('X', f'v{i}')}, {expression})"
+    return f"cel.bind(v0, {start}, {expression})"
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        f"{THIRTY}.all(a, {THIRTY}.all(b, {THIRTY}.all(c, quantity('1Gi').isInteger())))",
+        doubled("[1]", "X + X", 25, "size(X) > 0"),
+        doubled("'a'", "X + X", 25, "size(X) > 0"),
+        doubled("[1]", "[X, X].flatten()", 25, "size(X) > 0"),
+        doubled("optional.of([1])", "optional.of(X.value() + X.value())", 25, "X.hasValue()"),
+        doubled("'aa'", "X.replace('a', X)", 6, "size(X) > 0"),
+        doubled("'\"'", "strings.quote(X)", 25, "size(X) > 0"),
+        doubled("'aaaa'", "X.split('').join(X)", 6, "size(X) > 0"),
+        "[[1]]" + ".map((x), x + x)" * 25 + " != []",
+        f"[{list(range(1000))}].first().map(x, x).size() > 0",
+        "lists.range(5000).map(x, x).size() > 0",
+        "lists.range(1000 * 1000).size() > 0",
+        r"device.driver.matches('\\pL{400}')",
+        r"device.driver.matches('\x5cpL{400}')",
+        r"matches(device.driver, '\\' + 'pL{400}')",
+        "// It's only a comment.\n lists.range(5000).map(x, x).size() > 0 // '",
+        "r'\\' != '' && lists.range(5000).map(x, x).size() > 0 && '' == ''",
+        "||".join(["1==2"] * 1700),
+    ],
+    ids=lambda expression: expression[:40],
+)
+def test_a_selector_that_might_outlast_a_step_is_refused_without_being_run(expression):
+    h = gpu_nodes(1)
+    h.add(claim("p", ask(1, expression)), user("p"))
+    assert work_of(h, h.run) < STEP
+    assert "request r0: a CEL selector is too costly" in h.message("p")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        f"{ATTRIBUTES}.serial.matches('^GPU-[0-9a-f]{{8}}-[0-9a-f]{{4}}-[0-9a-f]{{4}}-[0-9a-f]{{12}}$')",
+        f"{ATTRIBUTES}.serial in {['x' * 40] * 200}",
+        " || ".join([f"{ATTRIBUTES}.serial == 'x'"] * 100),
+        f"cel.bind(gpu, {ATTRIBUTES}, gpu.serial.split('-').exists(part, part.lowerAscii() == 'a'))",
+        "device.attributes.exists(d, device.attributes[d].exists(name, name.startsWith('nu')))",
+    ],
+    ids=lambda expression: expression[:40],
+)
+def test_a_selector_of_the_kind_that_people_write_is_far_within_the_limit(expression):
+    assert cost_of(tokens_of(expression), domains=2, names=32) < 2_000
+
+
+@pytest.mark.parametrize(
+    ("expression", "matches"),
+    [
+        (f"{ATTRIBUTES}.size() == 3", True),
+        (f"{ATTRIBUTES}.exists(name, name == 'root')", True),
+        (f"{ATTRIBUTES}['ser' + 'ial'] == 'n0-5'", True),
+        (f"has({ATTRIBUTES}.root) && {ATTRIBUTES}.?index.orValue(0) == 7", True),
+        (f"!has({ATTRIBUTES}.root)", False),
+    ],
+)
+def test_a_selector_sees_every_attribute_that_it_may_read(expression, matches):
+    h = gpu_nodes(1)
+    h.add(claim("p", ask(1, expression)), user("p"))
+    h.run()
+    assert bool(h.node_of("p")) is matches
+
+
+def test_devices_that_differ_only_in_what_a_selector_does_not_read_share_its_evaluation():
+    h = gpu_nodes(60)
+    h.add(claim("first"), user("first"))
+    h.run()
+    h.add(claim("p", ask(1, f"{THIRTY}.all(a, {THIRTY}.all(b, a + b + {ATTRIBUTES}.index >= 0))")), user("p"))
+    assert work_of(h, h.run) < STEP / 2
+    assert h.node_of("p")
+
+
+def test_a_changed_slice_costs_little_for_each_parked_claim_and_wakes_only_the_one_that_it_suits():
+    h = gpu_nodes(30)
+    for i in range(600):
+        h.add(claim(f"p{i}", ask(1, f"{ATTRIBUTES}.index == {i} && {ATTRIBUTES}.index > 7")), user(f"p{i}"))
+    h.run()
+
+    def change(devices):
+        h.patch(eight("n3"), spec={"devices": devices["spec"]["devices"]})
+        return settle(h)
+
+    woken = []
+    assert work_of(h, lambda: woken.extend(change(eight("n3", serial={"string": "new"})))) < 600 * 100
+    assert woken == []
+    change(eight("n3", index={"int": 599}))
+    assert h.node_of("p599") == "n3"
+
+
+def test_more_selectors_than_are_kept_cost_more_by_degrees(monkeypatch):
+    def cost_of_second_round(kept):
+        monkeypatch.setattr(verdicts, "KEPT_SELECTORS", kept)
+        h = gpu_nodes(2)
+        for i in range(44):
+            h.add(claim(f"p{i}", ask(1, f"{ATTRIBUTES}.index == {i + 8}")), user(f"p{i}"))
+        h.run()
+        h.add(GPU)
+        return work_of(h, lambda: settle(h))
+
+    assert cost_of_second_round(100) < cost_of_second_round(40) < cost_of_second_round(2) * 0.7
+
+
+def nine_requests(name):
+    return claim(name, *(ask(1, f"{ATTRIBUTES}.index != {i}") for i in range(9)), same="root")
+
+
+def test_nodes_of_one_shape_share_a_search_that_gives_up():
+    h = gpu_nodes(40)
+    h.add(nine_requests("p"), user("p"), pod("plain"))
+    assert work_of(h, h.run) < 2 * STEP
+    assert "40 cannot allocate all claims: too many combinations" in h.message("p")
+    assert h.node_of("plain")
