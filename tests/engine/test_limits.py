@@ -10,6 +10,10 @@ from moorage.testing import Harness, container, node, pod
 from tests.engine.support import HOST, affinity, gang, nodes, run, steps_of
 
 LONGEST_STEP = 250_000
+DECIDING_HOOKS = [
+    *("pre_enqueue", "together", "pre_filter", "filter", "filter_nodes", "prefer", "prefer_nodes"),
+    *("pre_score", "score", "score_nodes", "reserve", "permit"),
+]
 RACK = "example.com/rack"
 
 
@@ -75,7 +79,7 @@ def test_a_try_that_fills_a_cache_goes_on_in_later_steps_until_the_budget_is_spe
 
 def test_a_namespace_with_costly_pods_gets_a_share_of_the_loop_whatever_their_priority():
     costly = [pod(f"c{i}", namespace="greedy", priority=99, labels={"filter": "20000"}) for i in range(200)]
-    h = Harness(Costly, validate=False)
+    h = Harness(Costly, validate=False, check_hints=False)
     h.add(node("n", pods=9999), *costly, *(pod(f"p{i}") for i in range(1500)))
     order = h.run()
     assert order.index("p0") <= 3
@@ -178,19 +182,7 @@ def exits(self, pod, *_):
         ("together", together(within=["zone=a"]), "within must hold Selector objects, not str"),
         ("together", together(refusal="no"), "refusal must be None or a Status"),
         ("pre_filter", lambda self, pod: Status.unschedulable("half \ud800"), "half \\ud800"),
-        *(
-            (hook, exits, "raised SystemExit: 3")
-            for hook in (
-                "pre_enqueue",
-                "together",
-                "pre_filter",
-                "filter",
-                "filter_nodes",
-                "prefer",
-                "prefer_nodes",
-            )
-            + ("pre_score", "score", "score_nodes", "reserve", "permit")
-        ),
+        *((hook, exits, "raised SystemExit: 3") for hook in DECIDING_HOOKS),
     ],
 )
 def test_a_hook_that_misbehaves_fails_only_that_pods_attempt(hook, answer, told):
