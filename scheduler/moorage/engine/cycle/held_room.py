@@ -12,12 +12,13 @@ import numpy as np
 
 from moorage.cluster.held import NodesWithHolds
 from moorage.cluster.nodes import Mask, Nodes, rows_of
-from moorage.engine.calls import FAULTS, failure
+from moorage.engine.calls import FAULTS, blaming, failure
 from moorage.engine.cycle.filters import Filters, passing
 from moorage.engine.cycle.requirements import requirement_of
 from moorage.engine.decision import HOLDS, Refused
 from moorage.engine.state.rivals import UNKNOWN, Key
 from moorage.engine.state.state import EngineState
+from moorage.framework.contention import Contention
 from moorage.framework.hold import Hold
 from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
@@ -114,21 +115,14 @@ class HeldRoom:
 
     def _put_in_place(self, holds: Iterable[Hold], undo: ExitStack) -> None:
         """Plugins whose keys they share also reserve for them, which is how a hold keeps devices and volumes."""
-        state = self._state
-        trial = undo.enter_context(state.cluster.trial())
+        trial = undo.enter_context(self._state.cluster.trial())
         for hold in holds:
-            state.cluster.spend(20, CHECKING)
+            self._state.cluster.spend(20, CHECKING)
             trial.add(hold.pod)
-            node = state.cluster.get(Node, hold.pod.node_name)
             contended = {name for name, _ in self._holds.rivals.taking.shared(hold, self._avoided)}
             for plugin in self._profile.reserve:
-                if node is not None and plugin.name in contended:
-                    undo.callback(self._unreserve, plugin, hold.pod, node)
-                    state.outbox.guarded(plugin.reserve, hold.pod, node)
-
-    def _unreserve(self, plugin: Plugin, pod: Pod, node: Node) -> None:
-        with self._state.cluster.work.uncapped():
-            self._state.outbox.guarded(plugin.unreserve, pod, node)
+                if plugin.name in contended:
+                    _reserve_for(self._state, plugin, hold, undo)
 
     def _spare_nominees(
         self, nominees: list[Hold], nodes: Nodes, keep: Mask, refusals: list[Refused]
@@ -156,3 +150,35 @@ class HeldRoom:
             for each in state.evictions.leaving_for(nominee.key, node_name):
                 trial.remove(each)
             return bool(passing(state.cluster, profile, placed_on(nominee, ""), node, [])[0])
+
+
+def reserve_for_rivals(state: EngineState, profile: Profile, pod: Pod, node_name: str) -> ExitStack:
+    """Until it is closed, plugins keep for held pods what they need, so that the pod's own `reserve` picks others.
+
+    That the pod fits beside them says only that there is some device or volume left for it, and not which.
+    """
+    holds, taking = state.holds, state.holds.rivals.taking
+    with ExitStack() as undo:
+        for plugin in (each for each in profile.reserve if each in profile.contending):
+            with blaming(plugin, "contention"):
+                _, on_node, anywhere = plugin.contention(pod) or Contention()
+                far, near = (
+                    taking.in_use((plugin.name, key) for key in keys) for keys in (anywhere, on_node)
+                )
+            local = (hold for hold in holds.on(node_name) if taking.shared(hold, near | far))
+            for hold in dict.fromkeys([*islice(taking.under(far), MAX_DISTANT_HOLDS), *local]):
+                if holds.applies(hold, pod):
+                    state.cluster.spend(20, CHECKING)
+                    _reserve_for(state, plugin, hold, undo)
+        return undo.pop_all()
+
+
+def _reserve_for(state: EngineState, plugin: Plugin, hold: Hold, undo: ExitStack) -> None:
+    if (node := state.cluster.get(Node, hold.pod.node_name)) is not None:
+        undo.callback(_unreserve, state, plugin, hold.pod, node)
+        state.outbox.guarded(plugin.reserve, hold.pod, node)
+
+
+def _unreserve(state: EngineState, plugin: Plugin, pod: Pod, node: Node) -> None:
+    with state.cluster.work.uncapped():
+        state.outbox.guarded(plugin.unreserve, pod, node)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from moorage.engine.calls import Verdict
 from moorage.engine.cycle.attempt import Attempt
+from moorage.engine.cycle.held_room import reserve_for_rivals
 from moorage.engine.decision import Decision
 from moorage.engine.state.assumptions import Assumption
 from moorage.engine.state.draft import Draft, Eviction
@@ -84,7 +85,12 @@ class Try:
 
     def place(self, entry: Entry[Pod], decision: Decision, *, permit: bool = True) -> bool:
         """Assume and reserve the pod on its decision's node. If a plugin objects, the decision says so instead."""
-        assumption = self.state.assumptions.prepare(entry, self.attempt.profile_of(entry), decision, permit)
+        state, profile = self.state, self.attempt.profile_of(entry)
+        if decision.node and state.holds and state.holds.rivals.taking:
+            with reserve_for_rivals(state, profile, entry.item, decision.node):
+                assumption = state.assumptions.prepare(entry, profile, decision, permit)
+        else:
+            assumption = state.assumptions.prepare(entry, profile, decision, permit)
         if assumption is not None:
             self._placed.append(Placement(entry, assumption.command.pod.node_name, decision, assumption))
         return assumption is not None
