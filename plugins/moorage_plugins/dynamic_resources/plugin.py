@@ -95,15 +95,19 @@ class DynamicResources(Plugin):
 
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """Give back an allocation that nobody uses, if it keeps the pod off a node that would do otherwise."""
-        if not pod.spec.resource_claims:
-            return NOTHING_TO_GIVE_BACK
-        nodes = self.cluster.nodes
-        for claim in claims_of(self.cluster, pod):
-            where = claim.status.allocation and claim.status.allocation.node_selector
-            if where and self._is_unused(claim, pod):
-                others = nodes.select(~nodes.matching(where))
-                if any(self.scheduler.refusal(pod, node.name) == ELSEWHERE for node in others):
-                    self._ledger.give_back(claim)
+        claims = claims_of(self.cluster, pod) if has_claims(pod) else []
+        unused = [
+            (claim, where)
+            for claim in claims
+            if (where := claim.status.allocation and claim.status.allocation.node_selector)
+            and self._is_unused(claim, pod)
+        ]
+        if unused and self.pre_filter(pod) is None:
+            nodes = self.cluster.nodes
+            otherwise_fit = ~self.scheduler.refused_by_others(pod, nodes)
+            for claim, where in unused:
+                if (otherwise_fit & ~nodes.matching(where)).any():
+                    self.scheduler.when_applied(partial(self._ledger.give_back, claim))
                     return Status.unresolvable(_being_given_back(claim))
         return NOTHING_TO_GIVE_BACK
 

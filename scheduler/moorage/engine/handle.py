@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from moorage.cluster.groups import Group
-from moorage.cluster.nodes import Nodes
+from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.tally import Tally
 from moorage.engine.commands import Problem
 from moorage.engine.cycle.disruption import Disruption
-from moorage.engine.cycle.feasibility import refusal_of
+from moorage.engine.cycle.feasibility import refusal_of, refused_by_others
 from moorage.engine.cycle.victim_search import VictimSearch
 from moorage.engine.state.draft import Eviction, RoomWanted
 from moorage.engine.state.holds import held_on, stand_in
@@ -46,6 +46,9 @@ class Handle:
             unplaced = placed_on(pod, "") if pod.node_name else pod
             verdict = refusal_of(state, state.profiles[self.profile], unplaced, node_name)
         return None if verdict is None else verdict[1]
+
+    def refused_by_others(self, pod: Pod, nodes: Nodes) -> Mask:
+        return refused_by_others(self._state, self._state.profiles[self.profile], pod, nodes, self._plugin)
 
     def activate(self, pod: Pod) -> None:
         self._state.when_applied(partial(self._state.pending.queue.activate, pod.key))

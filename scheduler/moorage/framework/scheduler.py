@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from moorage.cluster.groups import Group
-from moorage.cluster.nodes import Nodes
+from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.tally import Tally
 from moorage.framework.hold import Hold
 from moorage.framework.preemption import Victims
@@ -39,6 +39,9 @@ class Scheduler(Protocol):
 
     def refusal(self, pod: Pod, node_name: str) -> Status | None:
         """Why the profile's filters refuse the pod on that node, if they do. It sees any trial under way."""
+
+    def refused_by_others(self, pod: Pod, nodes: Nodes) -> Mask:
+        """Which of the nodes the other plugins' filters refuse the pod. Holds are left out of account."""
 
     def activate(self, pod: Pod) -> None:
         """Try a waiting pod again now, with no backoff."""

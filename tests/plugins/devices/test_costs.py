@@ -5,7 +5,7 @@ import pytest
 from moorage.testing import Harness, node, pod
 from moorage_plugins.dynamic_resources import verdicts
 from moorage_plugins.dynamic_resources.cel_cost import cost_of, tokens_of
-from tests.plugins.devices.support import ATTRIBUTES, GPU, ask, claim, gpus, settle, user
+from tests.plugins.devices.support import ATTRIBUTES, GPU, allocation, ask, claim, gpus, settle, user
 from tests.plugins.support import STEP, work_of
 
 THIRTY = str(list(range(30)))
@@ -145,3 +145,45 @@ def test_nodes_of_one_shape_share_a_search_that_gives_up():
     assert work_of(h, h.run) < 2 * STEP
     assert "40 cannot allocate all claims: too many combinations" in h.message("p")
     assert h.node_of("plain")
+
+
+def steps_of(h):
+    """Run until nothing is left to do, and give the work of each step."""
+    h.add(pod("plain", namespace="other"))
+    h.step()
+    steps = []
+    while (work := work_of(h, h.engine.step)) > 0:
+        steps.append(work)
+    h.run()
+    return steps
+
+
+def test_a_costly_selector_that_reads_every_serial_number_keeps_its_progress_over_short_steps():
+    h = gpu_nodes(40)
+    nested = f"{THIRTY}.all(a, {THIRTY}.all(b, a + b >= 0)) && {ATTRIBUTES}.serial == 'n39-7'"
+    h.add(claim("p", ask(1, nested)), user("p"))
+    steps = steps_of(h)
+    assert len(steps) > 1
+    assert max(steps) < 1.2 * STEP
+    assert (h.node_of("p"), bool(h.node_of("other/plain"))) == ("n39", True)
+
+
+def test_searches_that_give_up_are_capped_for_all_nodes_together():
+    h = gpu_nodes(0)
+    for i in range(20):  # Each has its devices in another order, so that no two searches are the same.
+        devices = eight(f"n{i}")["spec"]["devices"]
+        devices.insert(i % 7, devices.pop(7 - i // 7))
+        h.add(node(f"n{i}"), gpus(f"n{i}", *devices))
+    h.add(nine_requests("p"), user("p"))
+    assert work_of(h, h.run) < 2 * STEP
+    assert "too costly to schedule" in h.message("p")
+    assert "the search for its devices" in h.message("p")
+
+
+def test_deciding_not_to_give_an_allocation_back_takes_no_look_at_each_node():
+    def cost(nodes):
+        h = gpu_nodes(nodes)
+        h.add({**claim("p"), "status": {"allocation": allocation("n0", "d0")}}, user("p", cpu=99))
+        return work_of(h, h.run)
+
+    assert cost(200) < 2 * cost(20)

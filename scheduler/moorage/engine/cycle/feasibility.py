@@ -1,8 +1,10 @@
 """Whether a pod fits given nodes, with no choice among them."""
 
-from moorage.cluster.nodes import Nodes
+import numpy as np
+
+from moorage.cluster.nodes import Mask, Nodes
 from moorage.engine.calls import EndAttempt, Verdict
-from moorage.engine.cycle.filters import Filters
+from moorage.engine.cycle.filters import Filters, passing
 from moorage.engine.cycle.held_room import HeldRoom
 from moorage.engine.decision import Refused
 from moorage.engine.state.state import EngineState
@@ -44,3 +46,11 @@ def refusal_of(state: EngineState, profile: Profile, pod: Pod, node_name: str) -
     given = [refusal for refusal in refusals if len(refusal.where)]
     reasons = [refusal.status.reason for refusal in given if refusal.plugin == given[0].plugin]
     return given[0].plugin, Status(given[0].status.code, ", ".join(reasons))
+
+
+def refused_by_others(state: EngineState, profile: Profile, pod: Pod, nodes: Nodes, plugin: str) -> Mask:
+    refusals, refused = list[Refused](), np.zeros(len(state.cluster.nodes), np.bool_)
+    passing(state.cluster, profile, pod, nodes, refusals)
+    for refusal in refusals:
+        refused[refusal.where] |= refusal.plugin != plugin
+    return nodes.take(refused)
