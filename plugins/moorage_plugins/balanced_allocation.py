@@ -1,11 +1,23 @@
 """Using up a node's resources evenly, so that none is stranded by the lack of another."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from moorage import Mask, Node, Nodes, Plugin, Pod, Scores
-from moorage_plugins.support.resource_scoring import CPU_AND_MEMORY, ResourceWeight, load_of, load_on
+from moorage_plugins.support.resource_scoring import (
+    CPU_AND_MEMORY,
+    OF_ARRAYS,
+    OF_NUMBERS,
+    Arithmetic,
+    Asked,
+    Load,
+    ResourceWeight,
+    asked_of,
+    loads_of,
+    loads_on,
+)
 
 
 class NodeResourcesBalancedAllocation(Plugin):
@@ -23,26 +35,29 @@ class NodeResourcesBalancedAllocation(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         # A pod that asks for nothing changes no balance, and all such pods would flock to one node.
-        if self._names.isdisjoint(pod.requests):
+        if pod.requests.keys().isdisjoint(self._names):
             return None
-        of_one = partial(self._score_one, pod) if len(self._resources) == 2 else None
-        return nodes.cached_by_load((self, *pod.requests.items()), partial(self._score, pod), of_one)
+        asked = asked_of(self._resources, pod.requests)
+        of_one = partial(self._score_one, asked) if len(asked) == 2 else None
+        return nodes.cached_by_load((self, asked), partial(_score, asked), of_one)
 
-    def _score_one(self, pod: Pod, node: Node) -> int:
-        load = load_on(self._resources, pod.requests, node, self.cluster.requested_on)
-        shares = [min(used / capacity, 1) for used, capacity, _ in load]
-        deviation = abs(shares[0] - shares[1]) / 2 if len(shares) == 2 else 0
-        return int((1 - deviation) * 100)
+    def _score_one(self, asked: Asked, node: Node) -> Any:
+        return _balance_of_two(loads_on(asked, node, self.cluster.requested_on), OF_NUMBERS)
 
-    def _score(self, pod: Pod, nodes: Nodes) -> Scores:
-        load = load_of(self._resources, pod.requests, nodes, nodes.requested)
-        shares = np.minimum(load.used / load.capacity, 1)
-        if len(shares) == 2:  # The usual case, in a few steps. A node that lacks either is in balance.
-            deviation = np.abs(shares[0] - shares[1]) * load.weight[0] * load.weight[1] / 2
-        else:
-            deviation = _deviation(shares, load.weight > 0)
-        scores: Scores = np.floor((1 - deviation) * 100)
-        return scores
+
+def _score(asked: Asked, nodes: Nodes) -> Any:
+    loads = loads_of(asked, nodes, nodes.requested)
+    if len(loads) == 2:
+        return _balance_of_two(loads, OF_ARRAYS)
+    used, capacity, weight = np.swapaxes(loads, 0, 1)
+    return np.floor((1 - _deviation(np.minimum(used / capacity, 1), weight > 0)) * 100)
+
+
+def _balance_of_two(loads: list[Load], by: Arithmetic) -> Any:
+    """The usual case, in a few steps. A node that lacks either resource is in balance."""
+    (used, capacity, weight), (other_used, other_capacity, other_weight) = loads
+    distance = abs(by.minimum(used / capacity, 1) - by.minimum(other_used / other_capacity, 1))
+    return by.floor((1 - distance * weight * other_weight / 2) * 100)
 
 
 def _deviation(shares: Scores, present: Mask) -> Scores:

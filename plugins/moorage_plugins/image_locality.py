@@ -1,15 +1,18 @@
 """Images that a node has pulled already."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from moorage import Index, Node, Nodes, Plugin, Pod, Scores, Tallies, Watch
+from moorage_plugins.support.common import array_work
 
 # Below the first size a pull is too quick to matter; at the second, for each container, the score is full.
 SMALL = 23 * 2**20
 LARGE = 1000 * 2**20
+IMAGES = "the images of its containers"
 
 
 class Images(Index):
@@ -44,13 +47,16 @@ class ImageLocality(Plugin):
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float:
         containers = pod.spec.init_containers + pod.spec.containers
+        self.cluster.spend(len(containers), IMAGES)
         names = [name for container in containers if (name := _tagged(container.image)) in self._images.sizes]
         if not names:
             return 0
+        total = np.zeros(len(nodes))
+        for name, uses in Counter(names).items():
+            self.cluster.spend(array_work(nodes, 6), IMAGES)
+            total += nodes.counts(self._images.holders[name]) * (uses * self._worth(name))
         full = LARGE * len(containers)
-        held = np.clip(
-            sum(nodes.counts(self._images.holders[name]) * self._worth(name) for name in names), SMALL, full
-        )
+        held = np.clip(total, SMALL, full)
         scores: Scores = np.floor((held - SMALL) * 100 / (full - SMALL))
         return scores
 

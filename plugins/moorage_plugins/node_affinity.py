@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
+import numpy as np
+
 from moorage import (
     Change,
     Mask,
@@ -17,10 +19,12 @@ from moorage import (
     Selector,
     Status,
 )
-from moorage_plugins.support.common import newly, share_of_best
+from moorage_plugins.support.common import array_work, newly, share_of_best
+from moorage_plugins.support.lookup_keys import KeyChooser, label_keys
 
 MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 ADDED_MISMATCH = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
+SELECTING = "its node selectors"
 
 
 class NodeAffinity(Plugin):
@@ -29,6 +33,7 @@ class NodeAffinity(Plugin):
     added_affinity: NodeAffinityTerms = NodeAffinityTerms()  # Applies to every pod of the profile.
 
     def __init__(self) -> None:
+        self._chooser = KeyChooser()
         added = self.added_affinity
         for term in (
             *(added.required.terms if added.required else ()),
@@ -43,6 +48,7 @@ class NodeAffinity(Plugin):
         required = pod.spec.affinity.node_affinity.required
         if required is None or not required.terms:
             return None
+        self.cluster.spend(required.size, SELECTING)
         names: set[str] = set()
         for term in required.terms:
             named = [set(field.values) for field in term.match_fields if field.operator == "In"]
@@ -64,18 +70,53 @@ class NodeAffinity(Plugin):
         terms = self.added_affinity.preferred + pod.spec.affinity.node_affinity.preferred
         if not terms:
             return None
-        weights = [nodes.matching(term.preference) * term.weight for term in terms]
-        return share_of_best(sum(weights[1:], weights[0]))
+        self.cluster.spend(len(terms) * array_work(nodes, 6), SELECTING)
+        weights = np.zeros(len(nodes))
+        for term in terms:
+            weights += nodes.matching(term.preference) * float(term.weight)
+        return share_of_best(weights)
 
     def likeness(self, pod: Pod) -> Hashable:
+        self.cluster.spend(selection_size(pod), SELECTING)
         return selection_of(pod)
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Node, Change.ADD | Change.LABELS, newly(self._accepts))
+        yield On(
+            Node,
+            Change.ADD | Change.LABELS,
+            newly(self._accepts),
+            awaits=self._wanted_labels,
+            touches=_labels_and_name,
+            node_local=True,
+        )
+
+    def _wanted_labels(self, pod: Pod) -> Iterable[Hashable]:
+        """A node that the pod selects has at least one of these."""
+        required = pod.spec.affinity.node_affinity.required
+        if pod.spec.node_selector or required is None:
+            yield from self._chooser.pick(pod.derived(_node_selector))
+            return
+        for term in required.terms:
+            yield from self._chooser.pick(Selector(term.match_fields + term.match_expressions))
 
     def _accepts(self, pod: Pod, node: Node) -> bool:
+        self.cluster.spend(selection_size(pod), SELECTING)
         added = self.added_affinity.required
         return selects(pod, node) and (added is None or added.matches(node.name, node.labels))
+
+
+def _labels_and_name(old: Node | None, new: Node | None) -> Iterable[Hashable]:
+    return [*label_keys(new.labels), *label_keys({"metadata.name": new.name})] if new else []
+
+
+def _node_selector(pod: Pod) -> Selector:
+    return Selector.of(pod.spec.node_selector)
+
+
+def selection_size(pod: Pod) -> int:
+    """About the units of work that `selects` takes."""
+    required = pod.spec.affinity.node_affinity.required
+    return len(pod.spec.node_selector) // 8 + (0 if required is None else required.size)
 
 
 def selection_of(pod: Pod) -> Hashable:
@@ -95,6 +136,6 @@ def selected(pod: Pod, nodes: Nodes) -> Mask | None:
     required = pod.spec.affinity.node_affinity.required
     mask = None if required is None else nodes.matching(required)
     if pod.spec.node_selector:
-        labelled = nodes.matching(Selector.of(pod.spec.node_selector))
+        labelled = nodes.matching(pod.derived(_node_selector))
         mask = labelled if mask is None else mask & labelled
     return mask

@@ -1,25 +1,43 @@
 """`hostPort`."""
 
-from collections.abc import Iterable
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Set
+from typing import Any, NamedTuple
 
 from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
+from moorage_plugins.support.common import array_work
 
 HostPort = tuple[str, int, str]  # Protocol, port, address.
 EVERY_ADDRESS = "0.0.0.0"
 SOME_ADDRESS = "*"
 TAKEN = Status.unschedulable("node(s) didn't have free ports for the requested pod ports")
+PORTS = "its host ports"
+
+MAX_TALLIED = 200  # A pod with more uses gets no tally for each, which would make it slow to add and remove.
+ANY_PORT, MANY_PORTS = "any port", "many ports"  # Keys for `contention`, in place of such a pod's own.
+
+
+class Ports(NamedTuple):
+    uses: Set[HostPort]  # Each port under its own address, and under SOME_ADDRESS.
+    rivals: Set[HostPort]  # The uses by other pods that clash with these.
+
+
+NO_PORTS = Ports(frozenset(), frozenset())
 
 
 class PortsInUse(Index):
     def __init__(self) -> None:
         self.users: Tallies[HostPort] = Tallies()
+        self.untallied: dict[str, Pod] = {}
 
     def add(self, pod: Pod, sign: int = 1) -> None:
-        for use in _uses(pod):
-            self.users.add(use, pod.node_name, sign)
+        uses = _ports(pod).uses
+        if len(uses) <= MAX_TALLIED:
+            for use in uses:
+                self.users.add(use, pod.node_name, sign)
+        elif sign > 0:
+            self.untallied[pod.key] = pod
+        else:
+            del self.untallied[pod.key]
 
     def remove(self, pod: Pod) -> None:
         self.add(pod, -1)
@@ -28,49 +46,59 @@ class PortsInUse(Index):
 class NodePorts(Plugin):
     """Keeps apart pods that would listen on the same port of a node."""
 
+    def __init__(self) -> None:
+        self._in_use = self.cluster.index(PortsInUse)
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        if rivals := _rivals(pod):
-            users = self.cluster.index(PortsInUse).users
-            yield np.any([nodes.counts(users[rival]) for rival in rivals], axis=0), TAKEN
+        if not (rivals := _ports(pod).rivals):
+            return
+        users, untallied = self._in_use.users, self._in_use.untallied.values()
+        self.cluster.spend((len(untallied) + 1) * (8 + len(rivals)) // 8, PORTS)
+        taken = nodes.named(each.node_name for each in untallied if not rivals.isdisjoint(_ports(each).uses))
+        for rival in filter(users.__contains__, rivals):
+            self.cluster.spend(array_work(nodes, 3), PORTS)
+            taken = taken | (nodes.counts(users[rival]) > 0)
+        yield taken, TAKEN
 
     def contention(self, pod: Pod) -> Contention | None:
-        uses = _uses(pod)
-        return Contention(takes=uses, avoids_on_node=_rivals(pod)) if uses else None
+        uses, rivals = _ports(pod)
+        if len(uses) > MAX_TALLIED:
+            return Contention(takes=[ANY_PORT, MANY_PORTS], avoids_on_node=[ANY_PORT])
+        return Contention(takes=[*uses, ANY_PORT], avoids_on_node=[*rivals, MANY_PORTS]) if uses else None
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)
-        yield On(Pod, Change.DELETE, _held_a_wanted_port)
+        yield On(
+            Pod,
+            Change.DELETE,
+            self._held_a_wanted_port,
+            awaits=lambda pod: _ports(pod).rivals,
+            touches=lambda old, new: _ports(old).uses if old else (),
+        )
+
+    def _held_a_wanted_port(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+        rivals, freed = _ports(pod).rivals, _ports(old).uses if old else NO_PORTS.uses
+        self.cluster.spend(min(len(rivals), len(freed)) // 8, PORTS)
+        return not rivals.isdisjoint(freed)
 
 
-def _held_a_wanted_port(pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-    held = {each[:2] for each in _host_ports(old)} if old else set()
-    return any(each[:2] in held for each in _host_ports(pod))
+def _ports(pod: Pod) -> Ports:
+    spec = pod.spec
+    if len(spec.containers) == 1 and not (spec.containers[0].ports or spec.init_containers):
+        return NO_PORTS  # The commonest pod is spared the memory for a derived value.
+    return pod.derived(_read_ports)
 
 
-def _host_ports(pod: Pod) -> list[HostPort]:
+def _read_ports(pod: Pod) -> Ports:
     """A plain init container is over before the app starts, and holds none."""
-    sidecars = (container for container in pod.spec.init_containers if container.is_sidecar)
-    return [
-        (port.protocol or "TCP", port.host_port, port.host_ip or EVERY_ADDRESS)
-        for container in (*sidecars, *pod.spec.containers)
-        for port in container.ports
-        if port.host_port > 0
-    ]
-
-
-def _uses(pod: Pod) -> list[HostPort]:
-    """Each port counts under its own address, and under SOME_ADDRESS for pods that want every address."""
-    return [
-        (protocol, port, each)
-        for protocol, port, address in _host_ports(pod)
-        for each in (address, SOME_ADDRESS)
-    ]
-
-
-def _rivals(pod: Pod) -> list[HostPort]:
-    """The uses of ports that clash with the pod's."""
-    return [
-        (protocol, port, rival)
-        for protocol, port, address in _host_ports(pod)
-        for rival in ([SOME_ADDRESS] if address == EVERY_ADDRESS else [address, EVERY_ADDRESS])
-    ]
+    sidecars = [container for container in pod.spec.init_containers if container.is_sidecar]
+    uses: set[HostPort] = set()
+    rivals: set[HostPort] = set()
+    for container in (*sidecars, *pod.spec.containers):
+        for port in container.ports:
+            if port.host_port > 0:
+                protocol, address = port.protocol or "TCP", port.host_ip or EVERY_ADDRESS
+                own, some = (protocol, port.host_port, address), (protocol, port.host_port, SOME_ADDRESS)
+                uses.update((own, some))
+                rivals.update([some] if address == EVERY_ADDRESS else [own, (*own[:2], EVERY_ADDRESS)])
+    return Ports(uses, rivals) if uses else NO_PORTS

@@ -2,21 +2,26 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
+from moorage_plugins.support.common import array_work
 from moorage_plugins.support.resource_scoring import (
     CPU_AND_MEMORY,
+    OF_ARRAYS,
+    OF_NUMBERS,
+    Asked,
     ScoringStrategy,
+    allocation_score,
+    asked_of,
     curve,
-    load_of,
-    load_on,
-    percent_free,
-    percent_used,
-    weighted_mean,
+    curve_score,
+    loads_of,
+    loads_on,
 )
 
 
@@ -25,6 +30,9 @@ def lack_of(resource: str) -> str:
 
 
 TOO_MANY_PODS = Status.unschedulable(lack_of("pods"))
+REQUESTING = "the resources that it requests"
+MAX_LACKING = 20  # No more reasons than this fit in a pod's message.
+MAX_COMPARED = 16
 
 
 class NodeResourcesFit(Plugin):
@@ -44,54 +52,81 @@ class NodeResourcesFit(Plugin):
         ratio = self.scoring_strategy.requested_to_capacity_ratio
         if self.scoring_strategy.type == "RequestedToCapacityRatio" and ratio is None:
             raise ValueError("scoringStrategy.requestedToCapacityRatio.shape is required for this type")
-        self._curve = None if ratio is None else curve(ratio.shape)
+        shape = None if ratio is None else curve(ratio.shape)
+        self._curve = shape if self.scoring_strategy.type == "RequestedToCapacityRatio" else None
+        self._prefers_free = self.scoring_strategy.type == "LeastAllocated"
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         yield nodes.requested("pods") >= nodes.allocatable("pods"), TOO_MANY_PODS
-        for resource, amount in self._enforced(pod).items():
+        requests, hopeless = self._enforced(pod), 0
+        for resource, amount in requests.items():
+            if len(requests) > MAX_COMPARED:
+                self.cluster.spend(array_work(nodes, 15), REQUESTING)
             short = nodes.free(resource) < amount
             if np.count_nonzero(short):
                 too_small = nodes.allocatable(resource) < amount
                 yield short & ~too_small, Status.unschedulable(lack_of(resource))
                 yield too_small, Status.unresolvable(lack_of(resource))
+                hopeless += bool(too_small.all())
+                if hopeless == MAX_LACKING:
+                    return  # Every node is refused already.
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores:
-        asked = _scored_requests(pod)
-        of_one = (
-            None
-            if self.scoring_strategy.type == "RequestedToCapacityRatio"
-            else partial(self._score_one, asked)
-        )
-        return nodes.cached_by_load((self, *asked.items()), partial(self._score, asked), of_one)
+        asked = asked_of(self.scoring_strategy.resources or CPU_AND_MEMORY, _scored_requests(pod))
+        of_one = partial(self._score_one, asked) if self._curve is None else None
+        return nodes.cached_by_load((self, asked), partial(self._score, asked), of_one)
 
-    def _score_one(self, asked: Mapping[str, int], node: Node) -> int:
-        strategy, points, weights = self.scoring_strategy, 0, 0
-        load = load_on(strategy.resources or CPU_AND_MEMORY, asked, node, self.cluster.nominal_requested_on)
-        for used, capacity, weight in load:
-            part = max(capacity - used, 0) if strategy.type == "LeastAllocated" else min(used, capacity)
-            points += weight * int(part * 100 / capacity)
-            weights += weight
-        return points // max(weights, 1)
+    def _score_one(self, asked: Asked, node: Node) -> Any:
+        loads = loads_on(asked, node, self.cluster.nominal_requested_on)
+        return allocation_score(loads, OF_NUMBERS, of_free=self._prefers_free)
 
-    def _score(self, asked: Mapping[str, int], nodes: Nodes) -> Scores:
-        strategy = self.scoring_strategy
-        load = load_of(strategy.resources or CPU_AND_MEMORY, asked, nodes, nodes.nominal_requested)
-        if strategy.type == "RequestedToCapacityRatio" and self._curve is not None:
-            points = self._curve[percent_used(load).astype(int)]
-            # Here a resource that scores 0 has no say, and the mean is rounded.
-            mean = weighted_mean(points, (points > 0) * load.weight) + 0.5
-        else:
-            percent = percent_free if strategy.type == "LeastAllocated" else percent_used
-            mean = weighted_mean(percent(load), load.weight)
-        scores: Scores = np.floor(mean)
-        return scores
+    def _score(self, asked: Asked, nodes: Nodes) -> Any:
+        if not asked:
+            return np.zeros(len(nodes))
+        loads = loads_of(asked, nodes, nodes.nominal_requested)
+        if self._curve is not None:
+            return curve_score(loads, self._curve)
+        return allocation_score(loads, OF_ARRAYS, of_free=self._prefers_free)
 
     def likeness(self, pod: Pod) -> Hashable:
+        self.cluster.spend(len(pod.requests) // 4, REQUESTING)
         return tuple(pod.requests.items())
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Node, Change.ADD | Change.RESOURCES, lambda pod, old, new: self._fits(pod, new))
-        yield On(Pod, Change.DELETE | Change.RESOURCES, self._fits_in_its_place)
+        yield On(
+            Node,
+            Change.ADD | Change.RESOURCES,
+            lambda pod, old, new: self._fits(pod, new),
+            awaits=self._scarcest,
+            touches=lambda old, new: self._room_on(new),
+            node_local=True,
+        )
+        yield On(
+            Pod,
+            Change.DELETE | Change.RESOURCES,
+            self._fits_in_its_place,
+            awaits=self._scarcest,
+            touches=lambda old, new: self._room_on(old and self.cluster.get(Node, old.node_name)),
+        )
+
+    def _scarcest(self, pod: Pod) -> dict[str, int]:
+        """A node needs room for every request, so it is enough to await the one that is hardest to meet."""
+        nodes, requests = (
+            self.cluster.nodes,
+            [*islice(self._enforced(pod).items(), MAX_COMPARED), ("pods", 1)],
+        )
+        self.cluster.spend(len(requests) * array_work(nodes, 4), REQUESTING)
+        return dict(
+            [max(requests, key=lambda each: each[1] / (int(nodes.free(each[0]).max(initial=0)) + 0.5))]
+        )
+
+    def _room_on(self, node: Node | None) -> dict[str, int]:
+        if node is None:
+            return {}
+        return {
+            name: amount - self.cluster.requested_on(node.name, name)
+            for name, amount in node.allocatable.items()
+        }
 
     def _fits_in_its_place(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         return old is not None and self._fits(pod, self.cluster.get(Node, old.node_name))
@@ -99,12 +134,13 @@ class NodeResourcesFit(Plugin):
     def _fits(self, pod: Pod, node: Node | None) -> bool:
         return node is not None and all(
             amount <= node.allocatable.get(resource, 0) - self.cluster.requested_on(node.name, resource)
-            for resource, amount in (*self._enforced(pod).items(), ("pods", 1))
+            for resource, amount in chain(self._enforced(pod).items(), [("pods", 1)])
         )
 
     def _enforced(self, pod: Pod) -> Mapping[str, int]:
         if not (self._ignored or self.ignored_resource_groups):
             return pod.requests
+        self.cluster.spend(len(pod.requests) // 2, REQUESTING)
         return {name: amount for name, amount in pod.requests.items() if self.enforces_resource(name)}
 
     def enforces_resource(self, resource: str) -> bool:
@@ -121,4 +157,8 @@ def _scored_requests(pod: Pod) -> Mapping[str, int]:
     """As in kube-scheduler 1.34, pod-level requests count towards this score only once the pod is placed."""
     if pod.spec.resources is None:
         return pod.nominal_requests
+    return pod.derived(_of_its_containers)
+
+
+def _of_its_containers(pod: Pod) -> Mapping[str, int]:
     return replace(pod, spec=replace(pod.spec, resources=None)).nominal_requests

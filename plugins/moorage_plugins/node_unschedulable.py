@@ -14,14 +14,22 @@ class NodeUnschedulable(Plugin):
     """Keeps pods off cordoned nodes, unless they tolerate that."""
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        if not pod.tolerates(CORDON):
+        if not self._tolerated_by(pod):
             yield nodes.cached(CORDON, lambda every: every.column(_cordoned).isin([True])), CORDONED
 
     def likeness(self, pod: Pod) -> Hashable:
-        return ()
+        return self._tolerated_by(pod)
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Node, Change.ADD | Change.TAINTS, newly(lambda pod, node: not _cordoned(node)))
+        yield On(Node, Change.ADD | Change.TAINTS, newly(self._accepts), node_local=True)
+
+    def _accepts(self, pod: Pod, node: Node) -> bool:
+        return not _cordoned(node) or self._tolerated_by(pod)
+
+    def _tolerated_by(self, pod: Pod) -> bool:
+        if len(pod.spec.tolerations) > 8:
+            self.cluster.spend(len(pod.spec.tolerations) // 6, "its tolerations")
+        return pod.tolerates(CORDON)
 
 
 def _cordoned(node: Node) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 from moorage import On, Plugin, Pod, Status
 
+MAX_NAMED = 100
+
 
 class SchedulingGates(Plugin):
     """Holds a pod out of the queue until its last gate is removed."""
@@ -12,7 +14,7 @@ class SchedulingGates(Plugin):
     def pre_enqueue(self, pod: Pod) -> Status | None:
         if gates := pod.spec.scheduling_gates:
             return Status.unresolvable(
-                f"waiting for scheduling gates: [{' '.join(gate.name for gate in gates)}]"
+                f"waiting for scheduling gates: [{' '.join(gate.name for gate in gates[:MAX_NAMED])}]"
             )
         return None
 

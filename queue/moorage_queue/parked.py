@@ -88,6 +88,8 @@ class ParkedEntries(Generic[T]):
         asked: set[_Group[T]] = set()
         for shelf, amount in shelves:
             for _, _, group in shelf[: bisect_left(shelf, (amount, math.inf))]:
+                if not shelf:
+                    break  # Other events have woken them all.
                 self._meter.add(1)
                 if group not in asked:
                     asked.add(group)

@@ -1,31 +1,27 @@
 """`podAffinity` and `podAntiAffinity`, both the pod's own and those of running pods that select it."""
 
 from collections.abc import Hashable, Iterable
-from functools import reduce
-from operator import or_
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-from moorage import (
-    Change,
-    Contention,
-    Mask,
-    Node,
-    Nodes,
-    On,
-    Plugin,
-    Pod,
-    PodCounts,
-    Refusal,
-    Scores,
-    Status,
-    Tally,
+from moorage import Contention, Mask, Nodes, On, Plugin, Pod, PodCounts, Refusal, Scores, Status, Tally
+from moorage_plugins.inter_pod_affinity.hints import Hints
+from moorage_plugins.inter_pod_affinity.running import RUNNING, Pull, Role, RunningTerms
+from moorage_plugins.inter_pod_affinity.terms import (
+    TERMS,
+    Namespaces,
+    Term,
+    bans,
+    first_attracting,
+    has_terms,
+    preferred_terms,
+    required_terms,
+    widest,
 )
-from moorage_plugins.inter_pod_affinity.terms import Namespace, Namespaces, Role, RunningTerms, Term, terms_of
-from moorage_plugins.support.common import HOST, hostnames_are_unique
-from moorage_plugins.support.lookup_keys import LookupKey, pod_keys, selector_keys, tagged
+from moorage_plugins.support.common import Floats, array_work, hostnames_are_unique
+from moorage_plugins.support.lookup_keys import keys_of_all, pod_keys, tagged
 
 APART = Status.unresolvable("node(s) didn't match pod affinity rules")
 TOO_CLOSE = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
@@ -45,124 +41,86 @@ class InterPodAffinity(Plugin):
         self._running = self.cluster.index(RunningTerms)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        running = self._running.about(pod)
-        if not (running or terms_of(pod)):
+        banning = self._running.about(pod, Role.REPELS)
+        if not (banning or has_terms(pod)):
             return
-        attracting = _own(pod, Role.ATTRACTS)
-        shunned = [(term, self._pods_of(term)) for term in _own(pod, Role.REPELS)]
-        shunning = [each for each in running if each[0].role is Role.REPELS]
+        attracting, repelling = required_terms(self.cluster, pod)
         refused = np.zeros(len(nodes), np.bool_)
         if attracting:
             refused = ~self._beside(pod, nodes, attracting)
             yield refused, APART
-        for pairs, status in ((shunned, TOO_CLOSE), (shunning, UNWELCOME)):
-            if pairs:
-                near = reduce(or_, (_in_domain(nodes, term.key, tally) > 0 for term, tally in pairs))
+        avoided = self._pulls((term, 1) for term in repelling)
+        for pulls, what, status in ((avoided, TERMS, TOO_CLOSE), (banning, RUNNING, UNWELCOME)):
+            if pulls:
+                near = self._sum(pulls, nodes, what) > 0
                 yield near & ~refused, status  # A node gives one reason.
                 refused = refused | near
 
     def _beside(self, pod: Pod, nodes: Nodes, terms: list[Term]) -> Mask:
         """One pod must match all of the terms. If none runs, one that matches its own may be the first."""
+        keys, everywhere = {term.key for term in terms}, self.cluster.nodes
+        if not keys <= self.cluster.node_label_keys:
+            return np.zeros(len(nodes), np.bool_)
+        self.cluster.spend(len(keys) * array_work(everywhere, 10), TERMS)
         selector = self._namespaces.selector(*terms)
-        tally, keys = self._counts.matching(selector), {term.key for term in terms}
-        if selector.matches(pod) and not any(
-            _in_domain(self.cluster.nodes, key, tally).any() for key in keys
-        ):
+        tally = self._counts.matching(selector)
+        if selector.matches(pod) and not any(_in_domain(everywhere, key, tally).any() for key in keys):
             return np.asarray(np.all([~nodes.label(key).missing for key in keys], axis=0))
-        return np.asarray(np.all([_in_domain(nodes, key, tally) for key in keys], axis=0))
+        return np.asarray(np.all([_in_domain(nodes, key, tally) > 0 for key in keys], axis=0))
 
     def contention(self, pod: Pod) -> Contention:
         """A pod takes its labels, and a ban on what its anti-affinity selects. It avoids the reverse."""
-        labels, repelling = pod_keys(pod), _own(pod, Role.REPELS)
-        by_host = _keys(term for term in repelling if term.key == HOST)
-        by_other = _keys(term for term in repelling if term.key != HOST)
+        labels, (by_host, by_other) = pod_keys(pod), bans(pod)
         takes = [*labels, *tagged("host ban", by_host), *tagged("ban", by_other)]
         on_host = [*by_host, *tagged("host ban", labels)]
         anywhere = [*by_other, *tagged("ban", labels)]
-        attracting = _own(pod, Role.ATTRACTS)
-        if all(term.labels is not None and term.labels.matches(pod.labels) for term in attracting):
-            anywhere += _keys(attracting[:1])  # It may go anywhere only while it is the first of its kind.
+        # If it matches its own affinity, it may go anywhere only while no other pod does.
+        if (term := first_attracting(pod)) and term.labels and term.labels.matches(pod.labels):
+            anywhere += keys_of_all(widest([term]))
         if hostnames_are_unique(self.cluster.nodes):
             return Contention(takes, on_host, anywhere)
         return Contention(takes, (), on_host + anywhere)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
-        own, running = terms_of(pod), self._running.about(pod)
-        if not (own or running):
+        preferred = preferred_terms(self.cluster, pod)
+        own, others = self._pulls(preferred.items()) if preferred else [], []
+        if preferred or not self.ignore_preferred_terms_of_existing_pods:
+            others = self._running.about(pod, Role.PREFERS)
+            for key, tally, weight in self._running.about(pod, Role.ATTRACTS):
+                others.append(Pull(key, tally, weight * self.hard_pod_affinity_weight))
+        if not (own or others):
             return None
-        pulls = [(term, self._pods_of(term), weight) for term, weight in own if term.role is Role.SWAYS]
-        if pulls or not self.ignore_preferred_terms_of_existing_pods:
-            worth = {Role.ATTRACTS: self.hard_pod_affinity_weight, Role.SWAYS: 1, Role.REPELS: 0}
-            pulls += [(term, tally, worth[term.role]) for term, tally in running]
-        parts = [
-            _in_domain(nodes, term.key, tally) * weight for term, tally, weight in pulls if tally and weight
-        ]
-        if not parts:
-            return None
-        pull = sum(parts[1:], parts[0])
+        pull = self._sum(own, nodes, TERMS) + self._sum(others, nodes, RUNNING)
         least = pull.min()
         scores: Scores = np.floor(100 * ((pull - least) / ((pull.max() - least) or 1)))
         return scores
 
-    def _pods_of(self, term: Term) -> Tally:
-        return self._counts.matching(self._namespaces.selector(term))
+    def _pulls(self, terms: Iterable[tuple[Term, int]]) -> list[Pull]:
+        """Of the pod's own terms, those that select a running pod and whose topology key some node has."""
+        return [
+            Pull(term.key, tally, weight)
+            for term, weight in terms
+            if term.key in self.cluster.node_label_keys
+            and (tally := self._counts.matching(self._namespaces.selector(term)))
+        ]
+
+    def _sum(self, pulls: list[Pull], nodes: Nodes, what: str) -> Scores:
+        self.cluster.spend(len(pulls) * array_work(self.cluster.nodes, 8), what)
+        total = np.zeros(len(nodes))
+        for key, tally, weight in pulls:
+            total += _in_domain(nodes, key, tally) * weight
+        return total
 
     def likeness(self, pod: Pod) -> Hashable:
-        return pod.namespace, tuple(pod.labels.items()), tuple(terms_of(pod))
+        self.cluster.spend(len(pod.labels) // 4, "its labels")
+        return pod.namespace, tuple(pod.labels.items()), *map(tuple, required_terms(self.cluster, pod))
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Pod, Change.ADD | Change.DELETE | Change.LABELS, self._neighbour_changed)
-        yield On(Node, Change.ADD | Change.DELETE | Change.LABELS, self._domain_changed)
-        yield On(Namespace, Change.ADD | Change.DELETE | Change.LABELS, self._namespace_changed)
-
-    def _neighbour_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-        selects = self._namespaces.selects
-        if attracting := _own(pod, Role.ATTRACTS):
-            was, now, itself = (all(selects(term, each) for term in attracting) for each in (old, new, pod))
-            # With the last one gone, a pod that its own terms select may be the first.
-            if (now and not was) or (was and not now and itself):
-                return True
-        if any(selects(term, old) and not selects(term, new) for term in _own(pod, Role.REPELS)):
-            return True
-        return old is not None and new is None and any(selects(term, pod) for term in _own(old, Role.REPELS))
-
-    def _domain_changed(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
-        if old is None:
-            return True
-        if new is None:
-            return bool(self.cluster.pods_on(old.name))  # Its pods are in no domain any more.
-        terms = [
-            term for term, _ in (*terms_of(pod), *self._running.about(pod)) if term.role is not Role.SWAYS
-        ]
-        return any(old.labels.get(term.key) != new.labels.get(term.key) for term in terms)
-
-    def _namespace_changed(self, pod: Pod, old: Namespace | None, new: Namespace | None) -> bool:
-        if (new or old or pod).name == pod.namespace:
-            return True  # Running pods' terms may select the pod by it.
-        for selector in (term.namespace_selector for term, _ in terms_of(pod) if term.role is not Role.SWAYS):
-            if (
-                selector
-                and len({each is not None and selector.matches(each.labels) for each in (old, new)}) > 1
-            ):
-                return True
-        return False
+        return Hints(self.cluster).events()
 
 
-def _own(pod: Pod, role: Role) -> list[Term]:
-    return [term for term, _ in terms_of(pod) if term.role is role]
-
-
-def _keys(terms: Iterable[Term]) -> list[LookupKey]:
-    return [
-        key
-        for term in terms
-        if term.labels is not None
-        for key in selector_keys(term.labels, term.widest_scope)
-    ]
-
-
-def _in_domain(nodes: Nodes, key: str, tally: Tally) -> Scores:
+def _in_domain(nodes: Nodes, key: str, tally: Tally) -> Floats:
     """Nodes that lack the key are in no domain, rather than in one together."""
     totals = nodes.domain_totals(tally, key)
     totals[0] = 0
-    return totals.take(nodes.label(key).codes)
+    return totals.take(nodes.label(key).codes, mode="clip")  # Codes are in range, and to check is slow.

@@ -1,23 +1,27 @@
-"""Pod affinity terms: whom each selects, and where the running pods that have them are."""
+"""A pod's own affinity terms, and the pods that each selects."""
 
-from collections.abc import Iterable
-from enum import Enum, auto
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from random import Random
 from typing import Any, ClassVar, NamedTuple
 
 from moorage import (
+    Cluster,
     Index,
     Kind,
     Object,
     Pod,
     PodAffinityTerm,
     PodSelector,
+    Requirement,
     Selector,
-    SelectorMap,
-    Tallies,
-    Tally,
     Watch,
 )
+from moorage_plugins.support.common import HOST
+from moorage_plugins.support.lookup_keys import EVERY_OBJECT, MAX_SELECTORS, LookupKey, keys_of_all
 
+TERMS = "its pod affinity terms"
+READING_WORK = 8  # For each term.
 MAX_CACHED_SELECTIONS = 1024
 
 
@@ -25,48 +29,95 @@ class Namespace(Object):
     kind: ClassVar[Kind] = Kind("v1", "Namespace", "namespaces", namespaced=False)
 
 
-class Role(Enum):
-    ATTRACTS = auto()  # Required affinity.
-    REPELS = auto()  # Required anti-affinity.
-    SWAYS = auto()  # Preferred, either way.
-
-
 class Term(NamedTuple):
-    role: Role
     key: str
     labels: Selector | None  # None selects no pod.
     namespaces: frozenset[str]
     namespace_selector: Selector | None
 
     @property
-    def widest_scope(self) -> frozenset[str] | None:
-        """The namespaces that it may select, whatever their labels. None stands for all."""
-        return self.namespaces if self.namespace_selector is None else None
+    def size(self) -> int:
+        """About the units of work that it takes to look the term up, or to match it against a pod."""
+        selectors = (self.labels, self.namespace_selector)
+        return len(self.namespaces) // 16 + sum([each.size for each in selectors if each])
 
 
-def terms_of(pod: Pod) -> list[tuple[Term, int]]:
-    """Each with its weight, which is below 0 for preferred anti-affinity and 1 for a required term."""
+def has_terms(pod: Pod) -> bool:
     toward, away = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
-    if not (toward.required or toward.preferred or away.required or away.preferred):
-        return []
-    return pod.derived(_read_terms)
+    return bool(toward.required or toward.preferred or away.required or away.preferred)
 
 
-def _read_terms(pod: Pod) -> list[tuple[Term, int]]:
+def required_terms(cluster: Cluster, pod: Pod) -> tuple[list[Term], list[Term]]:
+    """Those that attract and those that repel. It pays for one pass over them."""
     toward, away = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
-    return [
-        *((_term(pod, Role.ATTRACTS, each), 1) for each in toward.required),
-        *((_term(pod, Role.REPELS, each), 1) for each in away.required),
-        *((_term(pod, Role.SWAYS, each.pod_affinity_term), each.weight) for each in toward.preferred),
-        *((_term(pod, Role.SWAYS, each.pod_affinity_term), -each.weight) for each in away.preferred),
-    ]
+    if not (toward.required or away.required):
+        return [], []
+    cluster.spend(READING_WORK * (len(toward.required) + len(away.required)), TERMS)
+    attracting, repelling, size = pod.derived(_read_required)
+    cluster.spend(size, TERMS)
+    return attracting, repelling
 
 
-def _term(pod: Pod, role: Role, term: PodAffinityTerm) -> Term:
+def preferred_terms(cluster: Cluster, pod: Pod) -> Mapping[Term, int]:
+    """Each with its weight, which is below 0 for anti-affinity. It pays for one pass over them."""
+    toward, away = pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity
+    if not (toward.preferred or away.preferred):
+        return {}
+    cluster.spend(READING_WORK * (len(toward.preferred) + len(away.preferred)), TERMS)
+    weights, size = pod.derived(_read_preferred)
+    cluster.spend(size, TERMS)
+    return weights
+
+
+def _read_required(pod: Pod) -> tuple[list[Term], list[Term], int]:
+    attracting, repelling = (
+        list(dict.fromkeys(_term(pod, each) for each in terms.required))
+        for terms in (pod.spec.affinity.pod_affinity, pod.spec.affinity.pod_anti_affinity)
+    )
+    return attracting, repelling, sum(term.size for term in attracting + repelling)
+
+
+def _read_preferred(pod: Pod) -> tuple[Mapping[Term, int], int]:
+    weights: Counter[Term] = Counter()
+    for sign, terms in ((1, pod.spec.affinity.pod_affinity), (-1, pod.spec.affinity.pod_anti_affinity)):
+        for each in terms.preferred:
+            weights[_term(pod, each.pod_affinity_term)] += sign * each.weight
+    return weights, sum(term.size for term in weights)
+
+
+def _term(pod: Pod, term: PodAffinityTerm) -> Term:
     labels, by_namespace = term.label_selector, term.namespace_selector
     namespaces = term.namespaces or (() if by_namespace else (pod.namespace,))
     selectors = (labels.selector if labels else None, by_namespace.selector if by_namespace else None)
-    return Term(role, term.topology_key, selectors[0], frozenset(namespaces), selectors[1])
+    return Term(term.topology_key, selectors[0], frozenset(namespaces), selectors[1])
+
+
+def widest(terms: Iterable[Term]) -> list[PodSelector]:
+    """What each may select, whatever labels the namespaces have."""
+    return [
+        PodSelector(term.labels, term.namespaces if term.namespace_selector is None else None)
+        for term in terms
+        if term.labels is not None
+    ]
+
+
+def first_attracting(pod: Pod) -> Term | None:
+    required = pod.spec.affinity.pod_affinity.required
+    return _term(pod, required[0]) if required else None
+
+
+def bans(pod: Pod) -> tuple[list[LookupKey], list[LookupKey]]:
+    """Keys for the pods that its required anti-affinity may select: by hostname, and by any other topology."""
+    required = pod.spec.affinity.pod_anti_affinity.required
+    if not required:
+        return [], []
+    return ([], [EVERY_OBJECT]) if len(required) > MAX_SELECTORS else pod.derived(_read_bans)
+
+
+def _read_bans(pod: Pod) -> tuple[list[LookupKey], list[LookupKey]]:
+    terms = [_term(pod, each) for each in pod.spec.affinity.pod_anti_affinity.required]
+    by_host = keys_of_all(widest(term for term in terms if term.key == HOST))
+    return by_host, keys_of_all(widest(term for term in terms if term.key != HOST))
 
 
 class Namespaces(Index):
@@ -74,23 +125,35 @@ class Namespaces(Index):
 
     def __init__(self) -> None:
         self._selected: dict[Selector, frozenset[str]] = {}
+        self._random = Random(0)
 
     def selector(self, *terms: Term) -> PodSelector:
         """For the pods that all of the terms select."""
-        labels, scope = Selector(), None
+        requirements: dict[Requirement, None] = {}
+        scope = None
         for term in terms:
             if term.labels is None:
                 return PodSelector(Selector(), frozenset())
-            labels &= term.labels
+            requirements.update(dict.fromkeys(term.labels.requirements))
             if (more := self._scope(term)) is not None:
+                self.cluster.spend(len(more) // 16, TERMS)
                 scope = more if scope is None else scope & more
-        return PodSelector(labels, scope)
+        return PodSelector(Selector(tuple(requirements)), scope)
 
     def selects(self, term: Term, pod: Pod | None) -> bool:
-        return pod is not None and self.selector(term).matches(pod)
+        if pod is None or term.labels is None or not term.labels.matches(pod.labels):
+            return False
+        if pod.namespace in term.namespaces or (selector := term.namespace_selector) is None:
+            return pod.namespace in term.namespaces
+        namespace = self.cluster.get(Namespace, pod.namespace)
+        return not selector.requirements or (namespace is not None and selector.matches(namespace.labels))
 
     def watches(self) -> Iterable[Watch[Any]]:
-        yield Watch(Namespace, lambda old, new: self._selected.clear())
+        yield Watch(Namespace, self._changed)
+
+    def _changed(self, old: Namespace | None, new: Namespace | None) -> None:
+        if old is None or new is None or old.labels != new.labels:
+            self._selected.clear()
 
     def _scope(self, term: Term) -> frozenset[str] | None:
         selector = term.namespace_selector
@@ -98,47 +161,17 @@ class Namespaces(Index):
             return term.namespaces
         if not selector.requirements:
             return None
-        if selector not in self._selected:
-            if len(self._selected) >= MAX_CACHED_SELECTIONS:
-                self._selected.clear()
-            known = self.cluster.all(Namespace)
-            self._selected[selector] = frozenset(
-                name for name in known if selector.matches(known[name].labels)
-            )
-        return term.namespaces | self._selected[selector] if term.namespaces else self._selected[selector]
+        selected = self._selected.get(selector)
+        if selected is None:
+            selected = self._select(selector)
+        return term.namespaces | selected if term.namespaces else selected
 
-
-class RunningTerms(Index):
-    """For each distinct term among the running pods, the sum of its weights on each node."""
-
-    def __init__(self) -> None:
-        self._namespaces = self.cluster.index(Namespaces)
-        self._weights: Tallies[Term] = Tallies()
-        self._terms: SelectorMap[Term] = SelectorMap()
-
-    def about(self, pod: Pod) -> list[tuple[Term, Tally]]:
-        """Those that select the pod."""
-        return [
-            (term, self._weights[term])
-            for term in self._terms.selecting(pod)
-            if term.namespace_selector is None or self._namespaces.selects(term, pod)
-        ]
-
-    def add(self, pod: Pod, sign: int = 1) -> None:
-        for term, weight in terms_of(pod):
-            if term.labels is not None:
-                known = term in self._weights
-                self._weights.add(term, pod.node_name, sign * weight)
-                if term not in self._weights:
-                    self._terms.discard(term)
-                elif not known:
-                    self._terms.put(term, PodSelector(term.labels, term.widest_scope))
-
-    def remove(self, pod: Pod) -> None:
-        self.add(pod, -1)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, RunningTerms) and (self._weights, len(self._terms)) == (
-            other._weights,
-            len(other._terms),
-        )
+    def _select(self, selector: Selector) -> frozenset[str]:
+        known = self.cluster.all(Namespace)
+        self.cluster.spend(len(known) * (2 + len(selector.requirements)) // 4, TERMS)
+        if len(self._selected) >= MAX_CACHED_SELECTIONS:
+            # Any one, since to drop the oldest would fail every look-up of selectors that come in turn.
+            del self._selected[self._random.choice(list(self._selected))]
+        selected = frozenset(name for name, each in known.items() if selector.matches(each.labels))
+        self._selected[selector] = selected
+        return selected

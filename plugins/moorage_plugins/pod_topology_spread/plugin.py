@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Hashable, Iterable
+from functools import reduce
+from operator import or_
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -25,10 +27,10 @@ from moorage import (
     Status,
     Tally,
 )
-from moorage_plugins.node_affinity import selected, selection_of, selects
+from moorage_plugins.node_affinity import SELECTING, selected, selection_of, selection_size, selects
 from moorage_plugins.pod_topology_spread.siblings import Siblings
-from moorage_plugins.support.common import HOST, Floats, hostnames_are_unique
-from moorage_plugins.support.lookup_keys import pod_keys, selector_keys
+from moorage_plugins.support.common import HOST, Floats, array_work, changed_keys, hostnames_are_unique
+from moorage_plugins.support.lookup_keys import KeyChooser, key_choices, keys_of_all, pod_keys
 from moorage_plugins.taint_toleration import forbidden, tolerates
 
 HARD, SOFT = "DoNotSchedule", "ScheduleAnyway"
@@ -38,6 +40,8 @@ SYSTEM_DEFAULTS = (
 )
 SKEWED = Status.unschedulable("node(s) didn't match pod topology spread constraints")
 UNLABELLED = Status.unresolvable(f"{SKEWED.reason} (missing required label)")
+SPREADING = "its topology spread constraints"
+TAINTS = ("taints",)  # The key of an event that changes them. As a tuple, it is no label's key.
 
 
 class Spread(NamedTuple):
@@ -61,17 +65,19 @@ class PodTopologySpread(Plugin):
         self._defaults = SYSTEM_DEFAULTS if self.defaulting_type == "System" else self.default_constraints
         self._hard_defaults = any(each.when_unsatisfiable == HARD for each in self._defaults)
         self._counts, self._siblings = self.cluster.index(PodCounts), self.cluster.index(Siblings)
+        self._chooser = KeyChooser()
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         spreads = self._spreads(pod, HARD)
         if not spreads:
             return
         everywhere, decided = self.cluster.nodes, np.zeros(len(nodes), np.bool_)
+        self.cluster.spend(len(spreads) * array_work(everywhere, 25), SPREADING)
         labelled = _having_keys(everywhere, spreads)
         for spread in spreads:
             constraint = spread.constraint
             domains, own = everywhere.label(constraint.topology_key), nodes.label(constraint.topology_key)
-            eligible = _eligible(pod, everywhere, constraint, labelled)
+            eligible = self._eligible(pod, constraint, labelled)
             pods = self._by_domain(self._tally(spread), constraint, eligible)
             existing = pods[domains.totals(eligible) > 0]
             fewest = existing.min() if len(existing) >= max(constraint.min_domains, 1) else 0
@@ -84,24 +90,25 @@ class PodTopologySpread(Plugin):
 
     def contention(self, pod: Pod) -> Contention:
         """A pod is kept out of a domain by the pods there that its hard constraints count."""
-        on_node: list[Hashable] = []
-        anywhere: list[Hashable] = []
-        for constraint, selector in self._spreads(pod, HARD):
-            if selector is not None and selector.labels.requirements:
-                by_node = constraint.topology_key == HOST and hostnames_are_unique(self.cluster.nodes)
-                (on_node if by_node else anywhere).extend(selector_keys(*selector))
-        return Contention(pod_keys(pod), on_node, anywhere)
+        spreads = self._spreads(pod, HARD)
+        if not spreads:
+            return Contention(pod_keys(pod))
+        by_node = HOST if hostnames_are_unique(self.cluster.nodes) else None
+        on_node = _counting(each for each in spreads if each.constraint.topology_key == by_node)
+        anywhere = _counting(each for each in spreads if each.constraint.topology_key != by_node)
+        return Contention(pod_keys(pod), keys_of_all(on_node), keys_of_all(anywhere))
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | float | None:
         spreads = self._spreads(pod, SOFT)
         if not spreads:
             return None
+        self.cluster.spend(len(spreads) * array_work(self.cluster.nodes, 15), SPREADING)
         # The system's defaults still spread over hosts where there are no zones.
         lenient = self._defaults is SYSTEM_DEFAULTS and not pod.spec.topology_spread_constraints
         labelled = _having_keys(self.cluster.nodes, spreads)
         tallied = [(spread.constraint, self._tally(spread)) for spread in spreads]
         if labelled is None and not any(tally for _, tally in tallied):
-            return 100  # The first of its kind.
+            return 100  # No pod that it counts runs yet, so all nodes are equal.
         if labelled is None or lenient:
             return self._score(pod, nodes, tallied, None)
         scores, scored = np.zeros(len(nodes)), nodes.take(labelled)
@@ -131,7 +138,7 @@ class PodTopologySpread(Plugin):
             unnamed = everywhere.cached((Spread, HOST), lambda every: every.label(HOST).missing)
             return crowding * ~nodes.take(unnamed) if np.count_nonzero(unnamed) else crowding
         own = nodes.label(key)
-        pods = self._by_domain(tally, constraint, _eligible(pod, everywhere, constraint, labelled))
+        pods = self._by_domain(tally, constraint, self._eligible(pod, constraint, labelled))
         by_domain = pods * math.log(np.count_nonzero(own.totals()) + 2) + allowance
         by_domain[0] = 0
         return by_domain.take(own.codes, mode="clip")  # Codes are in range, and to check triples the time.
@@ -142,9 +149,19 @@ class PodTopologySpread(Plugin):
             return everywhere.domain_totals(tally, constraint.topology_key)
         return everywhere.label(constraint.topology_key).totals(everywhere.counts(tally) * eligible)
 
+    def _eligible(self, pod: Pod, constraint: SpreadConstraint, labelled: Mask | None) -> Mask | None:
+        """The nodes that make up the domains, and whose pods count. None stands for all."""
+        if constraint.node_affinity_policy == "Honor":
+            labelled = _both(labelled, selected(pod, self.cluster.nodes))
+        if constraint.node_taints_policy == "Honor":
+            labelled = _both(labelled, ~forbidden(self.cluster, pod, self.cluster.nodes))
+        return labelled
+
     def _spreads(self, pod: Pod, kind: str) -> list[Spread]:
         if pod.spec.topology_spread_constraints:
-            return [each for each in pod.derived(_own_spreads) if each.constraint.when_unsatisfiable == kind]
+            spreads, size = pod.derived(_own_spreads)
+            self.cluster.spend(size, SPREADING)
+            return [each for each in spreads if each.constraint.when_unsatisfiable == kind]
         if kind == HARD and not self._hard_defaults:
             return []
         siblings = self._siblings.selector(pod)
@@ -165,14 +182,51 @@ class PodTopologySpread(Plugin):
             (selector, each.topology_key, each.node_affinity_policy, each.node_taints_policy)
             for each, selector in self._spreads(pod, HARD)
         ]
+        self.cluster.spend(selection_size(pod) + len(pod.spec.tolerations) // 4, SELECTING)
         return (*rules, selection_of(pod), pod.spec.tolerations)
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Pod, Change.ADD | Change.DELETE | Change.LABELS | Change.TERMINATING, self._count_changed)
-        yield On(Node, Change.ADD | Change.DELETE | Change.LABELS | Change.TAINTS, self._domains_changed)
+        yield On(
+            Pod,
+            Change.ADD | Change.DELETE | Change.LABELS | Change.TERMINATING,
+            self._count_changed,
+            awaits=self._counted,
+            touches=pod_keys,
+        )
+        yield On(
+            Node,
+            Change.ADD | Change.DELETE | Change.LABELS | Change.TAINTS,
+            self._domains_changed,
+            awaits=self._read_of_nodes,
+            touches=_changed_in,
+        )
         if self._hard_defaults:
             for watch in (*self._siblings.watches(), *self.cluster.index(Groups).watches()):
-                yield On(watch.kind, Change.ADD | Change.DELETE | Change.CONTENT, _may_change_its_siblings)
+                yield On(
+                    watch.kind,
+                    Change.ADD | Change.DELETE | Change.CONTENT,
+                    _may_change_its_siblings,
+                    awaits=lambda pod: [] if pod.spec.topology_spread_constraints else [pod.namespace],
+                    touches=lambda old, new: [each.namespace for each in (old, new) if each],
+                )
+
+    def _counted(self, pod: Pod) -> Iterable[Hashable]:
+        if not pod.spec.topology_spread_constraints:
+            return key_choices(Selector(), [pod.namespace])[0]  # Its siblings may change while it waits.
+        return keys_of_all(_counting(self._spreads(pod, HARD)), self._chooser.pick)
+
+    def _read_of_nodes(self, pod: Pod) -> Iterable[Hashable]:
+        """The keys of the labels that decide a node's part in its domains, and perhaps TAINTS."""
+        for each in pod.spec.topology_spread_constraints or self._defaults:
+            if each.when_unsatisfiable == HARD:
+                yield each.topology_key
+                if each.node_taints_policy == "Honor":
+                    yield TAINTS
+        self.cluster.spend(selection_size(pod), SELECTING)
+        required = pod.spec.affinity.node_affinity.required
+        yield from pod.spec.node_selector
+        for term in required.terms if required else ():
+            yield from (each.key for each in term.match_expressions)
 
     def _count_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         return any(spread.counts(old) != spread.counts(new) for spread in self._spreads(pod, HARD))
@@ -183,13 +237,35 @@ class PodTopologySpread(Plugin):
         def part_played(node: Node | None) -> object:
             if node is None or not all(each.topology_key in node.labels for each in constraints):
                 return None
-            return [(node.labels[each.topology_key], _is_eligible(pod, node, each)) for each in constraints]
+            return [
+                (node.labels[each.topology_key], self._is_eligible(pod, node, each)) for each in constraints
+            ]
 
         return part_played(old) != part_played(new)
 
+    def _is_eligible(self, pod: Pod, node: Node, constraint: SpreadConstraint) -> bool:
+        self.cluster.spend(1 + selection_size(pod), SELECTING)
+        return (constraint.node_affinity_policy != "Honor" or selects(pod, node)) and (
+            constraint.node_taints_policy != "Honor" or tolerates(self.cluster, pod, node)
+        )
 
-def _own_spreads(pod: Pod) -> list[Spread]:
-    return [Spread(each, _selector(pod, each)) for each in pod.spec.topology_spread_constraints]
+
+def _counting(spreads: Iterable[Spread]) -> list[PodSelector]:
+    """The selectors that count any pod."""
+    return [selector for _, selector in spreads if selector is not None and selector.labels.requirements]
+
+
+def _changed_in(old: Node | None, new: Node | None) -> Iterable[Hashable]:
+    return [
+        *changed_keys(old, new),
+        *([TAINTS] if old and new and old.spec.taints != new.spec.taints else []),
+    ]
+
+
+def _own_spreads(pod: Pod) -> tuple[list[Spread], int]:
+    """And the units of work that one pass over them takes."""
+    spreads = [Spread(each, _selector(pod, each)) for each in pod.spec.topology_spread_constraints]
+    return spreads, sum(each.selector.labels.size if each.selector else 1 for each in spreads)
 
 
 def _selector(pod: Pod, constraint: SpreadConstraint) -> PodSelector | None:
@@ -202,27 +278,12 @@ def _selector(pod: Pod, constraint: SpreadConstraint) -> PodSelector | None:
 def _having_keys(nodes: Nodes, spreads: list[Spread]) -> Mask | None:
     """None if all do."""
     keys = tuple([spread.constraint.topology_key for spread in spreads])
-    having = nodes.cached(
-        (Spread, keys), lambda every: ~np.any([every.label(k).missing for k in keys], axis=0)
-    )
+    having = nodes.cached((Spread, keys), lambda every: ~reduce(or_, (every.label(k).missing for k in keys)))
     return None if np.count_nonzero(having) == len(having) else having
-
-
-def _eligible(pod: Pod, nodes: Nodes, constraint: SpreadConstraint, labelled: Mask | None) -> Mask | None:
-    """The nodes that make up the domains, and whose pods count. None stands for all."""
-    if constraint.node_affinity_policy == "Honor":
-        labelled = _both(labelled, selected(pod, nodes))
-    return _both(labelled, ~forbidden(pod, nodes)) if constraint.node_taints_policy == "Honor" else labelled
 
 
 def _both(one: Mask | None, other: Mask | None) -> Mask | None:
     return other if one is None else one if other is None else one & other
-
-
-def _is_eligible(pod: Pod, node: Node, constraint: SpreadConstraint) -> bool:
-    return (constraint.node_affinity_policy != "Honor" or selects(pod, node)) and (
-        constraint.node_taints_policy != "Honor" or tolerates(pod, node)
-    )
 
 
 def _may_change_its_siblings(pod: Pod, old: Any, new: Any) -> bool:

@@ -25,6 +25,17 @@ def _sharing_a_hostname(every: Nodes) -> NDArray[Any]:
     return shared
 
 
+def array_work(nodes: Nodes, operations: int) -> int:
+    """About the units of work that so many simple NumPy operations over the nodes take."""
+    return operations * (2000 + len(nodes)) // 2000
+
+
+def changed_keys(old: Node | None, new: Node | None) -> set[str]:
+    """The keys of the labels in which the two versions of a node differ."""
+    before, after = (node.labels.items() if node else set() for node in (old, new))
+    return {key for key, _ in before ^ after}
+
+
 def share_of_best(scores: Scores) -> Scores:
     """From 0 to 100 in whole numbers, the highest becoming 100. All zeros stay so."""
     shares: Scores = np.floor(scores * 100 / (scores.max() or 1))

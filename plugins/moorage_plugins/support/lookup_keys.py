@@ -5,20 +5,31 @@ The reverse does not hold, so the keys only narrow a search. Hints and `contenti
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from itertools import islice
 
-from moorage import Pod, Selector
+from moorage import Pod, PodSelector, Selector
 
 # A namespace, a label and its value. None stands for any.
 LookupKey = tuple[str | None, str | None, str | None]
 
-MAX_NAMESPACES = 8  # A selector over more gets the keys of a selector over all.
+KeysOf = Callable[[Selector, Collection[str] | None], list[LookupKey]]
+
+# Limits that keep the keys few. Past them the keys are less selective, but never wrong.
+MAX_NAMESPACES, MAX_VALUES, MAX_CHOICES, MAX_LABELS, MAX_SELECTORS = 8, 100, 8, 250, 100
 MAX_REMEMBERED = 50_000
+
+EVERY_OBJECT: LookupKey = (None, None, None)
+MANY_LABELS: LookupKey = (None, None, "many")  # Stands for the labels of an object that has too many.
 
 
 def label_keys(labels: Mapping[str, str], namespace: str | None = None) -> list[LookupKey]:
-    pairs = (*labels.items(), (None, None))
-    return [(scope, label, value) for scope in {namespace, None} for label, value in pairs]
+    if len(labels) > MAX_LABELS:
+        return [MANY_LABELS, EVERY_OBJECT]
+    keys: list[LookupKey] = [EVERY_OBJECT, (namespace, None, None)]
+    for label, value in labels.items():
+        keys += (None, label, value), (namespace, label, value)
+    return keys
 
 
 def pod_keys(*pods: Pod | None) -> list[LookupKey]:
@@ -26,16 +37,18 @@ def pod_keys(*pods: Pod | None) -> list[LookupKey]:
 
 
 def key_choices(selector: Selector, namespaces: Collection[str] | None = None) -> list[list[LookupKey]]:
-    """One choice for each `In` requirement. A selector that has none gets the key that every object has."""
+    """One choice for each `In` requirement. A selector that has none gets the key of its whole namespace."""
     scopes: Collection[str | None] = (
         [None] if namespaces is None or len(namespaces) > MAX_NAMESPACES else namespaces
     )
+    demands = (
+        each for each in selector.requirements if each.operator == "In" and len(each.values) <= MAX_VALUES
+    )
     choices: list[list[LookupKey]] = [
         [(scope, each.key, value) for scope in scopes for value in each.values]
-        for each in selector.requirements
-        if each.operator == "In"
+        for each in islice(demands, MAX_CHOICES)
     ]
-    return choices or [[(scope, None, None) for scope in scopes]]
+    return [[*choice, MANY_LABELS] for choice in choices or [[(scope, None, None) for scope in scopes]]]
 
 
 def selector_keys(selector: Selector, namespaces: Collection[str] | None = None) -> list[LookupKey]:
@@ -48,17 +61,25 @@ def tagged(tag: str, keys: Iterable[Hashable]) -> list[Hashable]:
     return [(tag, key) for key in keys]
 
 
+def keys_of_all(selectors: Collection[PodSelector], keys_of: KeysOf = selector_keys) -> list[LookupKey]:
+    """Keys that meet those of each pod which any of the selectors matches."""
+    if len(selectors) > MAX_SELECTORS:
+        return [EVERY_OBJECT]
+    return [key for selector in selectors for key in keys_of(*selector)]
+
+
 class KeyChooser:
     """Picks the choice that it has picked least so far, which avoids a label that many selectors share."""
 
     def __init__(self) -> None:
         self._picked: Counter[LookupKey] = Counter()
 
-    def pick(self, choices: Sequence[list[LookupKey]]) -> list[LookupKey]:
+    def pick(self, selector: Selector, namespaces: Collection[str] | None = None) -> list[LookupKey]:
+        choices = key_choices(selector, namespaces)
         if len(choices) == 1:
             return choices[0]
         if len(self._picked) > MAX_REMEMBERED:
             self._picked.clear()
         keys = min(choices, key=lambda choice: sum(self._picked[key] for key in choice))
-        self._picked.update(keys)
+        self._picked.update(keys[:-1])  # Every choice ends in MANY_LABELS.
         return keys

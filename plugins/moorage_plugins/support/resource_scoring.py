@@ -4,8 +4,10 @@ Scores are floored at the same steps as kube-scheduler's integer arithmetic, so 
 Floats are several times faster than int64 division, cannot overflow, and are exact below 90 TB.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Literal, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -25,52 +27,57 @@ class ResourceWeight(Fields):
 CPU_AND_MEMORY = (ResourceWeight(name="cpu"), ResourceWeight(name="memory"))
 
 
-class Load(NamedTuple):
-    """Each array has a row for each resource, and a column for each node."""
-
-    used: Floats  # With the pod.
-    capacity: Floats  # 1 where the node lacks the resource, to spare a division by zero.
-    weight: Floats  # 0 where the node lacks the resource.
+# One resource on one node, or on many: what is used with the pod there, the capacity, and the weight.
+# Where a node lacks the resource the weight is 0, and the capacity 1 to spare a division by zero.
+Load = tuple[Any, Any, Any]
 
 
-def load_of(
-    resources: Iterable[ResourceWeight],
-    asked: Mapping[str, int],
-    nodes: Nodes,
-    requested: Callable[[str], NDArray[np.int64]],
-) -> Load:
+class Arithmetic(NamedTuple):
+    """Lets one formula serve both arrays and plain numbers, which are much faster for a single node."""
+
+    minimum: Callable[[Any, Any], Any]
+    maximum: Callable[[Any, Any], Any]
+    floor: Callable[[Any], Any]
+
+
+OF_ARRAYS = Arithmetic(np.minimum, np.maximum, np.floor)
+OF_NUMBERS = Arithmetic(min, max, math.floor)
+
+Asked = tuple[
+    tuple[str, float, int], ...
+]  # The name, the pod's request and the weight of each scored resource.
+
+
+def asked_of(resources: Iterable[ResourceWeight], requests: Mapping[str, int]) -> Asked:
     """A resource such as a GPU counts only for pods that ask for it."""
-    scored = tuple([each for each in resources if each.name in ALWAYS_SCORED or each.name in asked])
-    sizes = nodes.cached(scored, lambda every: _sizes(scored, every))
-    used = np.empty(sizes.shape[1:])
-    for row, resource in enumerate(scored):
-        np.add(requested(resource.name), float(asked.get(resource.name, 0)), out=used[row])
-    return Load(used, sizes[0], sizes[1])
+    return tuple(
+        [
+            (each.name, float(requests.get(each.name, 0)), each.weight or 1)
+            for each in resources
+            if each.name in ALWAYS_SCORED or each.name in requests
+        ]
+    )
 
 
-def load_on(
-    resources: Iterable[ResourceWeight],
-    asked: Mapping[str, int],
-    node: Node,
-    requested: Callable[[str, str], int],
-) -> Iterator[tuple[float, float, int]]:
-    """One node's column of `load_of`, without the resources that it lacks."""
-    for resource in resources:
-        name = resource.name
-        if (name in ALWAYS_SCORED or name in asked) and (capacity := node.allocatable.get(name, 0)) > 0:
-            yield (
-                requested(node.name, name) + float(asked.get(name, 0)),
-                float(capacity),
-                resource.weight or 1,
-            )
+def loads_of(asked: Asked, nodes: Nodes, requested: Callable[[str], NDArray[np.int64]]) -> list[Load]:
+    return [
+        (requested(name) + amount, *nodes.cached((_sizes, name, weight), partial(_sizes, name, weight)))
+        for name, amount, weight in asked
+    ]
 
 
-def _sizes(resources: tuple[ResourceWeight, ...], nodes: Nodes) -> Floats:
-    capacity, weight = sizes = np.empty((2, len(resources), len(nodes)))
-    for row, resource in enumerate(resources):
-        capacity[row] = np.maximum(nodes.allocatable(resource.name), 1)
-        weight[row] = (nodes.allocatable(resource.name) > 0) * (resource.weight or 1)
-    return sizes
+def loads_on(asked: Asked, node: Node, requested: Callable[[str, str], int]) -> list[Load]:
+    allocatable, node_name = node.allocatable, node.name
+    return [
+        (requested(node_name, name) + amount, float(capacity or 1), weight if capacity else 0)
+        for name, amount, weight in asked
+        for capacity in [allocatable.get(name, 0)]
+    ]
+
+
+def _sizes(resource: str, weight: int, nodes: Nodes) -> Floats:
+    allocatable = nodes.allocatable(resource)
+    return np.array([np.maximum(allocatable, 1), (allocatable > 0) * weight], np.float64)
 
 
 class ShapePoint(Fields):
@@ -100,17 +107,21 @@ class ScoringStrategy(Fields):
     requested_to_capacity_ratio: Shape | None = None
 
 
-def percent_free(load: Load) -> Floats:
-    percent: Floats = np.floor(np.maximum(load.capacity - load.used, 0) * 100 / load.capacity)
-    return percent
+def allocation_score(loads: Iterable[Load], by: Arithmetic, *, of_free: bool) -> Any:
+    """The weighted mean of the percentages that are in use, or else of those that are free."""
+    points = weights = 0
+    for used, capacity, weight in loads:
+        taken = by.minimum(used, capacity)
+        points += weight * by.floor((capacity - taken if of_free else taken) * 100 / capacity)
+        weights += weight
+    return by.floor(points / by.maximum(weights, 1))
 
 
-def percent_used(load: Load) -> Floats:
-    percent: Floats = np.floor(np.minimum(load.used, load.capacity) * 100 / load.capacity)
-    return percent
-
-
-def weighted_mean(scores: Floats, weights: Floats) -> Floats:
-    """Down each column. With no weight at all it is 0."""
-    mean: Floats = np.add.reduce(scores * weights) / np.maximum(np.add.reduce(weights), 1)
-    return mean
+def curve_score(loads: Iterable[Load], by_percent: Floats) -> Any:
+    """Here a resource that scores 0 has no say, and the mean is rounded."""
+    points = weights = 0
+    for used, capacity, weight in loads:
+        score = by_percent[(np.minimum(used, capacity) * 100 / capacity).astype(int)]
+        points += weight * score
+        weights += weight * (score > 0)
+    return np.floor(points / np.maximum(weights, 1) + 0.5)

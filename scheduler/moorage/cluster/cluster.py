@@ -1,7 +1,7 @@
 """The cluster as plugins read it: nodes, pods and other objects, indexes over them, and what-if trials."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
@@ -73,6 +73,11 @@ class Cluster:
         """By key, the pods that take up room: bound or assumed, not finished, whoever scheduled them."""
         return self._placed
 
+    @property
+    def node_label_keys(self) -> Set[str]:
+        """The keys of the labels that any node has."""
+        return self._table.label_keys.keys()
+
     def only(self, node_name: str) -> Nodes:
         """Just that node, or none if there is no such."""
         row = self._table.row_of.get(node_name)
@@ -136,7 +141,7 @@ class Cluster:
         old = self._placed.get(key)
         if old is new:
             return old
-        self._work.total += PLACING_WORK
+        self._work.total += PLACING_WORK + _size(old) + _size(new)
         same_load = old is not None and new is not None and _load(old) == _load(new)
         if old is not None:
             neighbours = self._by_node[old.node_name]
@@ -170,6 +175,11 @@ class Cluster:
             except (Exception, SystemExit) as error:
                 self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
         work.limit = limit
+
+
+def _size(pod: Pod | None) -> int:
+    """The work that grows with what the pod names."""
+    return 0 if pod is None else 2 * len(pod.requests) + len(pod.metadata.labels) // 8
 
 
 def _load(pod: Pod) -> tuple[object, ...]:

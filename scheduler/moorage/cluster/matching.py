@@ -1,7 +1,11 @@
 """Pods by selector: which selectors match a pod, and how many pods on each node match a selector."""
 
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from moorage.cluster.cluster import Index
@@ -13,8 +17,13 @@ V = TypeVar("V", bound=Hashable)
 
 MAX_SELECTORS = 8192
 RECENT_SELECTORS = 512  # These are kept even if they match no pod.
-_MANY_NAMESPACES = 8  # A selector over more is filed as if it were over all.
-_Shelf = tuple[str | None, str | None, str | None]  # Namespace, label key, label value. None is any.
+MAX_UPKEEP = 200  # Units of work to bring the counts up to date with one pod. Counts past it are dropped.
+MAX_COUNT_WORK = 100_000  # A count that takes more is paid for beforehand, so that the cap can prevent it.
+COUNTING = "counting the pods that its selectors match"
+
+# These bound the shelves that one selector is filed on. It is still matched in full.
+_MOST_NAMESPACES, _MOST_VALUES, _MOST_DEMANDS = 8, 64, 8
+_Address = tuple[str | None, str | None, str | None]  # Namespace, label key, label value. None is any.
 
 
 class PodSelector(NamedTuple):
@@ -26,12 +35,17 @@ class PodSelector(NamedTuple):
         return (scope is None or metadata.namespace in scope) and self.labels.matches(metadata.labels)
 
 
+class _Shelf(dict[V, PodSelector]):
+    work = 0  # To match all of its selectors against one pod.
+
+
 class SelectorMap(Generic[V]):
     """Items that each select pods. Each is filed under a label that it demands, so a look-up tries few."""
 
     def __init__(self) -> None:
-        self._shelves: dict[_Shelf, dict[V, PodSelector]] = {}
-        self._filed: dict[V, list[_Shelf]] = {}
+        self._shelves: dict[_Address, _Shelf[V]] = {}
+        self._filed: dict[V, list[_Address]] = {}
+        self._label_keys: Counter[str | None] = Counter()  # Of the shelves.
 
     def __len__(self) -> int:
         return len(self._filed)
@@ -39,61 +53,78 @@ class SelectorMap(Generic[V]):
     def put(self, item: V, selector: PodSelector) -> None:
         self.discard(item)
         scope = selector.namespaces
-        namespaces = [None] if scope is None or len(scope) > _MANY_NAMESPACES else list(scope)
-        choices: list[list[_Shelf]] = [
+        namespaces = [None] if scope is None or len(scope) > _MOST_NAMESPACES else list(scope)
+        choices: list[list[_Address]] = [
             [(namespace, each.key, value) for namespace in namespaces for value in set(each.values)]
-            for each in _demands(selector)
+            for each in islice(_demands(selector, _MOST_VALUES), _MOST_DEMANDS)
         ]
-        self._filed[item] = min(
+        addresses = self._filed[item] = min(
             choices,
-            key=lambda shelves: sum(len(self._shelves.get(shelf, ())) for shelf in shelves),
+            key=lambda choice: sum(len(self._shelves.get(address, ())) for address in choice),
             default=[(namespace, None, None) for namespace in namespaces],
         )
-        for shelf in self._filed[item]:
-            self._shelves.setdefault(shelf, {})[item] = selector
+        for address in addresses:
+            if (shelf := self._shelves.get(address)) is None:
+                shelf = self._shelves[address] = _Shelf()
+                self._label_keys[address[1]] += 1
+            shelf[item] = selector
+            shelf.work += _match_work(selector)
 
     def discard(self, item: V) -> None:
-        for shelf in self._filed.pop(item, ()):
-            del self._shelves[shelf][item]
-            if not self._shelves[shelf]:
-                del self._shelves[shelf]
+        for address in self._filed.pop(item, ()):
+            shelf = self._shelves[address]
+            shelf.work -= _match_work(shelf.pop(item))
+            if not shelf:
+                del self._shelves[address]
+                self._label_keys[address[1]] -= 1
+                if not self._label_keys[address[1]]:
+                    del self._label_keys[address[1]]
 
-    def selecting(self, pod: Pod) -> list[V]:
-        found: list[V] = []
-        if self._shelves:
-            labels = (*pod.labels.items(), (None, None))
-            for namespace in (pod.namespace, None):
-                for key, value in labels:
-                    if shelf := self._shelves.get((namespace, key, value)):
-                        found += [item for item, selector in shelf.items() if selector.matches(pod)]
-        return found
+    def selecting(self, pod: Pod, spend: Callable[[int], None] | None = None) -> list[V]:
+        """`spend` is first told how many units of work that will take."""
+        shelves = self._shelves_for(pod)
+        if not shelves:
+            return []
+        if spend:
+            spend(sum([shelf.work for shelf in shelves]))
+        return [item for shelf in shelves for item, selector in shelf.items() if selector.matches(pod)]
+
+    def _shelves_for(self, pod: Pod) -> list[_Shelf[V]]:
+        if not self._shelves:
+            return []
+        return [
+            shelf
+            for key, value in (*pod.metadata.labels.items(), (None, None))
+            if key in self._label_keys
+            for namespace in (pod.metadata.namespace, None)
+            if (shelf := self._shelves.get((namespace, key, value)))
+        ]
+
+
+@dataclass(slots=True, eq=False)
+class _Count:
+    selector: PodSelector
+    terminating: bool
+    tally: Tally
+    used_at: int = 0
 
 
 class PodCounts(Index):
     """How many pods on each node match a selector. A count in use is kept up to date: ask in each attempt."""
 
     def __init__(self) -> None:
-        self._tallies: OrderedDict[tuple[PodSelector, bool], Tally] = OrderedDict()
-        self._selectors: SelectorMap[tuple[PodSelector, bool]] = SelectorMap()
-        self._misses = 0
+        self._counts: dict[tuple[PodSelector, bool], _Count] = {}
+        self._selectors: SelectorMap[_Count] = SelectorMap()
+        self._uses = self._misses = 0
         # By key, value and pod, for the keys that selectors have demanded.
         self._by_label: dict[str, dict[str, dict[str, Pod]]] = {}
 
     def matching(self, selector: PodSelector, *, terminating: bool = True) -> Tally:
         """With `terminating` false, pods that are being deleted are left out."""
-        key = (selector, terminating)
-        tally = self._tallies.get(key)
-        if tally is not None:
-            self._tallies.move_to_end(key)
-            return tally
-        self._misses += 1
-        if self._misses % RECENT_SELECTORS == 0:
-            self._forget_idle()
-        if len(self._tallies) >= MAX_SELECTORS:
-            self._selectors.discard(self._tallies.popitem(last=False)[0])
-        tally = self._tallies[key] = _count(self._likely(selector), *key)
-        self._selectors.put(key, selector)
-        return tally
+        self._uses += 1
+        count = self._counts.get((selector, terminating)) or self._begin(selector, terminating)
+        count.used_at = self._uses
+        return count.tally
 
     def add(self, pod: Pod) -> None:
         self._tally(pod, 1)
@@ -113,29 +144,70 @@ class PodCounts(Index):
     def __eq__(self, other: object) -> bool:
         """All of it is a cache, so it equals a fresh one when each count is right."""
         pods = self.cluster.pods.values()
-        return all(tally == _count(pods, *key) for key, tally in self._tallies.items())
+        return all(count.tally == _count(pods, *key) for key, count in self._counts.items())
+
+    def _begin(self, selector: PodSelector, terminating: bool) -> _Count:
+        self._misses += 1
+        if self._misses % RECENT_SELECTORS == 0:
+            self._forget_idle()
+        pods = self._likely(selector)
+        work = 20 + len(pods) // 8
+        if (scope := selector.namespaces) is not None:
+            pods = [pod for pod in pods if pod.metadata.namespace in scope]
+        work += len(pods) * _match_work(selector)
+        prepaid = work if work > MAX_COUNT_WORK else 0
+        self.cluster.spend(prepaid, COUNTING)
+        count = _Count(selector, terminating, _count(pods, selector, terminating), self._uses)
+        self._counts[selector, terminating] = count
+        self._selectors.put(count, selector)
+        self.cluster.spend(work - prepaid, COUNTING, cached=True)
+        return count
 
     def _forget_idle(self) -> None:
         """Workloads that are long gone would otherwise fill the cache, each perhaps with an array."""
-        for key in list(self._tallies)[:-RECENT_SELECTORS]:
-            if not self._tallies[key]:
-                del self._tallies[key]
-                self._selectors.discard(key)
+        idle = sorted(self._counts.values(), key=attrgetter("used_at"))[:-RECENT_SELECTORS]
+        excess = len(self._counts) + RECENT_SELECTORS - MAX_SELECTORS
+        for position, count in enumerate(idle):
+            if position < excess or not count.tally:
+                self._forget(count)
+
+    def _forget(self, count: _Count) -> None:
+        del self._counts[count.selector, count.terminating]
+        self._selectors.discard(count)
 
     def _tally(self, pod: Pod, sign: int) -> None:
-        for key in self._selectors.selecting(pod):
-            if key[1] or not pod.terminating:
-                self._tallies[key].add(pod.node_name, sign)
+        for count in self._selectors.selecting(pod, partial(self._limit_upkeep, pod)):
+            if count.terminating or not pod.terminating:
+                count.tally.add(pod.node_name, sign)
 
-    def _likely(self, selector: PodSelector) -> Iterable[Pod]:
-        """The fewest pods among which all matches must be."""
-        choices = [
-            [self._pods_by_value(each.key).get(value, {}) for value in set(each.values)]
-            for each in _demands(selector)
-        ]
-        if not choices:
+    def _limit_upkeep(self, pod: Pod, work: int) -> None:
+        """Anyone can leave thousands of counts that every pod must be matched against.
+
+        Those of the pod's own namespace are kept first, and then those that were used last.
+        """
+        if work <= MAX_UPKEEP:
+            return
+        counts = [count for shelf in self._selectors._shelves_for(pod) for count in shelf]
+        own, left = frozenset([pod.namespace]), MAX_UPKEEP
+        for count in sorted(counts, key=lambda each: (each.selector.namespaces != own, -each.used_at)):
+            if _match_work(count.selector) <= left:
+                left -= _match_work(count.selector)
+            else:
+                self._forget(count)
+
+    def _likely(self, selector: PodSelector) -> Collection[Pod]:
+        """Few pods, among which all matches are."""
+        fewest: list[dict[str, Pod]] | None = None
+        for demand in islice(_demands(selector), _MOST_DEMANDS):
+            by_value = self._pods_by_value(demand.key)
+            choice = [by_value[value] for value in set(demand.values) if value in by_value]
+            if fewest is None or sum(map(len, choice)) < sum(map(len, fewest)):
+                fewest = choice
+            if not fewest:
+                break
+        if fewest is None:
             return self.cluster.pods.values()
-        return [pod for pods in min(choices, key=lambda each: sum(map(len, each))) for pod in pods.values()]
+        return [pod for some in fewest for pod in some.values()]
 
     def _pods_by_value(self, key: str) -> dict[str, dict[str, Pod]]:
         if key not in self._by_label:
@@ -143,13 +215,22 @@ class PodCounts(Index):
                 del self._by_label[next(iter(self._by_label))]
             by_value = self._by_label[key] = {}
             for pod_key, pod in self.cluster.pods.items():
-                if key in pod.labels:
-                    by_value.setdefault(pod.labels[key], {})[pod_key] = pod
+                if (value := pod.metadata.labels.get(key)) is not None:
+                    by_value.setdefault(value, {})[pod_key] = pod
+            self.cluster.spend(len(self.cluster.pods) // 5, COUNTING, cached=True)
         return self._by_label[key]
 
 
-def _demands(selector: PodSelector) -> list[Requirement]:
-    return [each for each in selector.labels.requirements if each.operator == "In"]
+def _demands(selector: PodSelector, most_values: float = float("inf")) -> Iterable[Requirement]:
+    return (
+        each
+        for each in selector.labels.requirements
+        if each.operator == "In" and len(each.values) <= most_values
+    )
+
+
+def _match_work(selector: PodSelector) -> int:
+    return 1 + len(selector.labels.requirements) // 4
 
 
 def _count(pods: Iterable[Pod], selector: PodSelector, terminating: bool) -> Tally:

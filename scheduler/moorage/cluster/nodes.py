@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.column import Column, Mask
-from moorage.cluster.table import InternedArray, NodeArray, NodeTable, pick, read_only
+from moorage.cluster.table import READING_NODES, InternedArray, NodeArray, NodeTable, pick, read_only
 from moorage.cluster.tally import Tally, as_array, by_domain
 from moorage.cluster.usage import Usage
 from moorage.model.node import Node
@@ -19,7 +19,8 @@ __all__ = ["Mask", "Nodes", "Rows", "rows_of"]
 Rows = NDArray[np.intp]
 Amounts = NDArray[np.int64]
 
-_MOST_ONE_BY_ONE = 8
+_MOST_ONE_BY_ONE = 8  # With more changed nodes, arrays are faster than plain arithmetic.
+SELECTING = "its node selectors"
 
 
 class Nodes:
@@ -61,6 +62,8 @@ class Nodes:
     # Resources: CPU in millicores, the rest in whole units, saturating at the top of int64.
 
     def allocatable(self, resource: str) -> Amounts:
+        if resource not in self._table.resources:
+            return read_only(np.zeros(len(self), np.int64))  # Pods may name any number of these.
         array = self._table.columns.get(
             ("allocatable", resource),
             lambda: NodeArray(self._table, lambda node: node.allocatable.get(resource, 0), np.int64),
@@ -143,6 +146,7 @@ class Nodes:
         return self.take(mask)
 
     def matching(self, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:
+        self._table.work.spend(selector.size // 2, SELECTING)  # To hash it.
         return self.cached((_match, selector), lambda nodes: _match(nodes, selector))
 
     def _of_all(self, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
@@ -156,12 +160,20 @@ class Nodes:
 
     def _labels(self, key: str, *more: str) -> InternedArray:
         if more:
-            return self._interned((key, *more), lambda node: tuple(map(node.labels.get, (key, *more))))
+            keys = (key, *more)
+            self._table.work.spend(len(keys) // 16 * len(self._table.nodes), READING_NODES)
+            return self._interned(keys, lambda node: tuple(map(node.labels.get, keys)), work_per_row=2)
+        if key not in self._table.label_keys:
+            return self._interned(
+                None, lambda node: None
+            )  # One column for all such, of which there is no end.
         return self._interned(key, lambda node: node.labels.get(key))
 
-    def _interned(self, key: Hashable, value_of: Callable[[Node], Hashable]) -> InternedArray:
+    def _interned(
+        self, key: Hashable, value_of: Callable[[Node], Hashable], work_per_row: int = 1
+    ) -> InternedArray:
         array: InternedArray = self._table.columns.get(
-            ("interned", key), lambda: InternedArray(self._table, value_of)
+            ("interned", key), lambda: InternedArray(self._table, value_of, work_per_row)
         )
         return array
 
@@ -191,6 +203,7 @@ def _match(nodes: Nodes, selector: Selector | NodeSelectorTerm | NodeSelector) -
     if isinstance(selector, NodeSelector):
         mask = np.zeros(len(nodes), np.bool_)
         for term in selector.terms:
+            nodes._table.work.spend(3 + len(nodes) // 2000, SELECTING)
             mask |= _match(nodes, term)
         return mask
     if isinstance(selector, Selector):
@@ -203,9 +216,9 @@ def _narrow(
     nodes: Nodes, mask: Mask, on_labels: Iterable[Requirement], on_name: Iterable[Requirement]
 ) -> Mask:
     for requirement in on_labels:
-        mask &= _meets(nodes.label(requirement.key), requirement)
+        mask &= _meets(nodes, nodes.label(requirement.key), requirement)
     for requirement in on_name:
-        mask &= _meets(nodes.column(_name), requirement)
+        mask &= _meets(nodes, nodes.column(_name), requirement)
     return mask
 
 
@@ -213,7 +226,9 @@ def _name(node: Node) -> str:
     return node.name
 
 
-def _meets(column: Column, requirement: Requirement) -> Mask:
+def _meets(nodes: Nodes, column: Column, requirement: Requirement) -> Mask:
+    by_value = len(column.values) if requirement.operator in ("Gt", "Lt") else len(requirement.values) // 8
+    nodes._table.work.spend(5 + len(nodes) // 500 + by_value, SELECTING)
     match requirement.operator:
         case "In":
             return column.isin(requirement.values)

@@ -1,5 +1,6 @@
 """The cluster as the engine writes it. Plugins see only the `Cluster` that it extends."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import cast
 
@@ -78,9 +79,10 @@ class ClusterState(Cluster):
         assert {node.name: node for node in table.nodes} == self._objects[Node]
         assert table.row_of == {node.name: row for row, node in enumerate(table.nodes)}
         assert table.names == tuple(node.name for node in table.nodes)
-        for column in list(table.columns.entries.values()):
+        for column in table.columns:
             column.read()
             column.validate()
+        assert table.label_keys == Counter(key for node in table.nodes for key in node.labels)
         self.tree.validate()
         self._validate_pods()
         for kind, index in list(self._indexes.items()):

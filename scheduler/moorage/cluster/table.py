@@ -5,7 +5,8 @@ no plugin has to mask out holes. Each row notes when it last changed, which is a
 catch up the next time it is read.
 """
 
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,21 +18,25 @@ from moorage.model.node import Node
 
 G = TypeVar("G", bound=np.generic)
 
+READING_NODES = "reading the labels and resources of the nodes"
+
 
 class NodeTable:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.row_of: dict[str, int] = {}
         self.version = 0
+        self.label_keys: Counter[str] = Counter()  # How many nodes have each, as in the next.
+        self.resources: Counter[str] = Counter()
         self.work = Work()
-        self.columns: Lru[Any] = Lru(256)
+        self.columns: Lru[Any] = Lru(1024)
         self.results: Lru[Any] = Lru(512)  # Whatever was worked out from the nodes as they are now.
         self._changed_at = np.zeros(64, np.int64)
         self._names: tuple[str, ...] | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
-        """By row. It stays as it is when rows move, so a record of an attempt may keep it."""
+        """By row. A new tuple is made when rows move, so the record of an attempt may keep this one."""
         if self._names is None:
             self._names = tuple(sorted(self.row_of, key=self.row_of.__getitem__))
         return self._names
@@ -44,10 +49,14 @@ class NodeTable:
         elif _same(self.nodes[row], node):
             self.nodes[row] = node
             return
+        else:
+            self._count_names(self.nodes[row], -1)
+        self._count_names(node, 1)
         self.nodes[row] = node
         self._touch(row)
 
     def remove(self, name: str) -> None:
+        self._count_names(self.nodes[self.row_of[name]], -1)
         row, last = self.row_of.pop(name), self.nodes.pop()
         if last.name != name:
             self.nodes[row] = last
@@ -58,12 +67,23 @@ class NodeTable:
     def changed_since(self, version: int) -> list[int]:
         return np.flatnonzero(self._changed_at[: len(self.nodes)] > version).tolist()
 
+    def _count_names(self, node: Node, sign: int) -> None:
+        _count(self.label_keys, node.labels, sign)
+        _count(self.resources, node.status.allocatable, sign)
+
     def _touch(self, row: int) -> None:
         if row == len(self._changed_at):
             self._changed_at = np.resize(self._changed_at, 2 * row)
         self.version += 1
         self._changed_at[row] = self.version
-        self.results.entries.clear()
+        self.results.clear()
+
+
+def _count(counts: Counter[str], names: Iterable[str], sign: int) -> None:
+    for name in names:
+        counts[name] += sign
+        if not counts[name]:
+            del counts[name]
 
 
 def _same(old: Node, new: Node) -> bool:
@@ -76,7 +96,10 @@ def _same(old: Node, new: Node) -> bool:
 class NodeArray:
     """One value for each node, computed again only for the rows that changed."""
 
-    def __init__(self, table: NodeTable, compute: Callable[[Node], Any], dtype: DTypeLike) -> None:
+    def __init__(
+        self, table: NodeTable, compute: Callable[[Node], Any], dtype: DTypeLike, work_per_row: int = 1
+    ) -> None:
+        self._work_per_row = work_per_row
         self.table = table
         self.values: NDArray[Any] = np.zeros(0, dtype)
         self._compute = compute
@@ -91,6 +114,8 @@ class NodeArray:
             values = np.resize(self.values, len(table.nodes))
             values[rows] = [self._entry(table.nodes[row]) for row in rows]
             self.values, self._read_only, self._version = values, read_only(values.view()), table.version
+            work = 5 + len(values) // 500 + len(rows) * self._work_per_row * 2 // 3
+            table.work.spend(work, READING_NODES, cached=True)
         return self._read_only
 
     def _entry(self, node: Node) -> Any:
@@ -104,8 +129,8 @@ class NodeArray:
 class InternedArray(NodeArray):
     """Numbers the distinct values of something about nodes. None is always number 0."""
 
-    def __init__(self, table: NodeTable, value_of: Callable[[Node], Hashable]) -> None:
-        super().__init__(table, value_of, np.intp)
+    def __init__(self, table: NodeTable, value_of: Callable[[Node], Hashable], work_per_row: int = 1) -> None:
+        super().__init__(table, value_of, np.intp, work_per_row)
         self.distinct: list[Any] = [None]
         self.code_of: dict[Hashable, int] = {None: 0}
         self._sizes: NDArray[np.intp] | None = None
@@ -115,8 +140,12 @@ class InternedArray(NodeArray):
             return self._read_only
         self._sizes = None
         if len(self.distinct) > 2 * len(self.table.nodes) + 64:
-            self.distinct, self.code_of, self._version = [None], {None: 0}, 0  # Most are out of use.
-            self.table.results.entries.clear()
+            self.distinct, self.code_of, self._version = (
+                [None],
+                {None: 0},
+                0,
+            )  # Most values have left the cluster.
+            self.table.results.clear()
         return super().read()
 
     def sizes(self) -> NDArray[np.intp]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from moorage.cluster.table import InternedArray, NodeArray, NodeTable
 from moorage.model.quantity import MAX_REQUEST
 
-# For a tally of few nodes an array is made anew each time. That bounds the memory that each count can cost.
+# A tally is small if it counts on at most 16 nodes, or on 1 in 128. A small one keeps no array, but makes one
+# each time it is read: there may be thousands of them, and an array for each would fill the memory.
 _FEW, _FEW_AMONG = 16, 128
 
 K = TypeVar("K", bound=Hashable)
@@ -89,7 +90,7 @@ def sum_of(tally: Tally) -> int:
 
 
 def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
-    """By row, saturated."""
+    """By row. A count that int64 cannot hold becomes the largest that it can."""
     counts = tally._counts
     if tally._array is None:
         if _is_small(tally, table):

@@ -35,7 +35,7 @@ class NodeTree:
     def turns(self, rows: Rows) -> NDArray[np.uintp]:
         """For each row, a number that grows with how long the walk takes to reach it."""
         start = self._start % max(len(self._table.nodes), 1)
-        # Read as unsigned, those before the start wrap round to the end.
+        # A position before the start gives a negative number. Read as unsigned, that is larger than any other.
         return (pick(self._positions(), rows) - start).view(np.uintp)
 
     def in_turn(self, rows: Rows) -> Rows:

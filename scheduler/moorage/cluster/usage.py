@@ -20,6 +20,7 @@ class Usage:
         self._charged: deque[str] = deque(maxlen=REMEMBERED_CHARGES)
 
     def nominally(self, resource: str) -> Tally:
+        """The sums of `Pod.nominal_requests`, which differ from the real ones only in CPU and memory."""
         return (self.nominal if resource in NOMINAL else self.requested)[resource]
 
     def changed_since(self, version: int) -> set[str] | None:

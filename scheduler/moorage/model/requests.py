@@ -4,6 +4,7 @@ Sums are made in thousandths and rounded once at the end, as Kubernetes does.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from moorage.model.pod_spec import Container, PodSpec, PodStatus
 from moorage.model.quantity import MAX_REQUEST, Quantity, amounts, parse_all
@@ -14,13 +15,24 @@ Milli = dict[str, int]
 NOMINAL: Milli = {"cpu": 100, "memory": 200 * 1024 * 1024 * 1000}
 
 
+class _Granted(NamedTuple):
+    """What the kubelet reports that the containers have."""
+
+    by_container: dict[str, Milli]
+    is_final: bool  # It will never grant the resize that the spec asks for.
+
+
+_NO_REPORT = _Granted({}, False)
+
+
 def effective_requests(spec: PodSpec, status: PodStatus, missing: Milli) -> dict[str, int]:
     """`missing` stands in for each resource that a container does not ask for."""
     total: Milli = {}
+    granted = _granted(status)
     for container in spec.containers:
-        _add(total, missing | _running_requests(container, status))
+        _add(total, missing | _running_requests(container, granted))
     if spec.init_containers:
-        _cover_start_up(total, spec, status, missing)
+        _cover_start_up(total, spec, granted, missing)
     pod_level = _pod_level(parse_all(spec.resources.requests)) if spec.resources else {}
     total.update(pod_level)
     if spec.overhead:
@@ -41,30 +53,39 @@ def nominal_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
     return effective_requests(spec, status, missing)
 
 
-def _cover_start_up(total: Milli, spec: PodSpec, status: PodStatus, missing: Milli) -> None:
+def _cover_start_up(total: Milli, spec: PodSpec, granted: _Granted, missing: Milli) -> None:
     """Init containers run one at a time, each beside the sidecars that started before it."""
     sidecars: Milli = {}
     peak: Milli = {}
     for container in spec.init_containers:
         if container.is_sidecar:
-            _add(sidecars, missing | _running_requests(container, status))
+            _add(sidecars, missing | _running_requests(container, granted))
         else:
             step = missing | parse_all(container.resources.requests)
-            _add(step, sidecars)
-            _raise_to(peak, step)
+            # For a resource that only sidecars name, the running pod needs at least as much as any step.
+            _raise_to(peak, {name: amount + sidecars.get(name, 0) for name, amount in step.items()})
     _add(total, sidecars)
     _raise_to(total, peak)
 
 
-def _running_requests(container: Container, status: PodStatus) -> Milli:
+def _granted(status: PodStatus) -> _Granted:
+    by_container: dict[str, Milli] = {}
+    for reported in status.container_statuses + status.init_container_statuses:
+        if reported.resources is not None:
+            most = by_container.setdefault(reported.name, {})
+            _raise_to(most, _reported(reported.resources.requests))
+            _raise_to(most, _reported(reported.allocated_resources))
+    return _Granted(by_container, _resize_is_infeasible(status)) if by_container else _NO_REPORT
+
+
+def _running_requests(container: Container, granted: _Granted) -> Milli:
     """During a resize the larger of old and new counts, unless the kubelet will never grant the new."""
     requests = parse_all(container.resources.requests)
-    for reported in status.container_statuses + status.init_container_statuses:
-        if reported.name == container.name and reported.resources is not None:
-            if _resize_is_infeasible(status):
-                requests = {}
-            _raise_to(requests, _reported(reported.resources.requests))
-            _raise_to(requests, _reported(reported.allocated_resources))
+    if (reported := granted.by_container.get(container.name)) is None:
+        return requests
+    if granted.is_final:
+        return reported
+    _raise_to(requests, reported)
     return requests
 
 
@@ -72,8 +93,9 @@ def _follow_pod_resize(total: Milli, pod_level: Milli, status: PodStatus) -> Non
     """The same for the pod's own requests. What the status reports has the overhead in it."""
     reported = _reported(status.allocated_resources)
     _raise_to(reported, _reported(status.resources.requests if status.resources else {}))
+    is_final = _resize_is_infeasible(status)
     for name in pod_level.keys() & reported.keys():
-        total[name] = reported[name] if _resize_is_infeasible(status) else max(total[name], reported[name])
+        total[name] = reported[name] if is_final else max(total[name], reported[name])
 
 
 def _reported(quantities: Mapping[str, Quantity]) -> Milli:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from moorage.model.meta import Fields
+from moorage.model.meta import Fields, cached
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_MANY_VALUES = 16
 
 
 def as_int64(text: str) -> int | None:
@@ -16,7 +17,7 @@ def as_int64(text: str) -> int | None:
     return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
-class Requirement(Fields):
+class Requirement(Fields, dict=True):
     """One entry of `matchExpressions`."""
 
     key: str
@@ -39,9 +40,9 @@ class Requirement(Fields):
         """Whether the label's value, None if it is absent, meets the requirement."""
         match self.operator:
             case "In":
-                return value in self.values
+                return value in (self.values if len(self.values) < _MANY_VALUES else self._value_set)
             case "NotIn":
-                return value not in self.values
+                return value not in (self.values if len(self.values) < _MANY_VALUES else self._value_set)
             case "Exists":
                 return value is not None
             case "DoesNotExist":
@@ -51,6 +52,17 @@ class Requirement(Fields):
                 if have is not None and bound is not None:
                     return have > bound if self.operator == "Gt" else have < bound
         return False
+
+    @cached
+    def _value_set(self) -> frozenset[str]:
+        return frozenset(self.values)
+
+
+def _size(requirements: tuple[Requirement, ...]) -> int:
+    size = 1
+    for each in requirements:
+        size += 1 + len(each.values) // _MANY_VALUES
+    return size
 
 
 class Selector(NamedTuple):
@@ -64,6 +76,11 @@ class Selector(NamedTuple):
         return cls(
             tuple(Requirement(key=key, operator="In", values=(labels[key],)) for key in sorted(labels))
         )
+
+    @property
+    def size(self) -> int:
+        """About how many units of work it takes to hash it or to match it."""
+        return _size(self.requirements)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         for each in self.requirements:  # noqa: SIM110 - `all` over a generator takes twice as long.
@@ -92,6 +109,10 @@ class NodeSelectorTerm(Fields):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
+    @property
+    def size(self) -> int:
+        return _size(self.match_expressions + self.match_fields)
+
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return (
             bool(self.match_expressions or self.match_fields)
@@ -100,7 +121,7 @@ class NodeSelectorTerm(Fields):
         )
 
 
-class NodeSelector(Fields):
+class NodeSelector(Fields, dict=True):
     """Any one of its terms must match."""
 
     _terms: tuple[NodeSelectorTerm, ...] | None = field(default=None, name="nodeSelectorTerms")
@@ -108,6 +129,10 @@ class NodeSelector(Fields):
     @property
     def terms(self) -> tuple[NodeSelectorTerm, ...]:
         return self._terms or ()
+
+    @cached
+    def size(self) -> int:
+        return sum(term.size for term in self.terms)
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         return any(term.matches(name, labels) for term in self.terms)
