@@ -33,6 +33,9 @@ class Budgets(Index):
         self._keys: SelectorMap[str] = SelectorMap()
         self._evicted: dict[str, set[str]] = {}  # By budget, the UIDs of those victims.
 
+    def __len__(self) -> int:
+        return len(self._keys)
+
     def charged_for(self, pod: Pod) -> list[str]:
         """The keys of the budgets that the pod's eviction would count against."""
         budgets = self.cluster.all(Budget)

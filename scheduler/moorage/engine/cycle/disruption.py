@@ -22,6 +22,20 @@ class Disruption:
         self._allowed: dict[Hashable, int] = {}  # By budget or guard, how many more pods may go.
         self._losses: dict[str, list[tuple[Pod, bool]]] = {}
 
+    @property
+    def may_spare_any(self) -> bool:
+        """False if `why_spared` is "" for every pod, and no pod is evicted with another."""
+        profile, draft = self._profile, self._state.draft
+        in_group = draft is not None and draft.size > 1
+        return bool(
+            profile.forbidding or profile.naming_losses or in_group or self._state.evictions.any_failed
+        )
+
+    def importance(self, pod: Pod) -> tuple[int, int, float]:
+        """A sort key that puts first the pod which it would be best to spare."""
+        lost = len(self.lost_with([pod])) if self._profile.naming_losses else 0
+        return -pod.spec.priority, -lost, self._start_of(pod)
+
     def why_spared(self, victim: Pod) -> str:
         """Why the pod may not be evicted whatever its priority, or ""."""
         draft = self._state.draft
@@ -44,7 +58,9 @@ class Disruption:
 
     def breaking_budgets(self, victims: Iterable[Pod]) -> set[str]:
         """The keys of those that would break a budget or a guard, were all evicted in this order."""
-        draft, breaking = self._state.draft, set()
+        draft, breaking = self._state.draft, set[str]()
+        if not (self._state.evictions.budgets or self._profile.guarding):
+            return breaking
         planned, used = (draft and draft.budgets_used) or {}, Counter[Hashable]()
         for victim in victims:
             for name in self._charged_for(victim):
@@ -78,15 +94,15 @@ class Disruption:
             highest,
             sum(each.priority + _ABOVE_ZERO for each in lost),
             len(lost),
-            -min(self.start_of(each) for each in lost if each.priority == highest),
+            -min(self._start_of(each) for each in lost if each.priority == highest),
         )
 
     def least_cost(self, pods: Iterable[Pod], highest: float) -> Cost:
         """No choice of victims among the pods is cheaper, given that the highest has at least that priority."""
-        latest = max((self.start_of(each) for each in pods if each.priority == highest), default=0)
+        latest = max((self._start_of(each) for each in pods if each.priority == highest), default=0)
         return Cost(0, highest, highest + _ABOVE_ZERO, 1, -latest)
 
-    def start_of(self, pod: Pod) -> float:
+    def _start_of(self, pod: Pod) -> float:
         return pod.status.start_time.timestamp() if pod.status.start_time else self._state.clock.now
 
     def _closure(self, victims: Sequence[Pod], evicted_only: bool) -> list[Pod]:

@@ -181,13 +181,14 @@ class VictimSearch:
         node, row, began = nodes[index], rows_of(nodes)[index], self._cluster.work.total
         pods, evictions = self._cluster.pods_on(node.name), self._state.evictions
         self._cluster.spend(8 + len(pods), SEARCHING)
-        eligible = [each for each in pods if self._is_eligible(each)]
-        leaving = [each for each in eligible if evictions.is_leaving(each)]
-        staying = [
-            each
-            for each in eligible
-            if not (each.terminating or each.key in evictions) and self._may_go(each)
-        ]
+        leaving, staying = [], []
+        for each in filter(self._is_eligible, pods):
+            if each.metadata.deletion_timestamp is None and each.key not in evictions:
+                staying.append(each)
+            elif evictions.is_leaving(each):
+                leaving.append(each)
+        if self._disruption.may_spare_any:
+            staying = list(filter(self._may_go, staying))
         going = [*leaving, *staying, *self._disruption.evicted_with(staying)]
         if all(self._clears(obstacle, going) for obstacle in obstacles if obstacle.refused[row]):
             choice = self._choice(node, leaving, staying)

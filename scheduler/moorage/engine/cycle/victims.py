@@ -1,6 +1,7 @@
 """Which pods must leave one node for a preemptor to fit there."""
 
 from collections.abc import Mapping
+from operator import sub
 
 from moorage.engine.cycle.disruption import SEARCHING, Disruption
 from moorage.engine.cycle.feasibility import refusal_of
@@ -27,11 +28,12 @@ class NodeVictims:
         self.node, self.leaving = node, leaving
         self._state, self._profile, self._disruption, self._pod = state, profile, disruption, pod
         state.cluster.spend(20 + 3 * len(staying), SEARCHING)
-        lost_with, start_of = disruption.lost_with, disruption.start_of
-        staying.sort(key=lambda each: (-each.priority, -len(lost_with([each])), start_of(each)))
+        staying.sort(key=disruption.importance)
         self._guarded = disruption.breaking_budgets(staying)
         # The order in which they are spared if they can be: guarded pods first, each kind by importance.
-        self._staying = sorted(staying, key=lambda each: each.key not in self._guarded)
+        self._staying = (
+            sorted(staying, key=lambda each: each.key not in self._guarded) if self._guarded else staying
+        )
 
     def fits_without(self, victims: list[Pod]) -> bool:
         with self._state.cluster.trial(after_evictions=True) as trial:
@@ -41,27 +43,29 @@ class NodeVictims:
 
     def by_resources(self, wanted: Mapping[str, int]) -> list[Pod] | None:
         """By arithmetic alone, which is exact unless a filter objects to something besides what is `wanted`."""
-        cluster, node, names = self._state.cluster, self.node, list(wanted)
+        cluster, node = self._state.cluster, self.node
         held = self._state.holds.against(self._pod, node.name)
-        cluster.spend(len(names) * (1 + len(held) + len(self._staying)), SEARCHING)
-        free = [
-            node.allocatable.get(name, 0)
-            - cluster.requested_on(node.name, name)
-            - wanted[name]
-            - _taken(held, name)
-            + _taken([each for each in self.leaving if each.node_name == node.name], name)
-            + _taken(self._staying, name)
-            for name in names
-        ]
-        if min(free, default=0) < 0:
+        leaving = [each for each in self.leaving if each.node_name == node.name]
+        cluster.spend(len(wanted) * (2 + len(held)), SEARCHING)
+        # For each resource that is short: what each pod that stays takes, and what is spare if all of them go.
+        takes, spare = [], []
+        for name, amount in wanted.items():
+            free = node.allocatable.get(name, 0) - cluster.requested_on(node.name, name) - amount
+            if held or leaving:
+                free += sum(_amounts(leaving, name)) - sum(_amounts(held, name))
+            if free < 0:
+                cluster.spend(len(self._staying), SEARCHING)
+                takes.append(_amounts(self._staying, name))
+                spare.append(free + sum(takes[-1]))
+        if min(spare, default=0) < 0:
             return None
         victims = []
-        for each in self._staying:
-            left = [amount - _taken([each], name) for amount, name in zip(free, names, strict=True)]
-            if left and min(left) < 0:
+        for each, taken in zip(self._staying, zip(*takes, strict=True), strict=False):
+            left = list(map(sub, spare, taken))
+            if min(left) < 0:
                 victims.append(each)
             else:
-                free = left
+                spare = left
         return victims
 
     def by_trial(self) -> list[Pod] | None:
@@ -92,5 +96,5 @@ class NodeVictims:
         return refusal_of(self._state, self._profile, self._pod, self.node.name) is None
 
 
-def _taken(pods: list[Pod], resource: str) -> int:
-    return len(pods) if resource == "pods" else sum([each.requests.get(resource, 0) for each in pods])
+def _amounts(pods: list[Pod], resource: str) -> list[int]:
+    return [1] * len(pods) if resource == "pods" else [each.requests.get(resource, 0) for each in pods]

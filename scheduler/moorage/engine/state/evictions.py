@@ -60,6 +60,10 @@ class Evictions:
     def budgets_of(self, victim: Pod) -> list[str]:
         return [] if self.budgets is None else self.budgets.charged_for(victim)
 
+    @property
+    def any_failed(self) -> bool:
+        return bool(self._failed)
+
     def recent_failure(self, victim: Pod) -> FailedEviction | None:
         failure = self._failed.get(victim.key)
         return failure if failure and failure.retry_at > self._clock.now else None
