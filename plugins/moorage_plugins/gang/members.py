@@ -69,6 +69,7 @@ class Gangs(Index):
     def done(self, gang: GangName, like: Pod) -> int:
         """Those of the same controller that ran to their end. Another run's pods are no part of this one."""
         succeeded = self._succeeded.get(gang, {}).values()
+        self.cluster.spend(len(succeeded) // 4, f"the members of {gang}")
         return sum(pod.controller == like.controller for pod in succeeded) if like.controller else 0
 
     def add(self, pod: Pod) -> None:

@@ -149,16 +149,18 @@ class Gang(Plugin):
     def _lacking_resources(self, gang: GangName) -> Status | None:
         group = self.cluster.get(PodGroup, gang.key)
         for name, quantity in ((group and group.spec.min_resources) or {}).items():
+            self.cluster.spend(10 + len(self.cluster.nodes) // 100, "its PodGroup's minResources")
             if np.maximum(self.cluster.nodes.free(name), 0).sum(dtype=float) < whole_units(quantity, name):
                 return Status.unschedulable(f"{gang} needs {quantity} of {name} to be free (minResources)")
         return None
 
     def _domains(self, key: str, pods: list[Pod]) -> list[Selector]:
         """Those that are large enough for these pods. The fullest comes first, if it has that much free."""
-        nodes, wanted = (
-            self.cluster.nodes,
-            sum((Counter(pod.requests) for pod in pods), Counter(pods=len(pods))),
-        )
+        nodes, wanted = self.cluster.nodes, Counter(pods=len(pods))
+        for pod in pods:
+            self.cluster.spend(1 + len(pod.requests) // 4, "its gang's requests")
+            wanted.update(pod.requests)
+        self.cluster.spend(len(wanted) * (10 + len(nodes) // 50), "its gang's requests")
         domains = nodes.label(key)
         large, short, fullness = domains.totals() > 0, np.zeros(len(domains.values), np.bool_), []
         for name, amount in wanted.items():
@@ -171,6 +173,7 @@ class Gang(Plugin):
                 short |= free < amount
                 fullness.append(1 - free / np.maximum(whole, 1))
         order = np.lexsort([-np.max(fullness or [short], axis=0).astype(float), short])
+        self.cluster.spend(3 * int(large.sum()), "its gang's domains")
         return [Selector.of({key: domains.values[code]}) for code in order.tolist() if code and large[code]]
 
     def watches(self) -> Iterable[Watch[Any]]:
