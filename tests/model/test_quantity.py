@@ -23,6 +23,11 @@ def requests(**asked):
         ("1e-999999999", 1),
         ("50E", 2**63 - 1),
         ("1e999999999", 2**63 - 1),
+        ("3e00000000000", 3),
+        ("3e-4294967296", 3),
+        ("3e4294967299", 3000),
+        ("1.5e4294967297", 15),
+        pytest.param(f"3e{'0' * 5000}3", 3000, id="an exponent of 5,001 digits"),
     ],
 )
 def test_memory_is_exact_and_rounds_up_to_whole_bytes(text, size):

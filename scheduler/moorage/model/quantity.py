@@ -11,7 +11,9 @@ Quantity = str | int | float
 MAX_REQUEST = 2**63 - 1
 MAX_ALLOCATABLE = MAX_REQUEST - 1
 
-_FORM = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:([KMGTPE]i)|([numkMGTPE])|[eE]([+-]?\d{1,10}))?", re.ASCII)
+_FORM = re.compile(
+    r"([+-]?(?:\d+\.?\d*|\.\d+))(?:([KMGTPE]i)|([numkMGTPE])|[eE]([+-]?)0*(\d{1,19}))?", re.ASCII
+)
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _EXACT = Context(prec=60, rounding=ROUND_CEILING, Emin=MIN_EMIN, Emax=MAX_EMAX)
@@ -23,8 +25,11 @@ def thousandths(quantity: Quantity) -> int:
     form = _FORM.fullmatch(str(quantity).strip())
     if form is None or form[1].startswith("-"):
         raise ValueError(f"{quantity!r} is not a quantity such as 500m, 1.5 or 2Gi")
-    digits, binary, decimal, exponent = form.groups()
-    value = _EXACT.create_decimal(f"{digits}e{3 + int(exponent or _DECIMAL.get(decimal, 0))}")
+    digits, binary, decimal, sign, exponent = form.groups()
+    whole, _, fraction = digits.partition(".")
+    scale = (int(sign + exponent) if exponent else _DECIMAL.get(decimal, 0)) - len(fraction)
+    scale = (scale + 2**31) % 2**32 - 2**31  # Kubernetes keeps it in an int32, so 3e4294967296 is 3.
+    value = _EXACT.create_decimal(f"{whole}{fraction}e{3 + scale}")
     value = min(_EXACT.multiply(value, _BINARY.get(binary, 1)), _EXACT.create_decimal(MAX_REQUEST * 1000))
     return int(_EXACT.to_integral_value(value))
 
