@@ -41,6 +41,8 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     for path in paths:
         document = _read(path)
         context = context or document.get("current-context") or ""
+        if isinstance(context, dict | list):
+            raise CredentialsError(f"kubeconfig {path}: current-context: expected a name")
         for section in SECTIONS:
             for entry in _entries(path, document, section):
                 node = ConfigNode(f"{section}[{entry['name']}]", entry, str(path))
@@ -68,6 +70,12 @@ def _read(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:  # Its own text would quote the line.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CredentialsError(f"kubeconfig {path}: line {line}: not valid YAML: {error.problem}") from None
+    except RecursionError:
+        raise CredentialsError(f"kubeconfig {path}: values are nested too deeply") from None
+    except ValueError:  # Such as a date that does not exist. Its text could quote a secret.
+        raise CredentialsError(
+            f"kubeconfig {path}: not valid YAML: a number or a date cannot be read"
+        ) from None
     if not isinstance(document, dict | None):
         raise CredentialsError(f"kubeconfig {path}: expected a mapping with clusters, contexts and users")
     return document or {}
@@ -75,6 +83,10 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _entries(path: Path, document: dict[str, Any], section: str) -> list[dict[str, Any]]:
     entries = document.get(section) or []
-    if not isinstance(entries, list) or not all(isinstance(e, dict) and "name" in e for e in entries):
+    if not isinstance(entries, list) or not all(map(_has_name, entries)):
         raise CredentialsError(f"kubeconfig {path}: {section}: expected a list of entries that have a name")
     return entries
+
+
+def _has_name(entry: object) -> bool:
+    return isinstance(entry, dict) and not isinstance(entry.get("name", []), dict | list)
