@@ -19,7 +19,6 @@ from moorage.daemon import memory
 from moorage.engine.commands import Bind
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
-from moorage.kube.mirror import OBJECTS_PER_TURN
 from moorage.testing.manifests import Manifest, member, pod, workload
 
 SIZES = [
@@ -31,6 +30,7 @@ SIZES = [
     (50_000, 150_000),
 ]
 NEW_PODS = 2_000
+OBJECTS_PER_TURN = 100  # About what the daemon decodes before other tasks get the loop.
 EXAMPLES = Path(__file__).parents[1] / "plugins/examples/moorage_examples"
 
 

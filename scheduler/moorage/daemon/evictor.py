@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import anyio
 import structlog
-from msgspec.json import encode
 
 from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import STRATEGIC_MERGE
@@ -13,6 +12,7 @@ from moorage.daemon.tasks import Tasks
 from moorage.engine.commands import Evict, Notify
 from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
+from moorage.kube.json_text import encode
 from moorage.kube.paths import object_path
 from moorage.kube.timing import Backoff
 from moorage.model.pod import Pod
@@ -36,7 +36,7 @@ class Evictor:
         try:
             await self._evict(victim, preemptor.spec.scheduler_name)
         except RequestError as error:
-            if _is_gone(error):  # The watch will show that, and wake the preemptor.
+            if _is_gone(error, victim):  # The watch will show that, and wake the preemptor.
                 log.info("victim is already gone", pod=victim.key, preemptor=preemptor.key)
             else:
                 log.warning("eviction failed", pod=victim.key, preemptor=preemptor.key, error=str(error))
@@ -58,14 +58,19 @@ class Evictor:
                 await self._client.delete(Pod, victim.key, uid=victim.uid)
                 return
             except RequestError as error:
-                if not (error.transient and tries_left):
+                if error.turned_away or not (error.transient and tries_left):
                     raise
                 await anyio.sleep(backoff.pause(error.retry_after))
 
 
-def _is_gone(error: RequestError) -> bool:
-    """Both writes name the victim's UID, so a successor under its name refuses them."""
-    return error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower())
+def _is_gone(error: RequestError, victim: Pod) -> bool:
+    """Both writes name the victim's UID, so the server refuses them if another pod has taken its name."""
+    mismatches = {
+        404: "",
+        409: f"the UID in the precondition ({victim.uid}) does not match",  # Of the deletion.
+        422: f'metadata.uid: Invalid value: "{victim.uid}": field is immutable',  # Of the marking.
+    }
+    return error.status in mismatches and mismatches[error.status] in str(error) and not error.turned_away
 
 
 def _marking(victim: Pod, profile: str) -> bytes:

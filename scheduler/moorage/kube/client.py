@@ -2,15 +2,16 @@
 
 import asyncio
 import re
+from collections.abc import Mapping
 from functools import partial
 from typing import Self
 
 import anyio
 import msgspec
-from msgspec.json import encode
 
 from moorage.framework.api import ApiError, Json, T
 from moorage.kube.errors import RequestError
+from moorage.kube.json_text import UNDECODABLE, decode, encode, pruned
 from moorage.kube.lane import Lane
 from moorage.kube.paths import collection_path, object_path
 from moorage.kube.pool import ConnectionPool, Server
@@ -19,6 +20,7 @@ from moorage.model.pod import DECISION_ANNOTATION, Pod
 
 # Spares the server a second, strict reading of bodies whose fields are fixed.
 UNCHECKED = "?fieldValidation=Ignore"
+MAX_ANNOTATION_BYTES = 256 * 1024  # The API server's limit on an object's keys and values together.
 _NEWER_VERSION = re.compile(r"ResourceVersion in object meta: (\w+)")
 
 
@@ -96,7 +98,7 @@ class ApiClient:
                         version = newer[1]
                         continue
                     in_doubt = in_doubt or error.in_doubt
-                    if not (in_doubt or error.transient):
+                    if not in_doubt and (error.turned_away or not error.transient):
                         raise
                     self.server.complaints.warn(
                         "a binding is not settled; trying again", pod=pod.key, error=str(error)
@@ -114,8 +116,14 @@ class ApiClient:
             confirmed.set()
 
 
+def annotations_fit(annotations: Mapping[str, str]) -> bool:
+    size = sum(len(key) + len(value.encode(errors="replace")) for key, value in annotations.items())
+    return size <= MAX_ANNOTATION_BYTES
+
+
 def _binding(pod: Pod, version: str) -> bytes:
-    decision = pod.annotations.get(DECISION_ANNOTATION)
+    # The server would take a binding that pushes the pod past the limit, and then refuse every update of it.
+    decision = pod.annotations.get(DECISION_ANNOTATION) if annotations_fit(pod.annotations) else None
     metadata = {
         "name": pod.name,
         "namespace": pod.namespace,
@@ -129,6 +137,6 @@ def _binding(pod: Pod, version: str) -> bytes:
 
 def _decode(kind: type[T], reply: bytes) -> T:
     try:
-        return msgspec.json.decode(reply, type=kind)
-    except msgspec.DecodeError as error:
+        return decode(lambda text: msgspec.json.decode(text, type=kind), pruned(reply))
+    except UNDECODABLE as error:
         raise ApiError(200, f"the reply cannot be decoded as {kind.__name__}: {error}") from None

@@ -5,9 +5,16 @@ import re
 import msgspec
 
 from moorage.framework.api import ApiError
+from moorage.kube.json_text import UNDECODABLE
 
 LONGEST_RETRY_AFTER = 60
 _DENIED = re.compile(r'cannot (\w+) resource "([^"]+)" in API group "([^"]*)"')
+# Admission comes before storage, and etcd checks a request's size before it takes it.
+_NEVER_STORED = re.compile(
+    r'(Internal error occurred: )?(failed calling webhook|admission webhook) "'
+    r"|etcdserver: request is too large"
+    r"|rpc error: code = ResourceExhausted desc = .*message larger than max"
+)
 
 
 class RequestError(ApiError):
@@ -19,7 +26,12 @@ class RequestError(ApiError):
     @property
     def in_doubt(self) -> bool:
         """The write may have been stored, or may yet be."""
-        return self.sent and (self.status in (0, 408) or self.status >= 500)
+        return self.sent and (self.status in (0, 408) or self.status >= 500) and not self.turned_away
+
+    @property
+    def turned_away(self) -> bool:
+        """Whatever the status says, a webhook or the object's size stopped this write, and not the server's health."""
+        return _NEVER_STORED.match(str(self)) is not None
 
     @property
     def transient(self) -> bool:
@@ -44,7 +56,7 @@ def refusal(body: bytes, status: int = 0, retry_after: str = "") -> RequestError
     """From an error reply, or from the object of a watch's ERROR event."""
     try:
         told = msgspec.json.decode(body, type=_Status)
-    except (msgspec.DecodeError, ValueError):  # A proxy's page, or the server's plain text.
+    except UNDECODABLE:  # A proxy's page, or the server's plain text.
         told = _Status(message=body[:200].decode(errors="replace").strip())
     status = status or told.code
     seconds = min(int(retry_after), LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 0

@@ -15,6 +15,7 @@ import structlog
 from moorage.cluster.watch import Watch
 from moorage.framework.config.settings import LeaderElection
 from moorage.kube.errors import RequestError
+from moorage.kube.json_text import UNDECODABLE, repaired
 from moorage.kube.lane import Lane
 from moorage.kube.mirror import Mirror
 from moorage.kube.paths import collection_path, object_path
@@ -50,6 +51,7 @@ class Election:
         self.identity = f"{socket.gethostname()}_{uuid4()}"
         self.key = f"{settings.resource_namespace}/{settings.resource_name}"
         self.handed_over = False  # The last leader gave the Lease back, so left no binding in doubt.
+        self.renewal_seconds = 0.0  # How long the last renewal took.
         self._settings = settings
         # After a request that hangs, there is time for another on a new connection.
         self.lane = Lane(
@@ -140,6 +142,7 @@ class Election:
     async def _renew(self, **fields: object) -> None:
         began, seconds = _now(), math.ceil(self._settings.lease_duration)
         await self._write(holderIdentity=self.identity, leaseDurationSeconds=seconds, **fields)
+        self.renewal_seconds = _now() - began
         # We count from before the write and the others from after it, so our term ends first.
         self._leads_until = began + self._settings.renew_deadline
 
@@ -166,8 +169,9 @@ class Election:
 
     def _observe(self, reply: bytes) -> None:
         try:
+            reply = repaired(reply)
             spec = msgspec.json.decode(reply, type=Lease).spec
-        except msgspec.DecodeError as error:
+        except UNDECODABLE as error:
             raise RequestError(500, f"the reply is not a Lease: {error}") from None
         if spec.holder_identity not in ("", self.identity, self._spec.holder_identity):
             log.info("another replica leads", lease=self.key, leader=spec.holder_identity)
@@ -182,7 +186,7 @@ class Election:
 
 
 class _Alarm:
-    """The watch may lag, so it only says when to look."""
+    """Rings when the watch shows the Lease changed by someone else. A watch may lag, so the Lease is then read."""
 
     def __init__(self, identity: str) -> None:
         self.rung = asyncio.Event()

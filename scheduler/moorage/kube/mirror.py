@@ -3,8 +3,9 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Iterable
+from contextlib import aclosing, suppress
+from time import monotonic
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
@@ -15,17 +16,21 @@ from msgspec import Raw, Struct
 
 from moorage.cluster.watch import Watch
 from moorage.kube.errors import RequestError, refusal
+from moorage.kube.failures import Failures
+from moorage.kube.json_text import UNDECODABLE, decode, pruned, split_list
 from moorage.kube.paths import collection_path, group_path
 from moorage.kube.pool import ConnectionPool
 from moorage.kube.timing import Backoff
 from moorage.model.meta import Object, keep_raw_json, key_of
+from moorage.model.node import Node
+from moorage.model.pod import Pod
 
 log = structlog.get_logger()
 
 PAGE_SIZE = 500
+LARGE_PAGE_BYTES = 32 * 1024 * 1024  # To find the items of a larger page in one go would hold up the loop.
 MOST_STALLS = 2
-OBJECTS_PER_TURN = 100  # A few milliseconds' work, after which other tasks get the loop.
-UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
+TURN_SECONDS = 0.005  # After this much work, other tasks get the loop.
 
 
 class Store(Protocol):
@@ -38,6 +43,18 @@ class Store(Protocol):
         """A list begins. If it is read to its end, `retain` follows."""
 
     def retain(self, kind: type[Object], keys: set[str]) -> None: ...
+
+
+class GapListener(Protocol):
+    """Is told where the store is not in step with the server, and when it is again."""
+
+    def unreadable(self, kind: type[Object], key: str, node_name: str) -> None: ...
+
+    def readable(self, kind: type[Object], key: str) -> None: ...
+
+    def unlisted(self, kind: type[Object]) -> None: ...
+
+    def listed(self, kind: type[Object]) -> None: ...
 
 
 class _Metadata(Struct, rename="camel"):
@@ -62,6 +79,16 @@ class _Event(Struct):
     object: Raw
 
 
+class _Whereabouts(Struct, rename="camel"):
+    node_name: str = ""
+    phase: str = ""
+
+
+class _PodHeader(Struct):
+    spec: _Whereabouts = msgspec.field(default_factory=_Whereabouts)
+    status: _Whereabouts = msgspec.field(default_factory=_Whereabouts)
+
+
 class _Resource(Struct):
     name: str
 
@@ -71,33 +98,47 @@ class _Discovery(Struct):
 
 
 _decode_header = msgspec.json.Decoder(_Header).decode
+_decode_pod_header = msgspec.json.Decoder(_PodHeader).decode
 _decode_page = msgspec.json.Decoder(_Page).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
 
 class Mirror:
     def __init__(
-        self, pool: ConnectionPool, watch: Watch[Any], store: Store, *, fields: str = "", raw: bool = False
+        self,
+        pool: ConnectionPool,
+        watch: Watch[Any],
+        store: Store,
+        *,
+        gaps: GapListener | None = None,
+        fields: str = "",
+        raw: bool = False,
     ) -> None:
         """`fields` is a field selector. With `raw`, each object keeps the JSON that it came as."""
-        self._raw = raw
         self.type: type[Object] = watch.kind
+        self.optional = watch.needed_by is not None  # Only some pods need the kind.
         self.listed = anyio.Event()
+        self.settled = anyio.Event()  # The first list is in or, if the kind is optional, has failed or hung.
         self.counts: Counter[str] = Counter()  # Of "lists" and of "undecodable" objects.
-        self._pool = pool
-        self._store = store
+        self.unreadable: set[str] = set()  # The keys of objects whose latest version is undecodable.
+        self.failures = Failures()
+        self._pool, self._store, self._gaps, self._raw = pool, store, gaps, raw
         self._timeouts = pool.server.timeouts
         self._path = collection_path(self.type.kind, watch.namespace)
         selectors = {"labelSelector": watch.label_selector, "fieldSelector": fields}
         self._filter = {name: selector for name, selector in selectors.items() if selector}
-        self._decode = msgspec.json.Decoder(self.type).decode
+        self._decode: Callable[[bytes | Raw], Object] = msgspec.json.Decoder(self.type).decode
+        # Other kinds may have free-form fields, which can decode and yet be too deep to compare or encode.
+        self._always_prune = raw or self.type not in (Pod, Node)
         self._version = ""  # Where to resume the watch. Without one, a list is due.
-        self._keys: set[str] = set()  # Of the list that is being read.
+        self._keys: set[str] = set()  # Of all objects that the store has been told of.
+        self._listed_keys: set[str] = set()  # Of those in the list that is being read.
         self._absent = False
+        self._is_unlisted = False  # The kind is optional, and its last list has failed or hangs.
         self._backoff = Backoff()
         self._stalls = 0  # Watches that outlived their time and brought nothing, since one ended well.
         self._following = anyio.CancelScope()
-        self._next_list = anyio.Event()  # Set when a list that begins from now on is in.
+        self._next_list = anyio.Event()  # As `settled`, for a list that begins from now on.
 
     async def run(self) -> None:
         while True:
@@ -106,10 +147,14 @@ class Mirror:
             self._version = ""
 
     async def catch_up(self) -> None:
-        """Returns when the store holds all that the server had at the call. A watch cannot show that."""
+        """Returns when the store holds all that the server had at the call, which a watch cannot show.
+
+        For an optional kind it also returns when the list fails or hangs, and the gap has been reported.
+        """
         done = self._next_list = anyio.Event()
         self._following.cancel()
-        await done.wait()
+        if not (self.optional and self._is_unlisted):
+            await done.wait()
 
     async def list_once(self) -> None:
         while not self.listed.is_set():
@@ -125,20 +170,26 @@ class Mirror:
                 if not self._version:
                     await self.list()
                 if self._absent:
+                    self.failures.clear()
                     await anyio.sleep(self._timeouts.absent_kind)
                     continue
-                began = anyio.current_time()
+                began, version = anyio.current_time(), self._version
                 await self._watch()
-                # A stream that ran its course is resumed at once. One that ended early may do so again.
-                pause = 0 if anyio.current_time() - began >= 1 else self._backoff.pause()
+                if anyio.current_time() - began < 1:  # A stream that ended early may do so again.
+                    self.failures.add(in_stream=True)
+                    await anyio.sleep(self._backoff.pause())
+                    continue
+                self.failures.clear()
+                if self._version == version:
+                    await self._check_version()
             except RequestError as error:
                 self._note(error)
-                pause = self._backoff.pause(error.retry_after)
-            await anyio.sleep(pause)
+                await anyio.sleep(self._backoff.pause(error.retry_after))
 
     def _note(self, error: RequestError) -> None:
-        # 410 is a version too old. 504 is one too new, as after etcd was restored.
-        if error.status in (400, 404, 410, 500, 504):
+        # 410 is a version too old, and 504 one too new. A server that was away may be back with etcd restored
+        # from a backup, and then the same version number can stand for another state.
+        if error.status in (400, 404, 410, 500, 504) or not error.sent:
             self._version = ""
         kind = self.type.kind.name
         if error.status == 410:
@@ -147,6 +198,8 @@ class Mirror:
             self._pool.server.complaints.warn(
                 "cannot list or watch; trying again", kind, kind=kind, error=str(error)
             )
+
+    # Listing.
 
     async def list(self) -> None:
         """Bring the store in line with one whole list. Raises RequestError."""
@@ -157,17 +210,38 @@ class Mirror:
                 version, absent = await self._read_pages(), False
             except RequestError as error:
                 if error.status not in (403, 404) or await self._is_served():
+                    self.failures.add(in_stream=False)
+                    if (
+                        error.sent and error.status != 410
+                    ):  # Neither an outage nor a stale page is the kind's fault.
+                        self._do_without()
                     raise
                 version, absent = "", True
+            await _in_turns(self._delete, self._keys - self._listed_keys)
             self._store.retain(self.type, self._keys)
         finally:
-            self._keys = set()
+            self._listed_keys = set()
         if absent and not self._absent:
             kind = self.type.kind
             log.info("the server lacks this kind; taking it as empty", kind=kind.name, api=kind.api_version)
-        self._version, self._absent = version, absent
-        self.listed.set()
-        done.set()
+        if self._is_unlisted and self._gaps:
+            log.info("listed the kind that pods were waiting for", kind=self.type.kind.name)
+            self._gaps.listed(self.type)
+        self._version, self._absent, self._is_unlisted = version, absent, False
+        for event in (self.listed, self.settled, done):
+            event.set()
+
+    def _do_without(self) -> None:
+        """A list has failed or hangs. If only some pods need the kind, the others stop waiting for it."""
+        if not self.optional:
+            return
+        if not self._is_unlisted:
+            log.warning("cannot list a kind; the pods that need it wait", kind=self.type.kind.name)
+        self._is_unlisted = True
+        if self._gaps:
+            self._gaps.unlisted(self.type)
+        self.settled.set()
+        self._next_list.set()
 
     async def _read_pages(self) -> str:
         """With no version named, the pages are one snapshot, no older than the first request."""
@@ -187,11 +261,12 @@ class Mirror:
 
     async def _read_page(self, token: str) -> _Page:
         query = {**self._filter, "limit": str(PAGE_SIZE), **({"continue": token} if token else {})}
-        reply = await self._pool.request("GET", f"{self._path}?{urlencode(query)}")
+        hung = asyncio.get_running_loop().call_later(self._timeouts.slow_page, self._do_without)
         try:
-            return _decode_page(reply)
-        except UNDECODABLE as error:
-            raise RequestError(500, f"the reply is not a list: {error}") from None
+            reply = await self._pool.request("GET", f"{self._path}?{urlencode(query)}")
+        finally:
+            hung.cancel()
+        return await _page_of(reply)
 
     async def _is_served(self) -> bool:
         """Asked of discovery, which all may read: a list is refused for want of permission first."""
@@ -205,6 +280,8 @@ class Mirror:
             return True
         return any(resource.name == kind.plural for resource in found.resources or ())
 
+    # Watching.
+
     async def _watch(self) -> None:
         seconds = round(self._timeouts.watch * random.uniform(1, 1.4))
         query = {
@@ -215,25 +292,38 @@ class Mirror:
             "timeoutSeconds": str(seconds),
         }
         stream = self._pool.lines(f"{self._path}?{urlencode(query)}", seconds + self._timeouts.watch_grace)
-        due = anyio.current_time() + seconds
+        due, opened = anyio.current_time() + seconds, False
         try:
             async with aclosing(stream):
                 async for lines in stream:
+                    if not opened:
+                        opened = True
+                        self.failures.watch_opened()
+                        continue
                     await _in_turns(self._take_event, lines)
                     self._backoff.reset()
-        except RequestError:
+                    self.failures.clear()
+        except RequestError as error:
+            if error.status != 410:
+                self.failures.add(in_stream=opened)
             self._stalls += anyio.current_time() > due and self._version == query["resourceVersion"]
             if self._stalls >= MOST_STALLS:  # Whatever holds streams back may let a list through.
                 self._version, self._stalls = "", 0
             raise
         self._stalls = 0
 
-    def _take_item(self, item: Raw) -> None:
-        self._keys.add(self._upsert(item)[0])
+    async def _check_version(self) -> None:
+        """After etcd is restored, our version may be ahead of the server's. Its watch then stays silent."""
+        query = urlencode({"resourceVersion": "", **self._filter, "limit": "1"})
+        page = await _page_of(await self._pool.request("GET", f"{self._path}?{query}"))
+        latest = page.metadata.resource_version
+        if latest.isdecimal() and self._version.isdecimal() and int(latest) < int(self._version):
+            log.warning("the server's resource version went back; listing again", kind=self.type.kind.name)
+            self._version = ""
 
     def _take_event(self, line: bytes) -> None:
         try:
-            event = _decode_event(line)
+            event = decode(_decode_event, line)
         except UNDECODABLE as error:
             raise RequestError(500, f"a line of the watch is not an event: {error}") from None
         if event.type in ("MODIFIED", "ADDED"):
@@ -243,33 +333,86 @@ class Mirror:
         else:
             key, self._version = _identify(event.object)
             if event.type == "DELETED":
-                self._store.delete(self.type, key)
+                self._delete(key)
+
+    # Single objects.
+
+    def _take_item(self, item: Raw) -> None:
+        self._listed_keys.add(self._upsert(item)[0])
 
     def _upsert(self, raw: Raw) -> tuple[str, str]:
         """Returns the object's key and version, also if it is refused."""
         try:
-            obj = self._decode(raw)
-            if self._raw:
-                keep_raw_json(obj, bytes(raw))
+            obj = decode(self._read, pruned(bytes(raw)) if self._always_prune else raw)
             self._store.upsert(obj)
         except UNDECODABLE as error:
             key, version = _identify(raw)
-            self.counts["undecodable"] += 1
-            log.error("cannot decode an object", kind=self.type.kind.name, object=key, error=str(error))
-            return key, version
-        return obj.key, obj.metadata.resource_version
+            self._note_unreadable(key, raw, error)
+        else:
+            key, version = obj.key, obj.metadata.resource_version
+            self._note_readable(key)
+        self._keys.add(key)
+        return key, version
+
+    def _read(self, text: bytes | Raw) -> Object:
+        obj = self._decode(text)
+        if self._raw:
+            keep_raw_json(obj, bytes(text))
+        return obj
+
+    def _delete(self, key: str) -> None:
+        self._keys.discard(key)
+        self._store.delete(self.type, key)
+        self._note_readable(key)
+
+    def _note_unreadable(self, key: str, raw: Raw, error: Exception) -> None:
+        """The store keeps the last version that could be read, so a pod's known room stays taken."""
+        node_name = key if self.type is Node else _node_occupied_by(raw) if self.type is Pod else ""
+        self.counts["undecodable"] += 1
+        self.unreadable.add(key)
+        where = {"closed_node": node_name} if node_name else {}
+        log.error("cannot decode an object", kind=self.type.kind.name, object=key, error=str(error), **where)
+        if self._gaps:
+            self._gaps.unreadable(self.type, key, node_name)
+
+    def _note_readable(self, key: str) -> None:
+        if key in self.unreadable:
+            self.unreadable.remove(key)
+            if self._gaps:
+                self._gaps.readable(self.type, key)
+
+
+async def _page_of(reply: bytes) -> _Page:
+    try:
+        if len(reply) < LARGE_PAGE_BYTES:
+            with suppress(*UNDECODABLE):
+                return _decode_page(reply)
+        envelope, items = await split_list(reply)
+        return _Page(_decode_page(envelope).metadata, items)
+    except UNDECODABLE as error:
+        raise RequestError(500, f"the reply is not a list: {error}") from None
+
+
+def _node_occupied_by(raw: Raw) -> str:
+    try:
+        pod = decode(_decode_pod_header, raw)
+    except UNDECODABLE as error:
+        raise RequestError(500, f"a pod has no readable node name: {error}") from None
+    return "" if pod.status.phase in ("Succeeded", "Failed") else pod.spec.node_name
 
 
 def _identify(raw: Raw) -> tuple[str, str]:
     try:
-        metadata = _decode_header(raw).metadata
+        metadata = decode(_decode_header, raw).metadata
     except UNDECODABLE as error:
         raise RequestError(500, f"an object has no readable metadata: {error}") from None
     return key_of(metadata.namespace, metadata.name), metadata.resource_version
 
 
-async def _in_turns(take: Callable[[Any], None], items: Sequence[Any]) -> None:
-    for count, item in enumerate(items, 1):
+async def _in_turns(take: Callable[[Any], None], items: Iterable[Any]) -> None:
+    end = monotonic() + TURN_SECONDS
+    for item in items:
         take(item)
-        if count % OBJECTS_PER_TURN == 0:
+        if monotonic() >= end:
             await asyncio.sleep(0)
+            end = monotonic() + TURN_SECONDS

@@ -1,5 +1,6 @@
 """Requests with raw replies, each on an idle connection or a new one, so none waits for another."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable
 
@@ -62,7 +63,7 @@ class ConnectionPool:
         return reply.body
 
     async def lines(self, path: str, lifetime: float) -> AsyncGenerator[list[bytes], None]:
-        """The whole lines of a stream as they arrive, however long they are."""
+        """The whole lines of a stream as they arrive, however long they are. An empty batch says that it is open."""
         try:
             async with await self._open("GET", path, None, JSON, lifetime) as response:
                 self._answered("GET", response.status)
@@ -70,6 +71,7 @@ class ConnectionPool:
                     await self.server.credentials.refresh()
                 if response.status >= 300:
                     raise self._refused(await _read(response))
+                yield []
                 begun: list[bytes] = []
                 while chunk := await response.content.readany():
                     *lines, rest = chunk.split(b"\n")
@@ -78,6 +80,7 @@ class ConnectionPool:
                         begun.clear()
                         yield lines
                     begun.append(rest)
+                    await asyncio.sleep(0)  # Reading what is already buffered lets no other task run.
         except _NO_ANSWER as error:
             raise self._no_answer("GET", error) from None
 

@@ -16,6 +16,9 @@ class Timeouts:
     watch: int = 25  # The server is asked to end a watch after this, plus up to 40%.
     watch_grace: float = 10  # A stream that stays open this much longer is taken for dead.
     absent_kind: float = 10
+    slow_page: float = 5  # If a page takes longer, the pods that do not need its kind stop waiting for it.
+    failing_watch: float = 30  # A watch of pods or nodes that fails for this long makes the replica unready.
+    fence: float = 2  # After this, a take-over stops waiting for namespaces whose writes hang.
     stuck: float = 30  # The scheduling loop turns at least each second. After this long, it is stuck.
     settle: float = 15  # For the bindings under way at SIGTERM.
 

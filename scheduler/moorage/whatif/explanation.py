@@ -73,7 +73,7 @@ class Explanation(msgspec.Struct, rename="camel"):
 def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: float) -> Explanation:
     settings, notes = without_extenders(settings)
     engine = Engine(settings, now)
-    notes += read_cluster(kubeconfig, engine.watches, engine)
+    notes += read_cluster(kubeconfig, engine.watches, engine, engine.gaps)
     pods = engine.cluster.all(Pod)
     if key not in pods:
         namespace, _, name = key.partition("/")

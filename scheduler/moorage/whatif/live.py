@@ -15,7 +15,7 @@ from moorage.cluster.watch import Watch
 from moorage.kube.credentials import Credentials
 from moorage.kube.errors import RequestError
 from moorage.kube.kubeconfig import CredentialsError, default_namespace
-from moorage.kube.mirror import Mirror, Store
+from moorage.kube.mirror import GapListener, Mirror, Store
 from moorage.kube.pool import ConnectionPool, Server
 from moorage.kube.timing import Timeouts
 from moorage.model.meta import Kind, Object, raw_json
@@ -32,9 +32,11 @@ def context_namespace(kubeconfig: Path | None) -> str:
         raise InputError(str(error)) from None
 
 
-def read_cluster(kubeconfig: Path | None, watches: Iterable[Watch[Any]], store: Store) -> list[str]:
+def read_cluster(
+    kubeconfig: Path | None, watches: Iterable[Watch[Any]], store: Store, gaps: GapListener
+) -> list[str]:
     """Feed every object to the store. Returns notes on what could not be read."""
-    return anyio.run(_read, kubeconfig, list(watches), partial(Mirror, store=store))
+    return anyio.run(_read, kubeconfig, list(watches), partial(Mirror, store=store, gaps=gaps), gaps)
 
 
 def read_manifests(
@@ -71,6 +73,7 @@ async def _read(
     kubeconfig: Path | None,
     watches: list[Watch[Any]],
     mirror_of: Callable[[ConnectionPool, Watch[Any]], Mirror],
+    gaps: GapListener | None = None,
 ) -> list[str]:
     structlog.configure(processors=[_drop])  # The client logs for a daemon. Here troubles become notes.
     try:
@@ -93,23 +96,36 @@ async def _read(
         async with anyio.create_task_group() as tasks:
             for mirror in mirrors:
                 tasks.start_soon(read, mirror)
+            while not all(mirror.settled.is_set() or mirror in failures for mirror in mirrors):  # noqa: ASYNC110
+                await anyio.sleep(0.01)
+            tasks.cancel_scope.cancel()  # Any list that is left is of an optional kind, and hangs.
     finally:
         await pool.close()
     for mirror in mirrors:
         kind, failure = mirror.type.kind, failures.get(mirror)
-        if failure and (kind in (Node.kind, Pod.kind) or failure.status != 403):
+        if failure and not mirror.optional and (kind in (Node.kind, Pod.kind) or failure.status != 403):
             raise InputError(f"cannot list {kind.plural} at {credentials.current.server}: {failure}")
-    return _notes(mirrors, failures)
+    forbidden = [mirror for mirror, failure in failures.items() if failure.status == 403]
+    if gaps:
+        for mirror in forbidden:  # The scheduler may have rights that whoever asks here lacks.
+            gaps.listed(mirror.type)
+    return _notes(mirrors, forbidden)
 
 
-def _notes(mirrors: list[Mirror], forbidden: Iterable[Mirror]) -> list[str]:
+def _notes(mirrors: list[Mirror], forbidden: list[Mirror]) -> list[str]:
     notes = [
-        f"{count} of the {mirror.type.kind.plural} could not be decoded, and are left out."
+        f"{count} of the {mirror.type.kind.plural} could not be decoded, and are left out, "
+        f"such as {min(mirror.unreadable)}."
         for mirror in mirrors
-        if (count := mirror.counts["undecodable"])
+        if (count := len(mirror.unreadable))
     ]
     if kinds := sorted({mirror.type.kind.plural for mirror in forbidden}):
         notes.append(f"You may not list {', '.join(kinds)}, so the answer takes it that there are none.")
+    unlisted = {each.type.kind.plural for each in mirrors if not (each.listed.is_set() or each in forbidden)}
+    if unlisted:
+        notes.append(
+            f"The API server fails to list {', '.join(sorted(unlisted))}, so pods that need them wait."
+        )
     return notes
 
 

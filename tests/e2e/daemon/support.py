@@ -90,3 +90,24 @@ def grant(plane, account, rules, namespace=None):
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": "default"}],
         }
     )
+
+
+def with_deep_fields(manifest, depth):
+    """As JSON text, with `managedFields` nested too deeply for Python's encoders."""
+    entry = {
+        "manager": "m",
+        "operation": "Update",
+        "apiVersion": "v1",
+        "fieldsType": "FieldsV1",
+        "fieldsV1": "@",
+    }
+    text = json.dumps({**manifest, "metadata": {**manifest["metadata"], "managedFields": [entry]}})
+    return text.replace('"@"', '{"f:a":' * depth + "{}" + "}" * depth)
+
+
+def send_text(plane, kind, text, method="POST"):
+    """A request to the kind's collection in `default`, whose reply is not decoded."""
+    url = plane.url + plane.client.resource(kind).path("default")
+    headers = {**plane._http.headers, "Content-Type": "application/json"}
+    reply = plane._http.request(method, url, body=text, headers=headers)
+    assert reply.status < 300, reply.data[:300]

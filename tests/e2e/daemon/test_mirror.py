@@ -12,12 +12,12 @@ from structlog.testing import capture_logs
 from moorage.cluster.watch import Watch
 from moorage.kube import mirror as mirror_module
 from moorage.kube.mirror import Mirror
-from moorage.model.meta import Kind, Object
+from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.pod import Pod
 from moorage.testing.control_plane import wait_for
 from moorage.testing.manifests import container, pod
 from tests.e2e.daemon.proxy import POD_WATCH, go_silent
-from tests.e2e.daemon.support import service_account_token, write_kubeconfig
+from tests.e2e.daemon.support import send_text, service_account_token, with_deep_fields, write_kubeconfig
 
 
 class Rack(Object):
@@ -162,3 +162,50 @@ async def test_a_missing_permission_is_named_once_and_is_not_taken_for_an_empty_
 
     absent, _ = await follow(kubeconfig, Rack)
     await until(absent.listed.is_set)
+
+
+async def test_a_version_ahead_of_the_servers_is_noticed_though_the_watch_is_silent(
+    plane, proxy, proxied, follow
+):
+    async def from_the_future(request, proxy):
+        page = json.loads((await proxy.forward(request)).body)
+        return web.json_response({**page, "metadata": {"resourceVersion": "999999999"}})
+
+    proxy.on(r"GET /api/v1/pods\?limit", from_the_future, times=1)
+    mirror, store = await follow(proxied, Pod)
+    await until(mirror.listed.is_set)
+    plane.client.create(pod("web"))
+    await until(lambda: "default/web" in store)
+
+
+async def test_a_deep_pod_is_readable_as_a_reply_and_as_the_json_kept_for_extenders(plane, connect):
+    send_text(plane, "Pod", with_deep_fields(pod("deep"), 1500))
+    try:
+        api, store = await connect(plane.kubeconfig), Store()
+        await Mirror(api.watches, Watch(Pod), store, raw=True).list()
+        assert json.loads(raw_json(store["default/deep"]))["spec"]["containers"]
+        assert (await api.patch(Pod, "default/deep", {}, subresource="status")).name == "deep"
+    finally:
+        send_text(plane, "Pod", "{}", "DELETE")
+
+
+async def test_a_relist_lets_other_tasks_run_between_objects_and_between_deletions(
+    plane, connect, monkeypatch
+):
+    monkeypatch.setattr(mirror_module, "TURN_SECONDS", 0)
+    monkeypatch.setattr(mirror_module, "LARGE_PAGE_BYTES", 0)
+    plane.client.create_all(pod(f"p{n}") for n in range(3))
+    store, sizes = Store(), []
+    mirror = Mirror((await connect(plane.kubeconfig)).watches, Watch(Pod), store)
+
+    async def list_and_look():
+        listing = asyncio.create_task(mirror.list())
+        while not listing.done():
+            if sizes[-1:] != [len(store)]:
+                sizes.append(len(store))
+            await asyncio.sleep(0)
+
+    await list_and_look()
+    send_text(plane, "Pod", "{}", "DELETE")
+    await list_and_look()
+    assert sizes == [0, 1, 2, 3, 2, 1, 0]
