@@ -17,7 +17,7 @@ from moorage.model.pod import Pod
 
 
 async def written_by(backlog, written, count):
-    running = asyncio.create_task(backlog.run(writers=1))
+    running = asyncio.create_task(backlog.run())
     try:
         return [await asyncio.wait_for(written.get(), 10) for _ in range(count)]
     finally:
@@ -29,20 +29,20 @@ async def test_nothing_is_written_while_it_must_give_way_and_a_newer_item_replac
     written, asked = asyncio.Queue(), []
 
     def must_give_way():
-        asked.append(len(backlog.waiting))
+        asked.append(len(backlog))
         return len(asked) <= 3
 
-    backlog = Backlog(written.put, must_give_way, patience=60)
+    backlog = Backlog(written.put, 1, must_give_way, patience=60)
     for key, item in [("a", "old"), ("b", "other"), ("a", "new")]:
-        backlog.put(key, item)
+        backlog.put("ns", key, item)
     assert await written_by(backlog, written, 2) == ["new", "other"]
     assert asked[:4] == [2, 2, 2, 2]
 
 
 async def test_an_endless_burst_starves_nothing():
     written = asyncio.Queue()
-    backlog = Backlog(written.put, lambda: True, patience=0.05)
-    backlog.put("a", "item")
+    backlog = Backlog(written.put, 1, lambda: True, patience=0.05)
+    backlog.put("ns", "a", "item")
     assert await written_by(backlog, written, 1) == ["item"]
 
 
@@ -54,15 +54,43 @@ async def test_an_item_that_keeps_failing_holds_up_no_other():
         if item == "bad":
             raise RequestError(500, "no")
 
-    backlog = Backlog(write, lambda: False, patience=60)
-    backlog.put(1, "bad")
-    backlog.put(2, "good")
+    backlog = Backlog(write, 1, lambda: False, patience=60)
+    backlog.put("ns", 1, "bad")
+    backlog.put("ns", 2, "good")
     assert await written_by(backlog, written, 3) == ["bad", "good", "bad"]
+
+
+async def test_namespaces_take_turns():
+    written = asyncio.Queue()
+    backlog = Backlog(written.put, 1, lambda: False, patience=60)
+    for name in ["a1", "a2", "a3", "b1", "b2"]:
+        backlog.put(name[0], name, name)
+    assert await written_by(backlog, written, 5) == ["a1", "b1", "a2", "b2", "a3"]
+
+
+@pytest.mark.parametrize("trouble", ["hang", "fail"])
+async def test_a_namespace_whose_writes_hang_or_fail_leaves_the_writers_to_others(trouble):
+    written = asyncio.Queue()
+
+    async def write(item):
+        if item != "bad":
+            return await written.put(item)
+        if trouble == "hang":
+            await asyncio.Event().wait()
+        raise RequestError(429, "no", retry_after=60)
+
+    backlog = Backlog(write, 2, lambda: False, patience=60)
+    for number in range(20):
+        backlog.put("tenant", number, "bad")
+        backlog.put("other", number, "good")
+    assert await written_by(backlog, written, 20) == ["good"] * 20
+    assert not backlog.busy
 
 
 @pytest.fixture
 def recorder():
-    return Recorder(SimpleNamespace(server=SimpleNamespace(complaints=Complaints())), lambda: True)
+    server, events = SimpleNamespace(complaints=Complaints()), SimpleNamespace(slots=1)
+    return Recorder(SimpleNamespace(server=server, events=events), lambda: True)
 
 
 def warning(uid, note):
@@ -77,7 +105,7 @@ def test_a_repeated_warning_is_folded_until_some_minutes_have_passed(recorder, m
         monkeypatch.setattr(recorder_module, "monotonic", lambda now=now: now)
         recorder.record(warning("a", note))
         waiting.append(recorder.unwritten)
-        recorder._others.waiting.clear()
+        recorder._others.clear()
     assert (waiting, recorder.outcomes["folded"]) == ([1, 0, 1, 1], 1)
 
 
@@ -108,3 +136,14 @@ def test_the_largest_burst_drops_no_event_and_what_is_past_the_bound_is_counted(
     assert recorder.outcomes["dropped"] == 0
     recorder.record(warning("one more", "no cpu"))
     assert (recorder.unwritten, recorder.outcomes["dropped"]) == (300_000, 1)
+
+
+def test_a_namespace_that_fills_the_backlog_loses_its_own_events(recorder, monkeypatch):
+    monkeypatch.setattr(recorder_module, "CAPACITY", 3)
+    other = Pod(metadata=Metadata(namespace="other", uid="b"))
+    for number in range(6):
+        recorder.record(warning(str(number), "no cpu"))
+        if number == 3:
+            recorder.record(Notify(other, "Warning", "FailedScheduling", "Scheduling", "no cpu", "moorage"))
+    assert recorder.unwritten == 3
+    assert recorder._others.holds("other", ("b", "FailedScheduling"))

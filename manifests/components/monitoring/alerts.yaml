@@ -40,6 +40,18 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: Attempts in {{ $labels.namespace }} end in errors, and none binds a pod.
+        - alert: MoorageWatchFailing
+          expr: max by (namespace, pod, kind) (moorage_watch_failing_seconds{job="moorage", kind=~"Pod|Node"}) > 30
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.pod }} cannot watch {{ $labels.kind }} objects, so its view of the cluster is stale."
+        - alert: MoorageKindUnavailable
+          expr: max by (namespace, kind) (moorage_watch_failing_seconds{job="moorage", kind!~"Pod|Node"}) > 30
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Moorage in {{ $labels.namespace }} cannot list or watch {{ $labels.kind }} objects.
         - alert: MoorageNoStandby
           expr: sum by (namespace) (up{job="moorage"}) == 1
           for: 30m
@@ -65,7 +77,7 @@ spec:
           annotations:
             summary: Moorage in {{ $labels.namespace }} and another scheduler filled the same room.
         - alert: MoorageUndecodableObjects
-          expr: sum by (namespace, kind) (increase(moorage_undecodable_objects_total{job="moorage"}[30m])) > 0
+          expr: max by (namespace, kind) (moorage_unreadable_objects{job="moorage"}) > 0
           labels: {severity: warning}
           annotations:
             summary: Moorage in {{ $labels.namespace }} cannot read a {{ $labels.kind }}.

@@ -21,7 +21,7 @@ async def supervise(plugin: Plugin, api: Api) -> None:
         began = monotonic()
         try:
             return await plugin.run(api)
-        except Exception:
+        except (Exception, SystemExit):
             log.exception("a plugin's background task raised; starting it again", plugin=plugin.name)
         if monotonic() - began > HEALTHY_AFTER_SECONDS:
             backoff.reset()

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import anyio
 
 from moorage.kube.errors import RequestError
+from moorage.kube.slots import Slot, Slots
 from moorage.kube.timing import Backoff
 
 T = TypeVar("T")
@@ -17,64 +18,105 @@ GIVE_WAY_SECONDS = 0.1
 
 
 class Backlog(Generic[T]):
-    """Oldest first, and one item a key. An item whose `write` raises RequestError goes to the back."""
+    """Namespaces take turns. Within one the oldest item goes first, and there is one item for each key.
+
+    An item whose `write` raises RequestError goes to the back.
+    """
 
     def __init__(
-        self, write: Callable[[T], Awaitable[None]], must_give_way: Callable[[], bool], patience: float
+        self,
+        write: Callable[[T], Awaitable[None]],
+        writers: int,
+        must_give_way: Callable[[], bool],
+        patience: float,
     ) -> None:
-        self.waiting: OrderedDict[Hashable, tuple[float, T]] = OrderedDict()
         self._write = write
         self._must_give_way = must_give_way
         self._patience = patience
-        self._writing = 0
-        self._filled = asyncio.Event()
-        self._turn = asyncio.Lock()  # One idle writer looks out for work, so an item wakes only that one.
+        self._lines: OrderedDict[str, OrderedDict[Hashable, tuple[float, T]]] = OrderedDict()
+        self._waiting = 0
+        self._changed = asyncio.Event()
+        self._slots = Slots(writers, self._changed.set)
+        self._backoffs: dict[str, Backoff] = {}  # Of the namespaces whose last write failed.
 
     def __len__(self) -> int:
-        return len(self.waiting) + self._writing
+        return self._waiting + len(self._slots)
 
-    def put(self, key: Hashable, item: T) -> None:
+    @property
+    def busy(self) -> bool:
+        """Whether any items wait, besides those of namespaces whose writes hang or fail."""
+        return any(namespace not in self._slots.slow for namespace in self._lines)
+
+    def holds(self, namespace: str, key: Hashable) -> bool:
+        return key in self._lines.get(namespace, ())
+
+    def put(self, namespace: str, key: Hashable, item: T) -> None:
         """An item that replaces another takes its place in the line."""
-        former = self.waiting.get(key)
-        self.waiting[key] = (former[0] if former else monotonic(), item)
-        self._filled.set()
+        since = self._lines[namespace][key][0] if self.holds(namespace, key) else monotonic()
+        self._add(namespace, key, (since, item))
 
-    async def run(self, writers: int) -> None:
-        async with anyio.create_task_group() as tasks:
-            for _ in range(writers):
-                tasks.start_soon(self._keep_writing)
+    def drop(self, namespace: str, key: Hashable) -> None:
+        if self.holds(namespace, key):
+            self._take(namespace, key)
 
-    async def _keep_writing(self) -> None:
-        backoff = Backoff()
-        while True:
-            if not self._is_due():
-                await self._wait_until_due()
-            key, entry = self.waiting.popitem(last=False)
-            self._writing += 1
-            try:
-                await self._write(entry[1])
-            except RequestError as error:
-                self.waiting.setdefault(key, entry)
-                self._filled.set()
-                pause = backoff.pause(error.retry_after)
-            else:
-                backoff.reset()
-                continue
-            finally:
-                self._writing -= 1
-            await anyio.sleep(pause)
+    def drop_from_longest_line(self) -> None:
+        if self._lines:
+            namespace = max(self._lines, key=lambda each: len(self._lines[each]))
+            self._take(namespace, next(iter(self._lines[namespace])))
 
-    def _is_due(self) -> bool:
-        if not self.waiting:
-            return False
-        since, _ = next(iter(self.waiting.values()))
-        return not self._must_give_way() or monotonic() - since >= self._patience
+    def clear(self) -> None:
+        self._lines.clear()
+        self._waiting = 0
 
-    async def _wait_until_due(self) -> None:
-        async with self._turn:
-            while not self._is_due():
-                if self.waiting:
-                    await anyio.sleep(GIVE_WAY_SECONDS)
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._changed.clear()
+                giving_way = self._must_give_way()
+                is_due = self._is_overdue if giving_way else self._lines.__contains__
+                while (namespace := self._slots.next_of(self._lines, is_due)) is not None:
+                    self._lines.move_to_end(namespace)
+                    key = next(iter(self._lines[namespace]))
+                    tasks.create_task(
+                        self._send(self._slots.take(namespace), key, self._take(namespace, key))
+                    )
+                if not (giving_way and self._lines):
+                    await self._changed.wait()
+                elif not self._slots:  # Waking for each new item would slow the writes that it gives way to.
+                    await asyncio.sleep(GIVE_WAY_SECONDS)
                 else:
-                    self._filled.clear()
-                    await self._filled.wait()
+                    with anyio.move_on_after(GIVE_WAY_SECONDS):
+                        await self._changed.wait()
+
+    async def _send(self, slot: Slot, key: Hashable, entry: tuple[float, T]) -> None:
+        namespace, slot.since = slot.namespace, monotonic()
+        try:
+            await self._write(entry[1])
+            self._backoffs.pop(namespace, None)
+        except RequestError as error:
+            if not self.holds(namespace, key):
+                self._add(namespace, key, entry)
+            # The slot stays taken meanwhile, so a namespace whose writes keep failing comes to count as slow.
+            await asyncio.sleep(self._backoffs.setdefault(namespace, Backoff()).pause(error.retry_after))
+            if namespace not in self._lines:
+                self._backoffs.pop(namespace, None)
+        finally:
+            self._slots.give_back(slot, more_waiting=namespace in self._lines)
+            self._changed.set()
+
+    def _is_overdue(self, namespace: str) -> bool:
+        since, _ = next(iter(self._lines[namespace].values()))
+        return monotonic() - since >= self._patience
+
+    def _add(self, namespace: str, key: Hashable, entry: tuple[float, T]) -> None:
+        self._waiting += not self.holds(namespace, key)
+        self._lines.setdefault(namespace, OrderedDict())[key] = entry
+        self._changed.set()
+
+    def _take(self, namespace: str, key: Hashable) -> tuple[float, T]:
+        line = self._lines[namespace]
+        entry = line.pop(key)
+        self._waiting -= 1
+        if not line:
+            del self._lines[namespace]
+        return entry

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 import structlog
@@ -10,6 +10,7 @@ import structlog
 from moorage.daemon.extenders.caller import ExtenderCaller
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.store import EngineStore
+from moorage.daemon.tasks import Tasks
 from moorage.engine.commands import Bind
 from moorage.framework.api import Api
 from moorage.framework.status import Code, Status
@@ -27,65 +28,47 @@ class _Binding:
     command: Bind
     began: float
     posted: bool = False  # Past `pre_bind`, so the server may have it.
-    ended: bool = False  # Its outcome is known.
+    task: asyncio.Task[None] = field(init=False)
 
 
 class Binder:
-    """Uses bare asyncio tasks: one is made for every pod, and anyio's cost several times as much."""
-
     def __init__(
         self, store: EngineStore, client: ApiClient, extenders: ExtenderCaller, metrics: Metrics
     ) -> None:
-        self._extenders = extenders
+        self.tasks = Tasks(store.fail)
         self.bound_at = float("-inf")  # When a binding last succeeded.
+        self._extenders = extenders
         self._store = store
         self._client = client
         self._metrics = metrics
-        self._tasks: dict[asyncio.Task[None], _Binding] = {}
-        self._cancellable: dict[str, asyncio.Task[None]] = {}
-
-    def __len__(self) -> int:
-        return len(self._tasks)
+        self._open: dict[str, _Binding] = {}  # Those whose outcome is not known yet, by the pod's UID.
 
     @property
     def in_doubt(self) -> int:
-        return sum(binding.posted and not binding.ended for binding in self._tasks.values())
+        return sum(binding.posted for binding in self._open.values())
 
     def start(self, command: Bind, began: float) -> None:
-        binding = _Binding(command, began)
-        task = asyncio.create_task(self._run(binding))
-        self._tasks[task] = binding
-        self._cancellable[command.pod.uid] = task
-        task.add_done_callback(self._ended)
+        binding = self._open[command.pod.uid] = _Binding(command, began)
+        binding.task = self.tasks.start(self._run(binding))
 
     def cancel(self, pod: Pod) -> None:
-        if task := self._cancellable.pop(pod.uid, None):
-            task.cancel()
+        if binding := self._open.pop(pod.uid, None):
+            binding.task.cancel()
 
     async def settle(self) -> None:
         """Abandon the pods still in `pre_bind`, and wait for those that the server may have heard of."""
-        for task, binding in self._tasks.items():
+        for binding in self._open.values():
             if not binding.posted:
-                task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def abandon(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        uid = self._tasks.pop(task).command.pod.uid
-        if self._cancellable.get(uid) is task:
-            del self._cancellable[uid]
-        if not task.cancelled() and (error := task.exception()):
-            self._store.fail(error)
+                binding.task.cancel()
+        await self.tasks.settle()
 
     async def _run(self, binding: _Binding) -> None:
         command = binding.command
         pod, profile = command.pod, command.profile
         failure = await self._bind(binding)
-        binding.ended, seconds = True, monotonic() - binding.began
+        seconds = monotonic() - binding.began
+        if self._open.get(pod.uid) is binding:
+            del self._open[pod.uid]
         if failure:
             plugin, status = failure
             self._store.bind_failed(command, plugin, status)
@@ -94,7 +77,6 @@ class Binder:
             )
             log.warning("binding failed", pod=pod.key, node=pod.node_name, plugin=plugin, error=status.reason)
             return
-        self._cancellable.pop(pod.uid, None)
         self.bound_at = monotonic()
         self._store.bound(command)
         self._metrics.attempted(profile.name, "scheduled", seconds)
@@ -105,7 +87,7 @@ class Binder:
         for hooked in profile.post_bind:
             try:
                 await hooked.post_bind(pod, command.node, self._client)
-            except Exception:
+            except (Exception, SystemExit):
                 log.exception("post_bind raised", plugin=hooked.name, pod=pod.key)
 
     async def _bind(self, binding: _Binding) -> tuple[str, Status] | None:
@@ -130,7 +112,7 @@ class Binder:
     async def _call(self, plugin: str, hook: Hook, command: Bind) -> Status | None:
         try:
             status = await hook(command.pod, command.node, self._client)
-        except (Exception, asyncio.CancelledError) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if task and task.cancelling():  # Otherwise it only awaited something that was cancelled.
                 raise asyncio.CancelledError from None

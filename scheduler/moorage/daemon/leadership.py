@@ -8,9 +8,10 @@ from anyio.abc import TaskGroup
 
 from moorage.framework.config.settings import LeaderElection
 from moorage.kube.client import ApiClient
-from moorage.kube.fence import fence
+from moorage.kube.fence import Fence
 from moorage.kube.lease import Election
 from moorage.kube.mirror import Mirror
+from moorage.kube.slots import SLOW_SECONDS
 
 log = structlog.get_logger()
 
@@ -24,24 +25,35 @@ class Leadership:
         self._client = client
         self._on_lost = on_lost
         self._holding = anyio.CancelScope()
-        self._fenced = False  # No earlier leader's binding can land any more.
+        self._fenced = False  # The fence against earlier leaders' bindings is up.
         for lane in client.lanes.values():
             lane.pool.before_sending = self.election.check
 
-    async def win(self, background: TaskGroup, mirrors: Sequence[Mirror], profiles: Container[str]) -> None:
-        """Returns when the state holds all that any earlier leader has bound, or ever will."""
+    async def win(
+        self, background: TaskGroup, mirrors: Sequence[Mirror], profiles: Container[str]
+    ) -> list[str]:
+        """Returns when the state holds all that any earlier leader has bound, or ever will.
+
+        The exceptions are the pods that could not be fenced, whose keys it returns.
+        """
         election = self.election
         background.start_soon(election.mirror.run)
         log.info("standing by", lease=election.key, identity=election.identity)
         await election.acquire()
         background.start_soon(self._hold)
         log.info("won the Lease", lease=election.key, handed_over=election.handed_over)
+        fence = Fence(self._client, profiles, election.identity)
         if not election.handed_over:
-            log.info("fenced the waiting pods", pods=await fence(self._client, profiles, election.identity))
+            waiting = await fence.put_up(background, lambda: election.renewal_seconds < SLOW_SECONDS)
+            log.info(
+                "fenced the waiting pods", pods=waiting - len(fence.unfenced), unfenced=len(fence.unfenced)
+            )
+        unfenced = list(fence.unfenced)  # One that is fenced later may have been bound since the lists below.
         self._fenced = True
         async with anyio.create_task_group() as tasks:
             for mirror in mirrors:
                 tasks.start_soon(mirror.catch_up)
+        return unfenced
 
     async def resign(self, bindings_in_doubt: int) -> None:
         """A Lease that is given back tells the next leader that it need not fence."""

@@ -62,7 +62,13 @@ class Daemon:
         self.metrics = Metrics(engine.profiles)
         self._loop = Loop(store, client, self.metrics)
         self._mirrors = [
-            Mirror(client.watches, watch, store, raw=bool(settings.extenders) and watch.kind in (Pod, Node))
+            Mirror(
+                client.watches,
+                watch,
+                store,
+                gaps=engine.gaps,
+                raw=bool(settings.extenders) and watch.kind in (Pod, Node),
+            )
             for watch in engine.watches
         ]
         self._stopping = anyio.Event()
@@ -72,7 +78,15 @@ class Daemon:
         election = settings.leader_election
         self._leadership = Leadership(client, election, self._abort) if election.leader_elect else None
         self.metrics.registry.register(
-            Readings(engine, client, self._loop, self._mirrors, election.resource_name, self._leading)
+            Readings(
+                engine,
+                store.longest_step,
+                client,
+                self._loop,
+                self._mirrors,
+                election.resource_name,
+                self._leading,
+            )
         )
 
     def stuck(self) -> str:
@@ -84,8 +98,14 @@ class Daemon:
     def unready(self) -> str:
         if self._stopping.is_set():
             return "stopping"
-        unlisted = [mirror.type.kind.plural for mirror in self._mirrors if not mirror.listed.is_set()]
-        return f"waiting for the first list of {', '.join(unlisted)}" if unlisted else ""
+        unlisted = [mirror.type.kind.plural for mirror in self._mirrors if not mirror.settled.is_set()]
+        if unlisted:
+            return f"waiting for the first list of {', '.join(unlisted)}"
+        for mirror in self._mirrors:
+            seconds = mirror.failures.seconds
+            if mirror.type in (Pod, Node) and seconds >= self._client.server.timeouts.failing_watch:
+                return f"the watch of {mirror.type.kind.plural} has been failing for {seconds:.0f} s"
+        return ""
 
     async def run(self) -> int:
         loop = self._loop
@@ -103,7 +123,7 @@ class Daemon:
                     await self._finish()
                     tasks.cancel_scope.cancel()
         finally:
-            unsettled = len(loop.binder)
+            unsettled = len(loop.binder.tasks)
             self._abort()
             await loop.extenders.client.close()
             if self._leadership:
@@ -118,7 +138,7 @@ class Daemon:
     def _abort(self) -> None:
         self._everything.cancel()
         self._loop.stop_popping()
-        self._loop.binder.abandon()
+        self._loop.binder.tasks.abandon()
         self._loop.evictor.tasks.abandon()
         self._loop.extenders.tasks.abandon()
 
@@ -126,12 +146,13 @@ class Daemon:
         """Nothing is written to the cluster before this."""
         with self._starting:
             for mirror in self._mirrors:
-                await mirror.listed.wait()
+                await mirror.settled.wait()
             memory.tune(len(self._engine.cluster.nodes))
             log.info("ready", nodes=len(self._engine.cluster.nodes), pods=len(self._engine.cluster.pods))
+            unfenced = []
             if self._leadership:
-                await self._leadership.win(background, self._mirrors, self._engine.profiles)
-            self._loop.start(await server_version(self._client.watches))
+                unfenced = await self._leadership.win(background, self._mirrors, self._engine.profiles)
+            self._loop.start(await server_version(self._client.watches), unfenced)
             log.info("scheduling")
             background.start_soon(self._run_plugins)
 
@@ -165,6 +186,6 @@ class Daemon:
             while True:
                 await anyio.sleep(0.02)  # The loop first hands out the last bindings' events.
                 if not self._leading():  # The next leader attempts these pods, and says why they wait.
-                    loop.reporter.backlog.waiting.clear()
+                    loop.reporter.backlog.clear()
                 if not (loop.reporter.backlog or loop.recorder.unwritten):
                     return

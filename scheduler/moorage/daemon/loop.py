@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from time import monotonic
+from collections.abc import Collection
+from time import monotonic, thread_time
 
 import structlog
 
@@ -16,11 +17,16 @@ from moorage.daemon.store import EngineStore
 from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
 from moorage.kube.client import ApiClient
+from moorage.model.pod import Pod
 
 log = structlog.get_logger()
 
 SLICE_SECONDS = 0.005
 BURST_GAP_SECONDS = 0.25
+LONG_SLICE_SECONDS = 0.02  # The loop rests after a slice that took longer.
+NAP_SECONDS = 0.003
+IDLE_CPU_SECONDS = 0.0005  # If a nap took less CPU than this, no other task had work to do.
+UNFENCED_SECONDS = 1  # How long, in all, other pods wait for the bindings of unfenced ones.
 
 
 class Loop:
@@ -28,7 +34,7 @@ class Loop:
         self.extenders = ExtenderCaller(store, client.server.complaints)
         self.binder = Binder(store, client, self.extenders, metrics)
         self.reporter = Reporter(client, self._in_burst)
-        self.recorder = Recorder(client, lambda: self._in_burst() or bool(self.reporter.backlog.waiting))
+        self.recorder = Recorder(client, lambda: self._in_burst() or self.reporter.backlog.busy)
         self.evictor = Evictor(store, client, self.recorder)
         self.started = False
         self.turned_at = monotonic()
@@ -38,6 +44,9 @@ class Loop:
         self._metrics = metrics
         self._popping = True
         self._behind = False  # The last slice ended with pods still to try.
+        self._unfenced: set[str] = set()
+        self._unfenced_until = -math.inf
+        self._landing: list[str] = []  # Unfenced pods that we are binding.
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at: float | None = None
         client.bindings.on_room = store.changed.set
@@ -52,12 +61,42 @@ class Loop:
                 raise self._store.failure
             self._slice()
             self._set_alarm()
+            seconds = monotonic() - self.turned_at
             await asyncio.sleep(0)  # The new bindings reach their lane, which then counts them.
+            if seconds > LONG_SLICE_SECONDS:
+                await self._rest(seconds)
+            if self._landing:
+                await self._await_unfenced()
             if not (self._behind and self._room()):
                 await changed.wait()
 
-    def start(self, server_version: tuple[int, int]) -> None:
+    async def _rest(self, seconds: float) -> None:
+        """Leave the event loop to other tasks for up to this long, while they have a use for it.
+
+        A request needs several turns of the event loop, and must not wait for a long step before each one.
+        """
+        end = monotonic() + seconds
+        while monotonic() < end:
+            cpu = thread_time()
+            await asyncio.sleep(NAP_SECONDS)
+            if thread_time() - cpu < IDLE_CPU_SECONDS and not self._client.bindings.ordinary_load:
+                return
+
+    async def _await_unfenced(self) -> None:
+        """Until the watch shows such a pod bound, a former leader's binding may still put it on another node."""
+        while self._landing and monotonic() < self._unfenced_until:
+            pod = self._engine.cluster.get(Pod, self._landing[-1])
+            if pod is None or pod.node_name:
+                self._landing.pop()
+            else:
+                await asyncio.sleep(NAP_SECONDS)
+        self._landing.clear()
+
+    def start(self, server_version: tuple[int, int], unfenced: Collection[str] = ()) -> None:
         self._engine.tick(self._store.now())
+        self._unfenced, self._unfenced_until = set(unfenced), monotonic() + UNFENCED_SECONDS
+        for key in unfenced:
+            self._engine.put_unfenced_first(key)
         self.started = True
         self._engine.start(server_version)
         self._store.changed.set()
@@ -66,22 +105,27 @@ class Loop:
         self._popping = self._behind = False
 
     def _in_burst(self) -> bool:
-        """Pods are queued and bindings are going through. Hung ones make no burst."""
+        """Whether pods are queued and bindings keep succeeding. Less urgent writes then give way."""
         return self._behind and monotonic() - self.binder.bound_at < BURST_GAP_SECONDS
 
     def _room(self) -> int:
-        """Once no binding waits for a slot, as many again may. Attempts made in a row cost less CPU."""
-        lane = self._client.bindings
-        return 2 * lane.slots - lane.load if self._popping and lane.load <= lane.slots else 0
+        """How many more bindings may be started. Slow namespaces are left out: they are paused instead.
+
+        Once none waits for a slot, a whole lane's worth may. Attempts made in a row cost less CPU.
+        """
+        slots, load = self._client.bindings.slots, self._client.bindings.ordinary_load
+        return 2 * slots - load if self._popping and load <= slots else 0
 
     def _slice(self) -> None:
         engine, began = self._engine, monotonic()
         end, room = began + SLICE_SECONDS, self._room()
         engine.tick(self._store.now())
+        engine.pause(self._client.bindings.backed_up)
         room -= self._carry_out(began)
-        while room > 0 and (began := monotonic()) < end:
+        while room > 0 and not self._landing and (began := monotonic()) < end:
             self._behind = engine.step()
             room -= self._carry_out(began)
+            self._store.longest_step.ended(began)
             if not self._behind:
                 return
         self._behind = self._popping
@@ -100,6 +144,8 @@ class Loop:
                 case Bind() if self._popping:
                     self.reporter.drop(command.pod)
                     self.binder.start(command, began)
+                    if began < self._unfenced_until and command.pod.key in self._unfenced:
+                        self._landing.append(command.pod.key)
                     started += 1
                 case Evict() if self._popping:
                     self.evictor.start(command)

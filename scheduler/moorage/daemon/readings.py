@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from yarl import URL
 
+from moorage.daemon.longest import Longest
 from moorage.daemon.loop import Loop
 from moorage.engine.engine import Engine
 from moorage.kube.client import ApiClient
@@ -17,6 +18,7 @@ from moorage.kube.mirror import Mirror
 @dataclass(eq=False)
 class Readings(Collector):
     engine: Engine
+    longest_step: Longest
     client: ApiClient
     loop: Loop
     mirrors: Sequence[Mirror]
@@ -25,6 +27,11 @@ class Readings(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._engine()
+        yield GaugeMetricFamily(
+            "moorage_longest_step_seconds",
+            "The longest that an attempt or an event held the loop, in the last five minutes.",
+            self.longest_step.seconds,
+        )
         yield from self._writes()
         yield from self._watches()
         status = {self.lease_name: int(self.leading())}
@@ -63,23 +70,44 @@ class Readings(Collector):
         pending = {name: lane.load for name, lane in self.client.lanes.items()}
         pending |= {"status": len(loop.reporter.backlog), "event": loop.recorder.unwritten}
         yield _family("moorage_pending_writes", "Requests waiting or in flight.", "lane", pending)
+        slow = {name: len(lane.slow) for name, lane in self.client.lanes.items()}
+        yield _family("moorage_slow_namespaces", "Namespaces whose requests take long.", "lane", slow)
         yield CounterMetricFamily(
             "moorage_evictions_total", "Pods evicted by preemption.", loop.evictor.evicted
         )
         yield _family("moorage_events_total", "What became of events.", "outcome", loop.recorder.outcomes)
 
     def _watches(self) -> Iterator[Metric]:
-        for name, count, text in (
-            ("moorage_lists_total", "lists", "Whole lists read."),
-            ("moorage_undecodable_objects_total", "undecodable", "Objects that could not be decoded."),
-        ):
-            by_kind = dict.fromkeys((mirror.type.kind.name for mirror in self.mirrors), 0)
-            for mirror in self.mirrors:
-                by_kind[mirror.type.kind.name] += mirror.counts[count]
-            yield _family(name, text, "kind", by_kind)
+        by_kind: dict[str, list[Mirror]] = {}  # Plugins may each have a type of their own for one kind.
+        for mirror in self.mirrors:
+            by_kind.setdefault(mirror.type.kind.name, []).append(mirror)
+
+        def family(name: str, text: str, read: Callable[[list[Mirror]], float]) -> Metric:
+            return _family(name, text, "kind", {kind: read(mirrors) for kind, mirrors in by_kind.items()})
+
+        yield family(
+            "moorage_lists_total",
+            "Whole lists read.",
+            lambda mirrors: sum(each.counts["lists"] for each in mirrors),
+        )
+        yield family(
+            "moorage_undecodable_objects_total",
+            "Objects that could not be decoded.",
+            lambda mirrors: sum(each.counts["undecodable"] for each in mirrors),
+        )
+        yield family(
+            "moorage_unreadable_objects",
+            "Objects whose latest version cannot be decoded.",
+            lambda mirrors: max(len(each.unreadable) for each in mirrors),
+        )
+        yield family(
+            "moorage_watch_failing_seconds",
+            "For how long lists or watches have kept failing.",
+            lambda mirrors: max(each.failures.seconds for each in mirrors),
+        )
 
 
-def _family(name: str, text: str, labels: str, values: Mapping[Any, int]) -> Metric:
+def _family(name: str, text: str, labels: str, values: Mapping[Any, float]) -> Metric:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(name, text, labels=labels.split())
     for key, value in values.items():

@@ -8,12 +8,12 @@ from time import monotonic, time_ns
 from typing import NamedTuple
 
 import anyio
-from msgspec.json import encode
 
 from moorage.daemon.backlog import Backlog
 from moorage.engine.commands import Notify
 from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
+from moorage.kube.json_text import encode
 from moorage.kube.paths import collection_path
 from moorage.model.meta import Kind
 
@@ -28,7 +28,7 @@ NOTE_BYTES = 1024
 
 
 class _Unsent(NamedTuple):
-    """Small, and without the pod, since a burst leaves very many waiting."""
+    """An event to write. It does not keep its pod in memory, since a burst leaves very many waiting."""
 
     namespace: str
     name: str
@@ -43,8 +43,8 @@ class _Unsent(NamedTuple):
 
 class Recorder:
     def __init__(self, client: ApiClient, must_give_way: Callable[[], bool]) -> None:
-        self._others = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
-        self._scheduled = Backlog(self._write, must_give_way, SCHEDULED_PATIENCE_SECONDS)
+        self._others = Backlog(self._write, client.events.slots, must_give_way, PATIENCE_SECONDS)
+        self._scheduled = Backlog(self._write, client.events.slots, must_give_way, SCHEDULED_PATIENCE_SECONDS)
         self.outcomes = Counter(written=0, folded=0, dropped=0)
         self._client = client
         self._host = socket.gethostname()
@@ -58,7 +58,7 @@ class Recorder:
         """Side by side, so that no warning waits behind a whole burst's `Scheduled` events."""
         async with anyio.create_task_group() as tasks:
             for backlog in (self._others, self._scheduled):
-                tasks.start_soon(backlog.run, self._client.events.slots)
+                tasks.start_soon(backlog.run)
 
     def record(self, event: Notify) -> None:
         pod = event.pod
@@ -67,13 +67,14 @@ class Recorder:
             self.outcomes["folded"] += 1
             return
         backlog = self._scheduled if event.reason == "Scheduled" else self._others
-        if key in backlog.waiting:
+        if backlog.holds(pod.namespace, key):
             self.outcomes["folded"] += 1
         elif self.unwritten >= CAPACITY:
+            # The namespace with the most events loses one, so that it cannot crowd out the others'.
+            max(self._others, self._scheduled, key=len).drop_from_longest_line()
             self._drop("too many are waiting")
-            return
         what = (event.type, event.reason, event.action, event.note, event.profile)
-        backlog.put(key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
+        backlog.put(pod.namespace, key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
 
     def _is_repeat(self, warning: int) -> bool:
         now, warned = monotonic(), self._warned

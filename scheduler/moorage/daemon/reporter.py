@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from msgspec.json import encode
-
 from moorage.daemon.backlog import Backlog
 from moorage.engine.commands import Report
 from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
+from moorage.kube.json_text import encode
 from moorage.kube.paths import object_path
 from moorage.model.pod import Pod
 
@@ -17,20 +16,20 @@ STRATEGIC_MERGE = "application/strategic-merge-patch+json"  # Leaves the other c
 
 
 class Reporter:
-    """Holds at most one report a waiting pod, so it needs no other bound and drops none."""
+    """Holds at most one report for each waiting pod, so it needs no other bound and drops none."""
 
     def __init__(self, client: ApiClient, must_give_way: Callable[[], bool]) -> None:
-        self.backlog = Backlog(self._write, must_give_way, PATIENCE_SECONDS)
+        self.backlog = Backlog(self._write, client.statuses.slots, must_give_way, PATIENCE_SECONDS)
         self._client = client
 
     async def run(self) -> None:
-        await self.backlog.run(self._client.statuses.slots)
+        await self.backlog.run()
 
     def report(self, report: Report) -> None:
-        self.backlog.put(report.pod.uid, report)
+        self.backlog.put(report.pod.namespace, report.pod.uid, report)
 
     def drop(self, pod: Pod) -> None:
-        self.backlog.waiting.pop(pod.uid, None)
+        self.backlog.drop(pod.namespace, pod.uid)
 
     async def _write(self, report: Report) -> None:
         path = object_path(Pod.kind, report.pod.key, "status") + UNCHECKED

@@ -1,8 +1,9 @@
-"""The way into the engine for everything that happens outside: it is told the time, and the loop is woken."""
+"""Passes what happens outside to the engine. Each call first sets the engine's clock, and wakes the loop."""
 
 import asyncio
 from time import monotonic, time
 
+from moorage.daemon.longest import Longest
 from moorage.engine.commands import Bind, CallExtenders, Evict
 from moorage.engine.engine import Engine
 from moorage.engine.extenders.results import ExtenderResult
@@ -16,6 +17,7 @@ class EngineStore:
         self._epoch = time() - monotonic()
         self.changed = asyncio.Event()
         self.engine = Engine(settings, self.now(), on_work=self.changed.set)
+        self.longest_step = Longest()
         self.failure: BaseException | None = None
 
     def now(self) -> float:
@@ -23,10 +25,14 @@ class EngineStore:
         return self._epoch + monotonic()
 
     def upsert(self, obj: Object) -> None:
+        began = monotonic()
         self._enter().upsert(obj)
+        self.longest_step.ended(began)
 
     def delete(self, kind: type[Object], key: str) -> None:
+        began = monotonic()
         self._enter().delete(kind, key)
+        self.longest_step.ended(began)
 
     def listing(self, kind: type[Object]) -> None:
         self.engine.listing(kind)

@@ -2,78 +2,124 @@
 
 A binding names its pod's resource version, and the server refuses it at any other. So it is enough to change
 every pod that is still unbound. A binding that lands first is in the lists that are read afterwards.
+
+An admission webhook can refuse that change, or hang. Such pods are left unfenced and tried again in the
+background, so that one namespace cannot stop the take-over.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from typing import ClassVar
 
 import anyio
-from msgspec.json import encode
+from anyio.abc import TaskGroup
 
 from moorage.cluster.watch import Watch
-from moorage.kube.client import UNCHECKED, ApiClient
+from moorage.kube.client import UNCHECKED, ApiClient, annotations_fit
 from moorage.kube.errors import RequestError
+from moorage.kube.json_text import encode
 from moorage.kube.mirror import Mirror
 from moorage.kube.paths import object_path
 from moorage.kube.timing import Backoff
-from moorage.model.meta import Object
+from moorage.model.meta import Fields, Kind, Object
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 
-
-async def fence(client: ApiClient, profiles: Container[str], leader: str) -> int:
-    """Returns how many pods were waiting."""
-    waiting = _Waiting(profiles)
-    await Mirror(client.watches, Watch(Pod), waiting, fields="spec.nodeName=").list_once()
-
-    async def touch_some(pods: Iterator[tuple[str, str]]) -> None:
-        for key, version in pods:
-            await _touch(client, key, version, leader)
-
-    pods = iter(waiting.versions.items())
-    async with anyio.create_task_group() as tasks:
-        for _ in range(client.bindings.slots):
-            tasks.start_soon(touch_some, pods)
-    return len(waiting.versions)
+POLL_SECONDS = 0.02
 
 
-async def _touch(client: ApiClient, key: str, version: str, leader: str) -> None:
-    # The pod's binding will write over this. The leader's name makes it a change each time.
-    note = {DECISION_ANNOTATION: f"none yet; {leader} took over"}
-    patch = encode({"metadata": {"resourceVersion": version, "annotations": note}})
-    path, backoff = object_path(Pod.kind, key, "status") + UNCHECKED, Backoff()
-    while True:
-        try:
-            await client.bindings.request("PATCH", path, patch, "application/merge-patch+json")
-            return
-        except RequestError as error:
-            if error.status in (404, 409):  # It has changed anyway.
-                return
-            if not (error.transient or error.missing_permission):
-                # One pod that admission will not let us touch must not stop all the others.
-                client.server.complaints.warn("cannot fence a pod; passing it by", pod=key, error=str(error))
-                return
-            client.server.complaints.warn("cannot fence a pod; trying again", pod=key, error=str(error))
-            await anyio.sleep(backoff.pause(error.retry_after))
+class _Spec(Fields):
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Fields, ...] = ()
 
 
-class _Waiting:
-    def __init__(self, profiles: Container[str]) -> None:
-        self.versions: dict[str, str] = {}
+class _UnboundPod(Object):
+    """Has only the fields that are needed here, so that even a pod which the engine cannot read is fenced."""
+
+    kind: ClassVar[Kind] = Pod.kind
+    spec: _Spec = _Spec()
+
+
+class Fence:
+    def __init__(self, client: ApiClient, profiles: Container[str], leader: str) -> None:
+        self.unfenced: dict[str, _UnboundPod] = {}  # By key.
+        self._client = client
         self._profiles = profiles
+        self._note = f"none yet; {leader} took over"  # The leader's name makes it a change each time.
+        self._unfinished: set[str] = set()  # Namespaces with a pod that is neither fenced nor refused.
+
+    async def put_up(self, background: TaskGroup, server_is_prompt: Callable[[], bool]) -> int:
+        """Returns how many pods were waiting, once all are fenced but those that a webhook protects."""
+        await Mirror(self._client.watches, Watch(_UnboundPod), self, fields="spec.nodeName=").list_once()
+        count, by_namespace = len(self.unfenced), dict[str, list[_UnboundPod]]()
+        for pod in self.unfenced.values():
+            by_namespace.setdefault(pod.namespace, []).append(pod)
+        self._unfinished.update(by_namespace)
+        for namespace, pods in by_namespace.items():
+            background.start_soon(self._fence_namespace, namespace, pods)
+        patient_until = anyio.current_time() + self._client.server.timeouts.fence
+        while self._unfinished:
+            # If the server itself is slow, a late binding is likely, and all namespaces are waited for.
+            only_slow_left = self._unfinished <= self._client.statuses.slow and server_is_prompt()
+            if only_slow_left and anyio.current_time() >= patient_until:
+                break
+            await anyio.sleep(POLL_SECONDS)
+        return count
+
+    async def _fence_namespace(self, namespace: str, pods: list[_UnboundPod]) -> None:
+        async def touch_some(remaining: Iterator[_UnboundPod]) -> None:
+            for pod in remaining:
+                await self._touch(pod)
+
+        remaining = iter(pods)
+        async with anyio.create_task_group() as tasks:
+            for _ in range(min(len(pods), self._client.statuses.slots)):
+                tasks.start_soon(touch_some, remaining)
+        self._unfinished.remove(namespace)
+        backoff = Backoff()
+        while pods := [pod for pod in pods if pod.key in self.unfenced]:
+            for pod in pods:
+                if not await self._touch(pod):
+                    await anyio.sleep(backoff.pause())
+
+    async def _touch(self, pod: _UnboundPod) -> bool:
+        """False if the server refuses to change this pod. Any trouble that all pods would have is waited out."""
+        path, backoff = object_path(Pod.kind, pod.key, "status") + UNCHECKED, Backoff()
+        while True:
+            try:
+                await self._client.statuses.request(
+                    "PATCH", path, self._patch(pod), "application/merge-patch+json"
+                )
+                break
+            except RequestError as error:
+                if error.status in (404, 409) and not error.turned_away:  # It has changed anyway.
+                    break
+                self._client.server.complaints.warn(
+                    "cannot fence a pod; trying again", pod=pod.key, error=str(error)
+                )
+                if error.turned_away or not (error.transient or error.missing_permission):
+                    return False
+                await anyio.sleep(backoff.pause(error.retry_after))
+        del self.unfenced[pod.key]
+        return True
+
+    def _patch(self, pod: _UnboundPod) -> bytes:
+        version, note = {"resourceVersion": pod.metadata.resource_version}, {DECISION_ANNOTATION: self._note}
+        if annotations_fit(pod.annotations | note):  # The pod's binding will write over the note.
+            return encode({"metadata": {**version, "annotations": note}})
+        return encode({"metadata": version, "status": {"message": f"Scheduling decision: {self._note}"}})
+
+    # As the store of the list.
 
     def listing(self, kind: type[Object]) -> None:
-        self.versions.clear()
+        self.unfenced.clear()
 
     def upsert(self, obj: Object) -> None:
+        assert isinstance(obj, _UnboundPod)
         # Gates can only be removed, so a pod that has one was never given a node.
-        if (
-            isinstance(obj, Pod)
-            and obj.spec.scheduler_name in self._profiles
-            and not obj.spec.scheduling_gates
-        ):
-            self.versions[obj.key] = obj.metadata.resource_version
+        if obj.spec.scheduler_name in self._profiles and not obj.spec.scheduling_gates:
+            self.unfenced[obj.key] = obj
 
     def delete(self, kind: type[Object], key: str) -> None:
-        self.versions.pop(key, None)
+        self.unfenced.pop(key, None)
 
     def retain(self, kind: type[Object], keys: set[str]) -> None:
         pass

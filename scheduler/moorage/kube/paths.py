@@ -24,3 +24,8 @@ def object_path(kind: Kind, key: str, subresource: str = "") -> str:
         raise ValueError(f"the key of a {kind.name} is {form}, not {key!r}")
     path = f"{collection_path(kind, namespace)}/{quote(name, safe='')}"
     return f"{path}/{quote(subresource, safe='')}" if subresource else path
+
+
+def namespace_in(path: str) -> str:
+    """Empty for a path outside any namespace."""
+    return path.partition("/namespaces/")[2].partition("/")[0]

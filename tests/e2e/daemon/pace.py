@@ -17,3 +17,4 @@ timing.Timeouts = partial(timing.Timeouts, request=2, watch=2, watch_grace=1, st
 main()
 """
 COMMAND = () if REAL else (sys.executable, "-c", _HASTY)
+FAILING_SOON = (sys.executable, "-c", _HASTY.replace("request=2", "slow_page=2, failing_watch=0.5"))
