@@ -1,12 +1,18 @@
 """Volumes that cannot be shared: ReadWriteOncePod claims, and disks that pods name inline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from typing import Any
 
-import numpy as np
-
 from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies, Watch
-from moorage_plugins.support.storage.claims import claim_keys, claims_of, is_its_claim, not_found
+from moorage_plugins.support.storage.claims import (
+    READING,
+    claim_keys,
+    claims_of,
+    from_volumes,
+    is_its_claim,
+    key_of_changed,
+    not_found,
+)
 from moorage_plugins.support.storage.objects import Claim
 from moorage_plugins.support.storage.watches import storage_watch
 
@@ -18,6 +24,12 @@ CLAIM_IN_USE = (
 )
 
 
+# With more Ceph monitors than this, a pod's RBD images are taken to be in every Ceph cluster.
+MAX_MONITORS = 256
+# Every RBD image is "somewhere", and those of such a pod are "anywhere". Each of the two conflicts with the other.
+_OPPOSITE = {"rbd anywhere": "rbd somewhere", "rbd somewhere": "rbd anywhere"}
+
+
 class VolumesInUse(Index):
     def __init__(self) -> None:
         self.claims: Tallies[str] = Tallies()
@@ -25,6 +37,7 @@ class VolumesInUse(Index):
 
     def add(self, pod: Pod, sign: int = 1) -> None:
         if pod.spec.volumes:
+            self.cluster.spend(2 * len(pod.spec.volumes), "the volumes of the pods in its way")
             for key in claim_keys(pod):
                 self.claims.add(key, pod.node_name, sign)
             for mount in _mounts(pod):
@@ -37,64 +50,101 @@ class VolumesInUse(Index):
 class VolumeRestrictions(Plugin):
     """Gives a ReadWriteOncePod claim to one pod in the cluster, and an inline disk to one writer on a node."""
 
+    def __init__(self) -> None:
+        self._in_use = self.cluster.index(VolumesInUse)
+
     def pre_filter(self, pod: Pod) -> Status | None:
-        if not pod.spec.volumes:
+        if not (claim_keys(pod) or _mounts(pod)):
             return Status.skip()
+        self.cluster.spend(2 * len(pod.spec.volumes), READING)
         for key, ephemeral in claim_keys(pod).items():
             if not ephemeral and self.cluster.get(Claim, key) is None:
                 return Status.unresolvable(not_found(key))
-        return None if _rivals(pod) or self._exclusive(pod) else Status.skip()
+        return None if _mounts(pod) or self._exclusive(pod) else Status.skip()
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        in_use = self.cluster.index(VolumesInUse)
-        clash = np.zeros(len(nodes), np.bool_)
-        for rival in _rivals(pod):
-            clash |= nodes.counts(in_use.mounts[rival]) > 0
+        clash = nodes.named(self._nodes_of(self._in_use.mounts, _rivals(pod)))
         yield clash, DISK_IN_USE
-        if users := {name for key in self._exclusive(pod) for name, _ in in_use.claims[key].items()}:
+        if users := self._nodes_of(self._in_use.claims, self._exclusive(pod)):
             # Victims come from one node, so evictions help only on a node that holds all the users.
             here = nodes.named(users if len(users) == 1 else ())
             yield here & ~clash, Status.unschedulable(CLAIM_IN_USE)
             yield ~here & ~clash, Status.unresolvable(CLAIM_IN_USE)
 
     def contention(self, pod: Pod) -> Contention | None:
-        if not pod.spec.volumes or not (takes := (*claim_keys(pod), *_mounts(pod))):
+        if not (takes := _taken(pod)):
             return None
         return Contention(takes, avoids_on_node=_rivals(pod), avoids_anywhere=self._exclusive(pod))
 
+    def _nodes_of(self, tallies: Tallies[Any], keys: Iterable[Hashable]) -> set[str]:
+        names: set[str] = set()
+        for key in keys:
+            self.cluster.spend(2 + len(tally := tallies[key]) // 8, READING)
+            names.update(name for name, _ in tally.items())
+        return names
+
     def _exclusive(self, pod: Pod) -> set[str]:
         claims = claims_of(self.cluster, pod)
+        self.cluster.spend(sum(len(claim.spec.access_modes) for claim in claims) // 32, READING)
         return {claim.key for claim in claims if "ReadWriteOncePod" in claim.spec.access_modes}
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield storage_watch(Claim)
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Pod, Change.DELETE, self._user_left)
-        yield On(Claim, Change.ADD, is_its_claim)
-        yield On(Node, Change.ADD, lambda pod, old, new: bool(_rivals(pod)))
+        yield On(
+            Pod,
+            Change.DELETE,
+            self._user_left,
+            awaits=lambda pod: [*claim_keys(pod), *_rivals(pod)],
+            touches=lambda old, new: _taken(old) if old else (),
+        )
+        yield On(
+            Claim, Change.ADD, is_its_claim, awaits=lambda pod: [*claim_keys(pod)], touches=key_of_changed
+        )
+        yield On(Node, Change.ADD, lambda pod, old, new: bool(_mounts(pod)))
 
     def _user_left(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         if old is None or not old.spec.volumes:
             return False
-        return bool(self._exclusive(pod) & claim_keys(old).keys() or _rivals(pod) & set(_mounts(old)))
+        self.cluster.spend(len(old.spec.volumes) + len(pod.spec.volumes), READING)
+        return not (self._exclusive(pod) | _rivals(pod)).isdisjoint(_taken(old))
 
 
-def _mounts(pod: Pod) -> Iterator[Mount]:
+def _taken(pod: Pod) -> tuple[Hashable, ...]:
+    return (*claim_keys(pod), *_mounts(pod)) if pod.spec.volumes else ()
+
+
+def _mounts(pod: Pod) -> list[Mount]:
+    return from_volumes(pod, _read_mounts) if pod.spec.volumes else []
+
+
+def _read_mounts(pod: Pod) -> list[Mount]:
+    mounts: list[Mount] = []
+    images = []
     for volume in pod.spec.volumes:
         if gce := volume.gce_persistent_disk:
-            yield ("gce", gce.pd_name), not gce.read_only
+            mounts.append((("gce", gce.pd_name), not gce.read_only))
         elif ebs := volume.aws_elastic_block_store:
-            yield ("ebs", ebs.volume_id), True  # Not even readers can share one.
+            mounts.append((("ebs", ebs.volume_id), True))  # Not even readers can share one.
         elif iscsi := volume.iscsi:
-            yield ("iscsi", iscsi.iqn), not iscsi.read_only
-        elif rbd := volume.rbd:
-            # One monitor in common means the same Ceph cluster.
-            yield from (
-                (("rbd", each, rbd.pool, rbd.image), not rbd.read_only) for each in rbd.monitors or ()
-            )
+            mounts.append((("iscsi", iscsi.iqn), not iscsi.read_only))
+        elif volume.rbd:
+            images.append(volume.rbd)
+    too_many = images and sum(len(rbd.monitors or ()) for rbd in images) > MAX_MONITORS
+    for rbd in images:
+        # Two images of one name are the same if they have a monitor in common.
+        disks: list[tuple[str, ...]] = (
+            [("rbd anywhere",)] if too_many else [("rbd", each) for each in rbd.monitors or ()]
+        )
+        mounts += (((*disk, rbd.pool, rbd.image), not rbd.read_only) for disk in (*disks, ("rbd somewhere",)))
+    return mounts
 
 
 def _rivals(pod: Pod) -> set[Mount]:
-    """Each of its disks with a writer, and with a reader too if the pod writes."""
-    return {(disk, other) for disk, writes in _mounts(pod) for other in (True, not writes)}
+    """The mounts that keep the pod off a node: a writer of any of its disks, or a reader of one that it writes."""
+    return {
+        ((_OPPOSITE.get(kind, kind), *name), other)
+        for (kind, *name), writes in _mounts(pod)
+        for other in (True, not writes)
+    }

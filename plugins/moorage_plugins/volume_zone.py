@@ -7,8 +7,11 @@ import numpy as np
 
 from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.support.storage.claims import (
+    READING,
     claim_keys,
+    claims_of,
     is_its_claim,
+    key_of_changed,
     names_volume,
     not_found,
     volumes_of,
@@ -26,6 +29,7 @@ class VolumeZone(Plugin):
     def pre_filter(self, pod: Pod) -> Status | None:
         zoned = False
         for key in claim_keys(pod):
+            self.cluster.spend(4, READING)
             claim = self.cluster.get(Claim, key)
             if claim is None:
                 return Status.unresolvable(not_found(key))
@@ -38,7 +42,9 @@ class VolumeZone(Plugin):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if volumes := volumes_of(self.cluster, pod):
-            yield np.logical_or.reduce([outside(volume, nodes) for volume in volumes]), OTHER_ZONE
+            distinct = {str(zones_of(volume)): volume for volume in volumes}.values()
+            self.cluster.spend(3 * len(volumes) + len(distinct) * (30 + len(nodes) // 100), READING)
+            yield np.logical_or.reduce([outside(volume, nodes) for volume in distinct]), OTHER_ZONE
 
     def contention(self, pod: Pod) -> None:
         """No other pod matters to this filter."""
@@ -47,9 +53,24 @@ class VolumeZone(Plugin):
         return map(storage_watch, (Claim, PersistentVolume))
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Claim, Change.ADD | Change.CONTENT, is_its_claim)
-        yield On(PersistentVolume, Change.ADD | Change.LABELS, self._volume_moved)
-        yield On(Node, Change.ADD | Change.LABELS, self._node_is_inside)
+        yield On(
+            Claim,
+            Change.ADD | Change.CONTENT,
+            is_its_claim,
+            awaits=lambda pod: [*claim_keys(pod)],
+            touches=key_of_changed,
+        )
+        yield On(
+            PersistentVolume,
+            Change.ADD | Change.LABELS,
+            self._volume_moved,
+            awaits=self._volume_names,
+            touches=key_of_changed,
+        )
+        yield On(Node, Change.ADD | Change.LABELS, self._node_is_inside, node_local=True)
+
+    def _volume_names(self, pod: Pod) -> list[str]:
+        return [claim.spec.volume_name for claim in claims_of(self.cluster, pod)]
 
     def _volume_moved(self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None) -> bool:
         if new is None or (old and zones_of(old) == zones_of(new)):

@@ -1,12 +1,13 @@
 """How many volumes a node can attach."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from moorage import Change, Contention, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
-from moorage_plugins.node_volume_limits.slots import Slots
+from moorage import Change, Contention, Mask, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
+from moorage_plugins.node_volume_limits.slots import FREED_DRIVERS, Disk, Slots
 from moorage_plugins.support.storage.objects import (
     Claim,
     CsiDriver,
@@ -18,6 +19,9 @@ from moorage_plugins.support.storage.objects import (
 from moorage_plugins.support.storage.watches import has_storage, storage_watch
 
 TOO_MANY = "node(s) exceed max volume count"
+# A volume still attached this long after its last pod went is stuck. Kubernetes forces a detach after six minutes.
+DETACH_SECONDS = 600
+_COUNTING = "counting attach slots"
 _SLOTS = ("attach slots",)  # One key for all drivers, since a pod alone does not say which it uses.
 
 
@@ -31,24 +35,58 @@ class NodeVolumeLimits(Plugin):
         return None if has_storage(pod) and self._drivers(pod) else Status.skip()
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        slots, disks = self._slots, self._slots.needs(pod).disks
+        slots, by_driver = self._slots, dict[str, set[Disk]]()
+        for disk in slots.disks_of(pod):
+            by_driver.setdefault(disk.driver, set()).add(disk)
         absent, full, hopeless = np.zeros((3, len(nodes)), np.bool_)
-        for driver in sorted({disk.driver for disk in disks}):
+        for driver, disks in sorted(by_driver.items()):
             if self._is_required(driver):
                 lacking = (nodes.counts(slots.installed[driver]) == 0) & ~absent
                 yield lacking, Status.unresolvable(f"{driver} CSI driver is not installed on the node")
                 absent |= lacking
             if driver in slots.limited:
-                new = np.sum(
-                    [nodes.counts(slots.holders[d]) == 0 for d in disks if d.driver == driver], axis=0
-                )
-                spare = nodes.counts(slots.limits[driver]) - new
-                over = (nodes.counts(slots.filled[driver]) > spare) & (new > 0)
-                over &= nodes.counts(slots.limited[driver]) > 0
+                over = self._over_limit(pod, driver, disks, nodes) & (nodes.counts(slots.limited[driver]) > 0)
                 full |= over
-                hopeless |= over & (nodes.counts(slots.attached[driver]) > spare)
+                hopeless |= over & (nodes.counts(slots.limits[driver]) < len(disks))
         yield full & ~hopeless & ~absent, Status.unschedulable(TOO_MANY)
         yield hopeless & ~absent, Status.unresolvable(TOO_MANY)
+
+    def _over_limit(self, pod: Pod, driver: str, disks: set[Disk], nodes: Nodes) -> Mask:
+        """A disk that is attached already needs no slot. Even so, the pods' disks alone must be within the limit:
+        otherwise a victim's successor would take back the slot that is being freed for a preemptor.
+        """
+        slots, limits = self._slots, nodes.counts(self._slots.limits[driver])
+        unused, unattached = np.full((2, len(nodes)), len(disks))
+        for disk in disks:
+            pods, attachments = slots.pods.get(disk, {}), slots.attachments.get(disk, {})
+            if pods or attachments:
+                self.cluster.spend(15 + len(nodes) // 500 + (len(pods) + len(attachments)) // 4, _COUNTING)
+                unused -= nodes.named(pods)
+                unattached -= nodes.named(pods | attachments)
+        used = nodes.counts(slots.used[driver])
+        if self.cluster.after_evictions:
+            used = used + self._staying_idle(pod, driver, disks, nodes)
+            over: Mask = (unused > 0) & (used + unused > limits)
+        else:
+            over = (unattached > 0) & (nodes.counts(slots.filled[driver]) + unattached > limits)
+            over |= (unused > 0) & (used + unused > limits)
+        return over
+
+    def _staying_idle(self, pod: Pod, driver: str, own: set[Disk], nodes: Nodes) -> NDArray[np.int64]:
+        """On each node, the disks of others that no pod uses, and that cannot be expected to be detached."""
+        slots, counts = self._slots, np.zeros(len(nodes), np.int64)
+        nominated, overdue = self.scheduler.nominated_node(pod), self.scheduler.now - DETACH_SECONDS
+        for index in np.flatnonzero(
+            nodes.counts(slots.filled[driver]) > nodes.counts(slots.used[driver])
+        ).tolist():
+            name = nodes[index].name
+            self.cluster.spend(3 + len(slots.idle.get(name, ())), _COUNTING)
+            for disk, idle in slots.idle.get(name, {}).items():
+                # After a restart, only the nomination tells that the disk is a victim's.
+                leaving = idle.since > overdue and (idle.was_left or name == nominated)
+                if disk.driver == driver and not (leaving or disk in own or name in slots.pods.get(disk, ())):
+                    counts[index] += 1
+        return counts
 
     def contention(self, pod: Pod) -> Contention | None:
         if not has_storage(pod):
@@ -57,25 +95,52 @@ class NodeVolumeLimits(Plugin):
         return Contention(takes=_SLOTS, avoids_on_node=_SLOTS if limited else ())
 
     def _drivers(self, pod: Pod) -> set[str]:
-        return {disk.driver for disk in self._slots.needs(pod).disks}
+        return {disk.driver for disk in self._slots.disks_of(pod)}
 
     def _is_required(self, name: str) -> bool:
         driver = self.cluster.get(CsiDriver, name)
         return driver is not None and driver.spec.prevent_pod_scheduling_if_missing
 
     def watches(self) -> Iterable[Watch[Any]]:
-        return map(
-            storage_watch, (CsiNode, CsiDriver, VolumeAttachment, Claim, PersistentVolume, StorageClass)
+        yield Watch(Pod, self._note_idle)
+        yield from (
+            storage_watch(kind, self._note_idle) for kind in (VolumeAttachment, Claim, PersistentVolume)
         )
+        yield from (storage_watch(CsiNode), storage_watch(CsiDriver), storage_watch(StorageClass))
+
+    def _note_idle(self, old: Object | None, new: Object | None) -> None:
+        self._slots.note_idle(self.scheduler.now)
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)
         yield On(CsiNode, Change.ADD | Change.DELETE | Change.CONTENT, self._limit_rose)
         yield On(CsiDriver, Change.DELETE | Change.CONTENT, self._no_longer_required)
-        yield On(Pod, Change.ADD | Change.DELETE, self._holder_moved)
-        yield On(VolumeAttachment, Change.ADD | Change.DELETE, self._holder_moved)
+        for holder in (Pod, VolumeAttachment):
+            yield On(
+                holder,
+                Change.ADD | Change.DELETE,
+                self._holder_moved,
+                awaits=self._disks_and_drivers,
+                touches=self._brought_or_freed,
+            )
         for kind in (Claim, PersistentVolume, StorageClass):
-            yield On(kind, Change.ADD | Change.DELETE | Change.CONTENT, self._recounted)
+            yield On(
+                kind,
+                Change.ADD | Change.DELETE | Change.CONTENT,
+                self._recounted,
+                awaits=self._read_and_drivers,
+                touches=_changed_and_freed,
+            )
+
+    def _disks_and_drivers(self, pod: Pod) -> list[Hashable]:
+        return [key for disk in self._slots.disks_of(pod) for key in (disk, disk.driver)]
+
+    def _read_and_drivers(self, pod: Pod) -> list[Hashable]:
+        return [*self._slots.read_for(pod), *self._drivers(pod)]
+
+    def _brought_or_freed(self, old: Any, new: Any) -> set[Hashable]:
+        """A holder that leaves may free a slot of its drivers. One that comes spares others a slot for its disks."""
+        return {disk if new else disk.driver for disk in self._slots.disks_of(new or old)}
 
     def _limit_rose(self, pod: Pod, old: CsiNode | None, new: CsiNode | None) -> bool:
         def room(node: CsiNode | None, driver: str) -> float:
@@ -92,15 +157,11 @@ class NodeVolumeLimits(Plugin):
         return not self._is_required(old.name) and old.name in self._drivers(pod)
 
     def _holder_moved(self, pod: Pod, old: Any, new: Any) -> bool:
-        """One that leaves may free a slot. One that brings the pod's own volume spares it the need for one."""
-        theirs = self._slots.needs(new or old).disks
-        if not theirs:
-            return False
-        if new is None:
-            return not self._drivers(pod).isdisjoint(disk.driver for disk in theirs)
-        return not theirs.isdisjoint(self._slots.needs(pod).disks)
+        return not self._brought_or_freed(old, new).isdisjoint(self._disks_and_drivers(pod))
 
     def _recounted(self, pod: Pod, old: Object | None, new: Object | None) -> bool:
-        either, needs = new or old, self._slots.needs(pod)
-        its_own = either is not None and (type(either), either.key) in needs.read
-        return its_own or any(disk.driver in self._slots.eased for disk in needs.disks)
+        return not _changed_and_freed(old, new).isdisjoint(self._read_and_drivers(pod))
+
+
+def _changed_and_freed(old: Object | None, new: Object | None) -> set[Hashable]:
+    return {*((type(each), each.key) for each in (old, new) if each), *FREED_DRIVERS.by(old, new)}

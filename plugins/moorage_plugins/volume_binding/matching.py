@@ -6,7 +6,7 @@ import numpy as np
 
 from moorage import Mask, Nodes
 from moorage_plugins.support.storage.objects import Claim, CsiDriver, PersistentVolume, StorageClass
-from moorage_plugins.volume_binding.pool import NOTHING, Numbers
+from moorage_plugins.volume_binding.pool import MATCHING, NOTHING, Numbers
 from moorage_plugins.volume_binding.supply import Supply, VolumeDemand
 
 
@@ -20,6 +20,7 @@ class Match:
         self._picks: list[tuple[Claim, Numbers]] = []
         begun = []
         for claim in sorted(claims, key=lambda each: each.size):
+            supply.cluster.spend(30 + len(nodes) // 200 + len(self._picks) // 8, MATCHING)
             if volume := supply.earmarked(claim):
                 self.no_volume |= ~nodes.matching(volume.where)
             elif node := supply.selected_node(claim):
@@ -44,7 +45,8 @@ class Match:
         if pool is None:
             return np.full(len(self._nodes), NOTHING)
         taken = [picks for other, picks in self._picks if other.class_name == claim.class_name]
-        return pool.smallest(self._nodes, claim.size, VolumeDemand.of(claim), taken)
+        demand = VolumeDemand.of(self._supply.cluster, claim)
+        return pool.smallest(self._nodes, claim.size, demand, taken, test_work=demand.work)
 
     def _provision(self, claim: Claim, wanted: Mask) -> None:
         """Only the first claim that a node fails gives it a reason."""

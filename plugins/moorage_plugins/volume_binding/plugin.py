@@ -1,14 +1,15 @@
 """Persistent volume claims: going where the volumes are, and getting volumes for claims that wait for a pod."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
-from moorage import Api, Change, Contention, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
+from moorage import Api, Change, Contention, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.support.resource_scoring import ShapePoint
 from moorage_plugins.support.storage.claims import (
+    READING,
     claim_keys,
     claims_of,
     first_problem,
@@ -25,7 +26,7 @@ from moorage_plugins.support.storage.objects import (
 from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.binding import Alarms, Binding
 from moorage_plugins.volume_binding.matching import Match
-from moorage_plugins.volume_binding.supply import Supply, suits
+from moorage_plugins.volume_binding.supply import FREED_VOLUMES, Supply, suits
 
 IMMEDIATE = Status.unresolvable("pod has unbound immediate PersistentVolumeClaims")
 ELSEWHERE = Status.unresolvable("node(s) didn't match PersistentVolume's node affinity")
@@ -62,6 +63,7 @@ class VolumeBinding(Plugin):
             if volume is None:
                 yield reached, VOLUME_GONE
                 break
+            self.cluster.spend(5 + len(nodes) // 2000, READING)
             reached &= nodes.matching(volume.where)
         yield ~reached, ELSEWHERE
         if unbound := self._unbound(pod):
@@ -82,7 +84,10 @@ class VolumeBinding(Plugin):
 
     def reserve(self, pod: Pod, node: Node) -> Status | None:
         if pod.spec.volumes and (unbound := self._unbound(pod)):
-            for claim, volume in Match(self._supply, unbound, self.cluster.only(node.name)).choices():
+            match = Match(self._supply, unbound, self.cluster.only(node.name))
+            if match.no_volume.any():  # A held pod's volumes may have gone to others.
+                return NO_VOLUME
+            for claim, volume in match.choices():
                 self._supply.promise(claim, volume, node.name)
             for claim in unbound:
                 self._supply.rely(pod, claim.key)
@@ -111,22 +116,55 @@ class VolumeBinding(Plugin):
         return map(storage_watch, (Claim, PersistentVolume, StorageClass, StorageCapacity, CsiDriver))
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(Claim, Change.ANY, self._claim_changed)
-        yield On(PersistentVolume, Change.ANY, self._volume_changed)
-        yield On(StorageClass, Change.ADD | Change.CONTENT, self._class_changed)
-        yield On(StorageCapacity, Change.ADD | Change.CONTENT, self._capacity_grew)
+        def on(kind: type[Object], change: Change, hint: Any, touches: Any) -> On[Any]:
+            return On(kind, change, hint, awaits=self._awaited, touches=touches)
+
+        yield on(Claim, Change.ANY, self._claim_changed, self._touched_by_claim)
+        yield on(PersistentVolume, Change.ANY, self._volume_changed, _touched_by_volume)
+        yield on(StorageClass, Change.ADD | Change.CONTENT, self._class_changed, _touched_by_class)
+        yield on(StorageCapacity, Change.ADD | Change.CONTENT, self._capacity_grew, _touched_by_capacity)
+        yield on(Pod, Change.DELETE, self._promises_ended, self._touched_by_pod)
         yield On(CsiDriver, Change.DELETE | Change.CONTENT, self._capacity_is_ignored)
-        yield On(Node, Change.ADD | Change.LABELS, self._node_serves)
-        yield On(Pod, Change.DELETE, self._promises_ended)
+        yield On(Node, Change.ADD | Change.LABELS, self._node_serves, node_local=True)
+
+    def _awaited(self, pod: Pod) -> dict[Hashable, float]:
+        """Its claims, their volumes, and for each class the smallest size that it lacks.
+
+        Any change of a claim wakes the pod, so these stay right while it is parked.
+        """
+        keys: dict[Hashable, float] = {(Claim, key): 0 for key in claim_keys(pod)}
+        for claim in claims_of(self.cluster, pod):
+            keys[PersistentVolume, claim.spec.volume_name] = 0
+            if not claim.bound:
+                key = (StorageClass, claim.class_name)
+                keys[key] = min(claim.size, keys.get(key, claim.size))
+        return keys
+
+    def _touched_by_claim(self, old: Claim | None, new: Claim | None) -> list[Hashable]:
+        classes = ((StorageClass, volume.class_name) for volume in self._freed(old, new))
+        return [*((Claim, each.key) for each in (old, new) if each), *classes]
+
+    def _touched_by_pod(self, old: Pod, new: None) -> list[Hashable]:
+        return [(StorageClass, name) for name in self._classes(old)]
+
+    def _freed(self, old: Claim | None, new: Claim | None) -> list[PersistentVolume]:
+        volumes = self.cluster.all(PersistentVolume)
+        return [volumes[name] for name in FREED_VOLUMES.by(old, new) if name in volumes]
 
     def _classes(self, pod: Pod) -> set[str]:
         return {claim.class_name for claim in self._unbound(pod)}
 
     def _could_take(self, pod: Pod, volume: PersistentVolume | None) -> bool:
-        return volume is not None and volume.available and any(suits(volume, c) for c in self._unbound(pod))
+        return (
+            volume is not None
+            and volume.available
+            and any(suits(self.cluster, volume, c) for c in self._unbound(pod))
+        )
 
     def _claim_changed(self, pod: Pod, old: Claim | None, new: Claim | None) -> bool:
-        return is_its_claim(pod, old, new) or self._could_take(pod, self._supply.given_back)
+        return is_its_claim(pod, old, new) or any(
+            self._could_take(pod, each) for each in self._freed(old, new)
+        )
 
     def _volume_changed(self, pod: Pod, old: PersistentVolume | None, new: PersistentVolume | None) -> bool:
         if self._could_take(pod, new):
@@ -160,3 +198,20 @@ class VolumeBinding(Plugin):
         """A pod that leaves with claims unbound gives back what it had reserved for them."""
         theirs = self._classes(old) if old else set()
         return bool(theirs and theirs & self._classes(pod))
+
+
+def _touched_by_volume(old: PersistentVolume | None, new: PersistentVolume | None) -> dict[Hashable, float]:
+    keys: dict[Hashable, float] = {}
+    for volume in filter(None, (old, new)):
+        keys[PersistentVolume, volume.name] = 0
+        if volume.spec.claim_ref:
+            keys[Claim, volume.spec.claim_ref.key] = 0
+    return keys | ({(StorageClass, new.class_name): new.size} if new and new.available else {})
+
+
+def _touched_by_class(old: StorageClass | None, new: StorageClass) -> list[Hashable]:
+    return [(StorageClass, new.name)]
+
+
+def _touched_by_capacity(old: StorageCapacity | None, new: StorageCapacity) -> dict[Hashable, float]:
+    return {(StorageClass, new.storage_class_name): new.largest}

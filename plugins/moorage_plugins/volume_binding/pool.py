@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage import Mask, Nodes, NodeSelector, Selector
+from moorage import Cluster, Mask, Nodes, NodeSelector, Selector
+from moorage_plugins.support.cache import SampledCache
 from moorage_plugins.support.storage.objects import Where
 
 Numbers = NDArray[np.int64]
 NOTHING = -1
+MATCHING = "matching its persistentvolumeclaims to volumes"
 _MAX_CELLS = 64  # For one term. Beyond that, a mask is cheaper.
-_MAX_TESTS = 128
+_KEPT_TESTS = 1024
 _HOSTNAME = "kubernetes.io/hostname"
 
 
@@ -40,7 +42,8 @@ class _Item(NamedTuple):
 class StoragePool:
     """Items are numbered as they come. One that goes is only marked, until half of them have gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._clear()
 
     def __len__(self) -> int:
@@ -57,9 +60,11 @@ class StoragePool:
         self._items.append(_Item(name, size, where, traits))
         self._present.append(True)
         code = self._traits.setdefault(traits, len(self._traits))
+        self._distinct_traits[code : code + 1] = [traits]
         cells = _cells(where)
         if len(cells) != 1 or not all(isinstance(cut, _Labels) and _HOSTNAME in cut.keys for cut, _ in cells):
             self._shared.add(name)
+        self._has_overlaps |= len(cells) > 1
         for cut, value in cells:
             self._entries.append((size, number, code, self._cell(cut, value)))
 
@@ -92,6 +97,7 @@ class StoragePool:
         size: int,
         test: Callable[[Any], bool] | None = None,
         taken: Sequence[Numbers] = (),
+        test_work: int = 1,
     ) -> Numbers:
         """For each node, the number of its smallest item of at least `size`, or NOTHING.
 
@@ -99,20 +105,31 @@ class StoragePool:
         whose items are not given to the same node again.
         """
         sizes, numbers, traits, cells = self._by_size()
-        fits = (sizes >= size) & np.frombuffer(bytes(self._present), np.bool_)[numbers]
+        self._cluster.spend(20 + len(sizes) // 50 + len(taken) * (2 + len(nodes) // 300), MATCHING)
+        present = np.frombuffer(bytes(self._present), np.bool_).copy()
+        if (
+            len(self._cuts) == 1 and not self._has_overlaps
+        ):  # All nodes that reach an item made the same choices.
+            for earlier in taken:
+                present[earlier[earlier != NOTHING]] = False
+            taken = ()
+        fits = (sizes >= size) & present[numbers]
         if test is not None:
-            fits &= self._passing(test)[traits]
+            fits &= self._passing(test, test_work)[traits]
         numbers, cells = np.append(numbers[fits], NOTHING), cells[fits]
         last = len(cells)
         ranks, best = np.arange(last), np.full(len(nodes), last)
+        work = last // 100 + len(self._cuts) * (8 + len(nodes) // 200 + len(taken) * (2 + len(nodes) // 1000))
         # With k items taken, the one to give is among the k + 1 smallest of its cell.
         for _ in range(len(taken) + 1):
+            self._cluster.spend(work, MATCHING)
             firsts = np.full(self._cell_count + 1, last)  # The extra cell is for nodes that lie in none.
             np.minimum.at(firsts, cells, ranks)
             for cut in self._cuts:
                 offered = firsts[self._cell_of(nodes, cut)]
+                items = numbers[offered]
                 for earlier in taken:
-                    offered[numbers[offered] == earlier] = last
+                    offered[items == earlier] = last
                 np.minimum(best, offered, out=best)
             ranks[firsts[firsts < last]] = last
         return np.take(numbers, best)
@@ -124,7 +141,9 @@ class StoragePool:
         self._withheld: set[str] = set()
         self._shared: set[str] = set()  # The items that may serve several nodes.
         self._traits: dict[Hashable, int] = {}
-        self._answers: dict[Hashable, Mask] = {}
+        self._distinct_traits: list[Hashable] = []  # By code.
+        self._answers: SampledCache[bytearray] = SampledCache(_KEPT_TESTS)  # By test, and then by code.
+        self._has_overlaps = False  # Whether any item lies in several cells.
         self._cuts: dict[_Cut, dict[Hashable, int]] = {}
         self._cell_count = 0
         self._layout = object()  # Stands for the present cells in the nodes' cache.
@@ -156,15 +175,13 @@ class StoragePool:
             self._entries = []
         return self._sorted
 
-    def _passing(self, test: Callable[[Any], bool]) -> Mask:
-        """By code of traits. Each is judged once."""
-        answers = self._answers.pop(test, np.zeros(0, np.bool_))
-        if len(answers) < len(self._traits):
-            answers = np.append(answers, list(map(test, list(self._traits)[len(answers) :])))
-        self._answers[test] = answers
-        if len(self._answers) > _MAX_TESTS:
-            del self._answers[next(iter(self._answers))]
-        return answers
+    def _passing(self, test: Callable[[Any], bool], work: int) -> Mask:
+        """By code of traits. Each is judged once, even if the attempt is cut short."""
+        answers = self._answers.get(test, bytearray)
+        for traits in self._distinct_traits[len(answers) :]:
+            answers.append(test(traits))
+            self._cluster.spend(work, MATCHING, cached=True)
+        return np.frombuffer(bytes(answers), np.bool_)
 
 
 def _cells(where: Where) -> set[tuple[_Cut, Hashable]]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from moorage import Index, Pod, Selector, Watch
+from moorage import Cluster, Index, LabelSelector, Pod, Selector, Watch
+from moorage_plugins.support.freed import Freed
 from moorage_plugins.support.storage.objects import SELECTED_NODE, Claim, PersistentVolume, StorageCapacity
 from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.pool import StoragePool
+
+FREED_VOLUMES: Freed[str] = Freed("volumes")  # Promised to a claim that no longer wants them.
 
 
 class Traits(NamedTuple):
@@ -34,12 +38,21 @@ class VolumeDemand:
     selector: Selector
 
     @classmethod
-    def of(cls, claim: Claim) -> "VolumeDemand":
-        spec = claim.spec
-        selector = spec.selector.selector if spec.selector else Selector()
+    def of(cls, cluster: Cluster, claim: Claim) -> "VolumeDemand":
+        spec, given = claim.spec, claim.spec.selector or LabelSelector()
+        size = 2 * len(given.match_labels) + sum(
+            2 + len(each.values) // 8 for each in given.match_expressions
+        )
+        cluster.spend(3 + size + len(spec.access_modes) // 16, "the selectors of its persistentvolumeclaims")
+        selector = given.selector
         return cls(
             spec.volume_mode, spec.volume_attributes_class_name or "", frozenset(spec.access_modes), selector
         )
+
+    @cached_property
+    def work(self) -> int:
+        """Of judging one volume."""
+        return 2 + sum(1 + len(each.values) // 32 for each in self.selector.requirements)
 
     def __call__(self, traits: Traits) -> bool:
         return (
@@ -49,9 +62,9 @@ class VolumeDemand:
         )
 
 
-def suits(volume: PersistentVolume, claim: Claim) -> bool:
+def suits(cluster: Cluster, volume: PersistentVolume, claim: Claim) -> bool:
     """Leaving aside where it is and whether it is free. One that names the claim needs no matching labels."""
-    demand = VolumeDemand.of(claim)
+    demand = VolumeDemand.of(cluster, claim)
     if volume.spec.claim_ref:
         demand = replace(demand, selector=Selector())
     return (
@@ -76,14 +89,13 @@ class Supply(Index):
         self.free: dict[str, StoragePool] = {}  # By class, as is the next.
         self.capacities: dict[str, StoragePool] = {}
         self.promises: dict[str, VolumePromise] = {}  # By claim.
-        self.given_back: PersistentVolume | None = None  # By the latest change of a claim.
         self._promised_to: dict[str, str] = {}  # By volume.
         self._naming: dict[str, dict[str, PersistentVolume]] = {}  # By the claim in their claimRef.
 
     def earmarked(self, claim: Claim) -> PersistentVolume | None:
         """The volume that is the claim's already, though the controller has not yet bound the two."""
         for volume in self._naming.get(claim.key, {}).values():
-            if volume.names(claim) and suits(volume, claim):
+            if volume.names(claim) and suits(self.cluster, volume, claim):
                 return volume
         promise = self.promises.get(claim.key)
         return self.cluster.get(PersistentVolume, promise.volume) if promise else None
@@ -136,31 +148,30 @@ class Supply(Index):
         if new and (reference := new.spec.claim_ref):
             self._naming.setdefault(reference.key, {})[new.name] = new
         elif new and new.available:
-            pool = _pool(self.free, new.class_name)
+            pool = _pool(self.cluster, self.free, new.class_name)
             pool.put(new.name, new.size, new.where, Traits.of(new))
             pool.withhold(new.name, new.name in self._promised_to)
 
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
-        self.given_back = None
         if old is None or old.key not in self.promises:
             return
         if new is not None and new.spec.volume_name and new.spec.volume_name == self.promises[old.key].volume:
             return  # The volume's own watch is behind, and would still show it free.
         if new is None or new.spec.volume_name or new.annotations.get(SELECTED_NODE):
-            self.given_back = self._end(old.key)
+            FREED_VOLUMES.note(old, new, [volume.name] if (volume := self._end(old.key)) else [])
 
     def _capacity_changed(self, old: StorageCapacity | None, new: StorageCapacity | None) -> None:
         if old:
             _drop(self.capacities, old.storage_class_name, old.key)
         if new and new.node_topology is not None:
-            _pool(self.capacities, new.storage_class_name).put(
+            _pool(self.cluster, self.capacities, new.storage_class_name).put(
                 new.key, new.largest, new.node_topology.selector
             )
 
 
-def _pool(pools: dict[str, StoragePool], class_name: str) -> StoragePool:
+def _pool(cluster: Cluster, pools: dict[str, StoragePool], class_name: str) -> StoragePool:
     if class_name not in pools:
-        pools[class_name] = StoragePool()
+        pools[class_name] = StoragePool(cluster)
     return pools[class_name]
 
 

@@ -85,11 +85,69 @@ def test_in_tree_disks_count_for_the_driver_that_took_over():
     assert f"2 {TOO_MANY}" in h.message("vol-2")
 
 
-@pytest.mark.parametrize(("attached", "placed"), [([], "a"), ([attachment("x", "a")], None)])
-def test_a_pod_is_evicted_for_its_slot_only_if_that_frees_it(attached, placed):
-    h = one_slot(*attached, user("new", "y", on="a", priority=10))
+def test_an_urgent_pod_evicts_the_pod_whose_volume_is_attached_and_gets_its_slot():
+    h = one_slot(attachment("x", "a"), pod("bystander", nodeName="a"), user("new", "y", on="a", priority=10))
     h.run()
-    assert (h.pod("new").status.nominated_node_name or h.node_of("new")) == placed
+    assert h.evicted == ["old"]
+    h.delete(pod("old"))
+    h.advance(30)
+    h.run()
+    assert (h.pod("new").status.nominated_node_name, h.node_of("new"), h.evicted) == ("a", None, ["old"])
+    h.delete(attachment("x", "a"))
+    h.run()
+    assert h.node_of("new") == "a"
+
+
+def two_full_nodes():
+    """The urgent pod has evicted `old`, which is gone, while its volume is still attached."""
+    other = (
+        csi_node("b", 1),
+        *bound("z"),
+        user("other", "z", nodeName="b", priority=5),
+        attachment("z", "b"),
+    )
+    h = one_slot(attachment("x", "a"), *other, user("new", "y", priority=10))
+    h.run()
+    h.delete(pod("old"))
+    h.advance(30)
+    h.run()
+    return h
+
+
+def test_while_the_victims_volume_is_detached_nobody_else_is_evicted_and_its_successor_stays_off():
+    h = two_full_nodes()
+    h.add(user("old", "x", on="a"))
+    h.run()
+    assert (h.evicted, h.node_of("old")) == (["old"], None)
+    h.delete(attachment("x", "a"))
+    h.advance(30)
+    h.run()
+    assert (h.node_of("new"), h.node_of("old")) == ("a", None)
+
+
+def test_a_volume_that_is_never_detached_is_given_up_on():
+    h = two_full_nodes()
+    h.advance(600)
+    h.engine.queue.activate("default/new")  # As the sweep would.
+    h.run()
+    assert (h.evicted, h.pod("new").status.nominated_node_name) == (["old", "other"], "b")
+
+
+def test_after_a_restart_a_nominated_pod_still_waits_for_the_detach():
+    urgent = {**user("new", "y", priority=10), "status": {"nominatedNodeName": "a"}}
+    full = (csi_node("a", 1), attachment("x", "a"), csi_node("b", 1), user("other", "z", nodeName="b"))
+    h = two_nodes(*bound("x"), *bound("y"), *bound("z"), *full, urgent)
+    h.run()
+    assert (h.evicted, h.pod("new").status.nominated_node_name) == ([], "a")
+
+
+def test_nobody_is_evicted_from_a_node_whose_slot_is_filled_by_a_volume_that_no_pod_left():
+    h = two_nodes(
+        csi_node("a", 1), *bound("x"), *bound("y"), attachment("x", "a"), pod("big", cpu=400, nodeName="a")
+    )
+    h.add(user("new", "y", on="a", cpu=1, priority=10))
+    h.run()
+    assert (h.evicted, h.pod("new").status.nominated_node_name) == ([], "")
 
 
 def test_a_driver_may_demand_to_be_on_the_node():

@@ -26,7 +26,8 @@ def random_where(rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_each_node_gets_its_smallest_item_that_it_has_not_taken(seed):
-    rng, h, pool, items = random.Random(seed), Harness(), StoragePool(), {}
+    rng, h, items = random.Random(seed), Harness(), {}
+    pool = StoragePool(h.engine.cluster)
     for _ in range(200):
         h.add(node(rng.choice(NAMES), zone=rng.choice(["a", "b", "c", None])))
         name = f"item-{rng.randrange(12)}"

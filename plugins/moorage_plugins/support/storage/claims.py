@@ -1,12 +1,25 @@
 """A pod's claims, and what makes one unusable on any node."""
 
-from moorage import Cluster, Pod
+from collections.abc import Callable
+from typing import TypeVar
+
+from moorage import Cluster, Object, Pod
 from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+
+T = TypeVar("T")
+
+READING = "reading its volumes"
+_FEW_VOLUMES = 8
+
+
+def from_volumes(pod: Pod, read: Callable[[Pod], T]) -> T:
+    """`read(pod)`. It is kept only for a pod with many volumes: nearly every pod has one, and memory counts."""
+    return pod.derived(read) if len(pod.spec.volumes) > _FEW_VOLUMES else read(pod)
 
 
 def claim_keys(pod: Pod) -> dict[str, bool]:
     """Each claim's key, with whether it is that of a generic ephemeral volume."""
-    return pod.derived(_claim_keys) if pod.spec.volumes else {}
+    return from_volumes(pod, _claim_keys) if pod.spec.volumes else {}
 
 
 def _claim_keys(pod: Pod) -> dict[str, bool]:
@@ -21,7 +34,9 @@ def _claim_keys(pod: Pod) -> dict[str, bool]:
 
 def claims_of(cluster: Cluster, pod: Pod) -> list[Claim]:
     """Those that exist."""
-    return [claim for key in claim_keys(pod) if (claim := cluster.get(Claim, key))]
+    keys, claims = claim_keys(pod), cluster.all(Claim)
+    cluster.spend(len(keys), READING)
+    return [claims[key] for key in keys if key in claims]
 
 
 def volumes_of(cluster: Cluster, pod: Pod) -> list[PersistentVolume]:
@@ -35,6 +50,7 @@ def not_found(key: str) -> str:
 
 
 def first_problem(cluster: Cluster, pod: Pod) -> str | None:
+    cluster.spend(2 * len(claim_keys(pod)), READING)
     for key, ephemeral in claim_keys(pod).items():
         claim, name = cluster.get(Claim, key), key.partition("/")[2]
         if claim is None and ephemeral:
@@ -54,6 +70,11 @@ def first_problem(cluster: Cluster, pod: Pod) -> str | None:
 def is_its_claim(pod: Pod, old: Claim | None, new: Claim | None) -> bool:
     """A hint: one of the pod's claims came or changed."""
     return new is not None and new.key in claim_keys(pod)
+
+
+def key_of_changed(old: Object | None, new: Object | None) -> list[str]:
+    """For `On(touches=...)`."""
+    return [each.key for each in (new or old,) if each]
 
 
 def names_volume(cluster: Cluster, pod: Pod, name: str) -> bool:

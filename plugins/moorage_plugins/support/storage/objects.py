@@ -56,13 +56,13 @@ class Claim(Object):
     def class_name(self) -> str:
         return self.annotations.get(_BETA_CLASS, self.spec.storage_class_name or "")
 
-    @property
+    @cached_property
     def size(self) -> int:
         return whole_units(self.spec.resources.requests.storage)
 
     @property
     def bound(self) -> bool:
-        """A user may name a volume too. Only the controller's mark makes that a binding."""
+        """A user may set `volumeName` too. It is a binding only once the controller has added its annotation."""
         return bool(self.spec.volume_name) and _BIND_COMPLETED in self.annotations
 
 
