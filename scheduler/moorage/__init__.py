@@ -4,6 +4,7 @@ from moorage.cluster.cluster import Cluster, Index
 from moorage.cluster.column import Column, Mask
 from moorage.cluster.grouping import Quorum
 from moorage.cluster.groups import Group, Groups
+from moorage.cluster.lru import Lru
 from moorage.cluster.matching import PodCounts, PodSelector, SelectorMap
 from moorage.cluster.nodes import Nodes
 from moorage.cluster.tally import Tallies, Tally
@@ -46,6 +47,7 @@ __all__ = [
     "Kind",
     "LabelSelector",
     "Loss",
+    "Lru",
     "Mask",
     "Metadata",
     "Node",

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from moorage import Index, Mask, Nodes, Watch
+from moorage import Index, Lru, Mask, Nodes, Watch
 from moorage_plugins.dynamic_resources.claims import has_claims
 from moorage_plugins.dynamic_resources.objects import (
     TAINT_RULES,
@@ -25,7 +25,6 @@ from moorage_plugins.dynamic_resources.search import Outcome
 from moorage_plugins.dynamic_resources.selectors import YES
 from moorage_plugins.dynamic_resources.table import Condition, DeviceTable, Reachable
 from moorage_plugins.dynamic_resources.verdicts import Verdicts
-from moorage_plugins.support.cache import SampledCache
 
 KEPT_SEARCHES = 256
 KEPT_SHAPES = 4096
@@ -53,14 +52,14 @@ class Offer(NamedTuple):
 class DeviceInventory(Index):
     def __init__(self) -> None:
         self.taken: Counter[DeviceId] = Counter()  # By how many claims.
-        self.solutions: SampledCache[Outcome] = SampledCache(KEPT_SHAPES)
+        self.solutions: Lru[Outcome] = Lru(KEPT_SHAPES)
         self._slices: dict[PoolKey, dict[str, ResourceSlice]] = {}
         self._shared_slices = 0
         self._start_afresh()
 
     def _start_afresh(self) -> None:
         self.unsettled = PlaceCount()  # Pools of which some slices are missing.
-        self.searches: SampledCache[dict[int, int]] = SampledCache(KEPT_SEARCHES)
+        self.searches: Lru[dict[int, int]] = Lru(KEPT_SEARCHES)
         self.verdicts = Verdicts(self.cluster)
         self._table = DeviceTable()
         self._pools: dict[PoolKey, ResourcePool] = {}

@@ -12,10 +12,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage import Cluster, Mask
+from moorage import Cluster, Lru, Mask
 from moorage_plugins.dynamic_resources.selectors import UNKNOWN, CelSelector, visible_part
 from moorage_plugins.dynamic_resources.table import Numbering, Reachable
-from moorage_plugins.support.cache import SampledCache
 
 KEPT_SELECTORS = 2048
 KEPT_VIEWS = 64
@@ -43,8 +42,8 @@ class _Answers:
 class Verdicts:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._answers: SampledCache[_Answers] = SampledCache(KEPT_SELECTORS)
-        self._views: SampledCache[_View] = SampledCache(KEPT_VIEWS)
+        self._answers: Lru[_Answers] = Lru(KEPT_SELECTORS)
+        self._views: Lru[_View] = Lru(KEPT_VIEWS)
         self._serials = count()
 
     def problem(self, expression: str) -> str:

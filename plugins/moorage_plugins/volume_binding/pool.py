@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage import Cluster, Mask, Nodes, NodeSelector, Selector
-from moorage_plugins.support.cache import SampledCache
+from moorage import Cluster, Lru, Mask, Nodes, NodeSelector, Selector
 from moorage_plugins.support.storage.objects import Where
 
 Numbers = NDArray[np.int64]
@@ -142,7 +141,7 @@ class StoragePool:
         self._shared: set[str] = set()  # The items that may serve several nodes.
         self._traits: dict[Hashable, int] = {}
         self._distinct_traits: list[Hashable] = []  # By code.
-        self._answers: SampledCache[bytearray] = SampledCache(_KEPT_TESTS)  # By test, and then by code.
+        self._answers: Lru[bytearray] = Lru(_KEPT_TESTS)  # By test, and then by code.
         self._has_overlaps = False  # Whether any item lies in several cells.
         self._cuts: dict[_Cut, dict[Hashable, int]] = {}
         self._cell_count = 0

@@ -39,6 +39,11 @@ class Lru(Generic[V]):
         slot.used_at = self._uses = self._uses + 1
         return slot.value
 
+    def peek(self, key: Hashable) -> V | None:
+        """The value, if it is kept. This counts as no use of it."""
+        slot = self._by_key.get(key)
+        return None if slot is None else slot.value
+
     def clear(self) -> None:
         self._slots.clear()
         self._by_key.clear()
