@@ -1,4 +1,4 @@
-"""A way out of the trap in absolute precedence: a broken place holds the fewest members, so it gets them all."""
+"""Ranks last the nodes where a group's pods keep failing, so that spreading does not send every new pod there."""
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
@@ -13,6 +13,7 @@ from moorage_plugins.support.annotations import MAX_LEVELS, MAX_PER, PLACEMENT, 
 
 FAILURES = 5
 WINDOW_SECONDS = 300
+MAX_NODES = 500  # For one group, the nodes with the latest failures and those with the latest recoveries.
 
 
 class Moment(NamedTuple):
@@ -62,6 +63,7 @@ class AvoidFailingNodes(Plugin):
         history = self._histories.get(self._groups.of(pod)) if self._histories and _uses_a_rule(pod) else None
         if history is None:
             return
+        self.cluster.spend(len(history.failures) + len(history.ready) // 4, "its group's recent failures")
         history.forget_before(self.scheduler.now - WINDOW_SECONDS)
         if sum(map(len, history.failures.values())) >= FAILURES:
             failing = nodes.named(
@@ -75,6 +77,9 @@ class AvoidFailingNodes(Plugin):
         except Malformed:
             return
         for level in levels:
+            self.cluster.spend(
+                3 * len(history.failures) + 2 * len(history.ready), "its group's recent failures"
+            )
             recovered: dict[object, Moment] = {}
             for branch, moment in self._by_branch(history.ready, level.path):
                 recovered[branch] = max(moment, recovered.get(branch, moment))
@@ -111,10 +116,17 @@ class AvoidFailingNodes(Plugin):
             history = histories.setdefault(group, History())
             histories.move_to_end(group)
             moments = sorted([*history.failures.get(pod.node_name, ()), moment])
-            history.failures[pod.node_name] = moments[-FAILURES:]
+            _put_latest(history.failures, pod.node_name, moments[-FAILURES:])
             history.latest = max(history.latest, moment.time)
         elif group in histories:
-            histories[group].ready[pod.node_name] = moment
+            _put_latest(histories[group].ready, pod.node_name, moment)
+
+
+def _put_latest(by_node: dict[str, Any], node_name: str, value: Any) -> None:
+    by_node.pop(node_name, None)
+    by_node[node_name] = value
+    if len(by_node) > MAX_NODES:
+        del by_node[next(iter(by_node))]
 
 
 def _outcome(pod: Pod) -> str | None:

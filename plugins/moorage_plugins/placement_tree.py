@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from moorage import Contention, Groups, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
+from moorage import Groups, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
 from moorage_plugins.support.annotations import (
     MAX_PER,
     PLACEMENT,
@@ -14,7 +14,7 @@ from moorage_plugins.support.annotations import (
     limits_of,
     refusing_malformed,
 )
-from moorage_plugins.support.domains import Cap, cap_events, over_cap, own_revision, tallies_to_rank
+from moorage_plugins.support.domains import Cap, Members, cap_events, members_to_rank, over_cap, own_revision
 
 
 class PlacementTree(Plugin):
@@ -35,15 +35,15 @@ class PlacementTree(Plugin):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         for cap, members in self._caps(pod):
-            yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, members))
+            yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, *members[1:]))
 
-    def contention(self, pod: Pod) -> Contention | None:
-        group = (self._groups.of(pod),)
-        return Contention(group, avoids_anywhere=group if self.requirement(pod) else ())
+    def contention(self, pod: Pod) -> None:
+        """Evicting a member gains nothing, and members that have a hold are counted through `held_members`."""
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         if levels := levels_of(pod):
-            tallies = tallies_to_rank(self._groups, pod, self._groups.counts(self._groups.of(pod)))
+            counted = members_to_rank(self._groups, pod, [self._groups.counts(self._groups.of(pod))])
+            tallies = [tally for (tally,) in counted]
             for level in levels:
                 yield from (_rank(level, nodes, members) for members in tallies)
             yield from map(nodes.counts, tallies)
@@ -51,13 +51,16 @@ class PlacementTree(Plugin):
     def events(self) -> Iterable[On[Any]]:
         return cap_events(self._groups, self._caps)
 
-    def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
+    def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Members]]:
         try:
             limits = limits_of(pod)
         except Malformed:
             return  # `pre_filter` has refused the pod, and only its hints ask.
+        if not limits:
+            return
+        placed, held = self._groups.counts(self._groups.of(pod)), self.scheduler.held_members(pod)
         for key, most in limits.items():
-            yield Cap(key, most, f"max-per allows {most}"), self._groups.counts(self._groups.of(pod))
+            yield Cap(key, most, f"max-per allows {most}"), [placed, held] if held else [placed]
 
 
 def _rank(level: Level, nodes: Nodes, members: Tally) -> Scores:
@@ -71,5 +74,5 @@ def _rank(level: Level, nodes: Nodes, members: Tally) -> Scores:
         (key, *weights.items()),
         lambda every: every.label(key).map(lambda value: weights.get(value, 1), float),
     )
-    shares: Scores = (in_branch + 0.5) / by_node  # The half makes shares proportional from the first pod on.
+    shares: Scores = (in_branch + 0.5) / by_node  # Sainte-Lague's rule: proportional from the first pod on.
     return shares

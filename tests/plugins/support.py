@@ -1,3 +1,4 @@
+import sys
 from collections import Counter
 
 from moorage import Node
@@ -57,3 +58,19 @@ def work_of(h, action):
     before = work.total
     action()
     return work.total - before
+
+
+def calls_of(action):
+    """How many functions it calls. This measures work that nothing counts, such as a watch's, on any machine alike."""
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event in ("call", "c_call")
+
+    sys.setprofile(count)
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return calls

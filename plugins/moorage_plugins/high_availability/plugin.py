@@ -1,7 +1,7 @@
 """`moorage.dev/ha`: placing a group so that it survives the loss of a node, a rack or a zone."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from moorage import (
     Change,
-    Contention,
     Groups,
     Metadata,
     Node,
@@ -25,6 +24,7 @@ from moorage import (
     Tally,
     Watch,
     Workload,
+    split_ordinal,
 )
 from moorage_plugins.high_availability.volume_ties import VolumeTies
 from moorage_plugins.support import tidb
@@ -39,9 +39,20 @@ from moorage_plugins.support.annotations import (
     read_key,
     refusing_malformed,
 )
-from moorage_plugins.support.domains import Cap, cap_events, over_cap, own_revision, tallies_to_rank
+from moorage_plugins.support.domains import (
+    Cap,
+    Members,
+    cap_events,
+    domain_counts,
+    domain_totals,
+    members_to_rank,
+    over_cap,
+    own_revision,
+    workload_events,
+)
 
 NO_CAP = 2**31
+_COUNTING = "counting the members of its group"
 
 
 class HighAvailability(Plugin):
@@ -88,54 +99,61 @@ class HighAvailability(Plugin):
         return None
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        for cap, members in self._caps(pod):
-            yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, members))
+        refused = None
+        for cap, members, held in self._caps(pod):
+            for mask, status in over_cap(cap, nodes, members, own_revision(self._groups, pod, held)):
+                yield mask if refused is None else mask & ~refused, status  # One reason for each node.
+                refused = mask if refused is None else mask | refused
 
-    def contention(self, pod: Pod) -> Contention | None:
-        group = (self._groups.of(pod),)
-        return Contention(group, avoids_anywhere=group if self.requirement(pod) else ())
+    def contention(self, pod: Pod) -> None:
+        """Evicting a member gains nothing, and members that have a hold are counted through `held_members`."""
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         key = self._key(pod)
-        for members in tallies_to_rank(self._groups, pod, self._members(pod, key)):
-            yield nodes.domain_counts(members, key)
+        for members in members_to_rank(self._groups, pod, self._members(pod, key)):
+            yield domain_counts(nodes, members, key)
 
     def reserve(self, pod: Pod, node: Node) -> None:
-        if rule_of(pod) is None or not self._ties.is_tied(pod, self._key(pod)):
+        if rule_of(pod) is None or not self._ties.is_tied(pod, key := self._key(pod)):
             return
-        for cap, members in self._rule_caps(pod):
-            held = self.cluster.only(node.name).domain_counts(members, cap.key)[0]
-            if held > cap.most:
-                domain = f"{cap.key}={node.labels.get(cap.key)}"
-                note = f"Its volume is in {domain}, which now holds {held:.0f}{cap.of} members; {cap.rule}"
-                self.scheduler.warn(pod, "HighAvailabilityCapExceeded", note)
+        members = self._members(pod, key)
+        count = domain_counts(self.cluster.only(node.name), members, key)[0]
+        if (cap := self._cap(pod, key, members)) and count > cap.most:
+            domain = f"{key}={node.labels.get(key)}"
+            note = f"Its volume is in {domain}, which now holds {count:.0f}{cap.of} members; {cap.rule}"
+            self.scheduler.warn(pod, "HighAvailabilityCapExceeded", note)
 
-    def _caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
-        """A member is always let back in where its data is."""
-        for cap, members in self._rule_caps(pod):
-            tied = self._ties.is_tied(pod, cap.key)
-            yield (cap._replace(most=NO_CAP) if tied else cap), members
+    def _caps(self, pod: Pod) -> Iterator[tuple[Cap, Members, Tally | None]]:
+        """The cap with the members that it counts, and then again with those that have a hold among them.
 
-    def _rule_caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
+        The pod must pass both, since under `copies` a held member may also raise the cap, and may never come.
+        """
+        key = self._key(pod)
+        if self._ties.is_tied(pod, key):  # A member is always let back in where its data is.
+            yield Cap(key, NO_CAP, ""), [Tally()], None
+            return
+        members = self._members(pod, key)
+        if cap := self._cap(pod, key, members):
+            yield cap, members, None
+        if (held := self._held(pod, key, members)) and (cap := self._cap(pod, key, [*members, held])):
+            yield cap, [*members, held], held
+
+    def _cap(self, pod: Pod, key: str, members: Members) -> Cap | None:
         size, rule = self._size(pod), rule_of(pod)
         if size is None or rule is None:
-            return
-        copies, key = read_ha(rule), self._key(pod)
-        members = self._members(pod, key)
+            return None
+        copies = read_ha(rule)
         if copies is None:
             most = max(1, (size - 1) // 2)
             why = f"quorum allows {most}"
         elif size < copies:
             most, why = NO_CAP, ""
-        elif self._domains_in_use(members, key) < copies:
+        elif np.count_nonzero(domain_totals(self.cluster.nodes, members, key)[1:]) < copies:
             most, why = 1, f"copies={copies} allows 1 until {copies} domains hold a member"
         else:
             most = math.ceil(size / copies)
             why = f"copies={copies} allows {most}"
-        yield Cap(key, most, why, of=f" of {size}"), members
-
-    def _domains_in_use(self, members: Tally, key: str) -> int:
-        return int(np.count_nonzero(self.cluster.nodes.domain_totals(members, key)[1:]))
+        return Cap(key, most, why, of=f" of {size}")
 
     def _key(self, pod: Pod) -> str:
         if HA_KEY in pod.annotations:
@@ -153,29 +171,49 @@ class HighAvailability(Plugin):
             return cluster.desired(tidb.component_of(pod.labels)) if cluster else None
         return self._groups.desired(pod)
 
-    def _members(self, pod: Pod, key: str) -> Tally:
-        """The group's members on each node, less those on their way out, plus those that a volume ties."""
+    def _members(self, pod: Pod, key: str) -> Members:
+        """The group's placed members, less those on their way out, plus the absent ones that a volume ties."""
         group = self._groups.of(pod)
-        counts, members = self._groups.counts(group), self._groups.members(group)
+        members, placed, corrections = [self._groups.counts(group)], self._groups.members(group), Tally()
+        cluster = tidb.cluster_of(self.cluster, pod) if _is_tidb(pod) else None
+        unwanted = cluster and cluster.unwanted(tidb.component_of(pod.labels))
         leaving: list[str] = []
-        absent: dict[str, str] = {}
         for workload in self._groups.workloads(pod):
-            if isinstance(workload, StatefulSet):
-                leaving += self._groups.surplus(workload)
-                absent |= self._ties.absent(workload, members, key)
-        absent.pop(pod.name, None)
-        if _is_tidb(pod) and (cluster := tidb.cluster_of(self.cluster, pod)):
-            names = [*absent, *(each.name for each in members.values())]
-            unwanted = cluster.unwanted(tidb.component_of(pod.labels), names)
-            leaving = [f"{pod.namespace}/{name}" for name in unwanted]
-            absent = {name: node_name for name, node_name in absent.items() if name not in unwanted}
-        if leaving or absent:
-            counts = counts.copy()
-            for member in filter(None, map(members.get, leaving)):
-                counts.add(member.node_name, -1)
-            for node_name in absent.values():
-                counts.add(node_name)
-        return counts
+            if not isinstance(workload, StatefulSet):
+                continue
+            self.cluster.spend(2, _COUNTING)
+            leaving += self._groups.surplus(workload)
+            if (
+                workload.spec.volume_claim_templates
+                and (absent := self._ties.absent(workload, group, key)).nodes
+            ):
+                self.cluster.spend(10 + len(self.cluster.nodes) // 500, _COUNTING)
+                members.append(absent.tally)
+                stem, ordinal = split_ordinal(pod.key)
+                left_out = {ordinal} if stem == workload.key else set()
+                if unwanted:
+                    self.cluster.spend(2 * len(absent.nodes), _COUNTING)
+                    left_out.update(each for each in absent.nodes if unwanted(f"{workload.name}-{each}"))
+                for each in absent.nodes.keys() & left_out:
+                    corrections.add(absent.nodes[each], -1)
+        if unwanted:  # The operator decides who goes, and not the StatefulSet's ordinals.
+            self.cluster.spend(2 * len(placed), _COUNTING)
+            leaving = [each.key for each in placed.values() if unwanted(each.name)]
+        for member in filter(None, map(placed.get, leaving)):
+            corrections.add(member.node_name, -1)
+        return [*members, corrections] if corrections else members
+
+    def _held(self, pod: Pod, key: str, members: Members) -> Tally:
+        """The members that have a hold against the pod, less those that `members` counts for their volumes."""
+        held = self.scheduler.held_members(pod)
+        if not held or len(members) == 1:
+            return held
+        nodes, group, untied = self.cluster.nodes, self._groups.of(pod), Tally()
+        for other in self.scheduler.held_against(pod, nodes.select(nodes.counts(held) > 0)):
+            self.cluster.spend(8, _COUNTING)
+            if self._groups.of(other) == group and not self._ties.is_counted(other, group, key):
+                untied.add(other.node_name)
+        return untied
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield tidb.WATCH
@@ -184,16 +222,22 @@ class HighAvailability(Plugin):
     def events(self) -> Iterable[On[Any]]:
         yield from cap_events(self._groups, self._sound_caps)
         yield from self._ties.events()
-        yield On(Pod, Change.ADD | Change.LABELS | Change.OWNER, self._may_lift_the_first_cap)
-        yield On(tidb.TidbCluster, Change.ANY, self._tidb_resized)
-        for watch in self._groups.watches():
-            yield On(watch.kind, Change.CONTENT | Change.ANNOTATIONS, self._resized)
+        yield On(
+            Pod,
+            Change.ADD | Change.LABELS | Change.OWNER,
+            self._may_lift_the_first_cap,
+            awaits=lambda pod: [self._groups.of(pod)],
+            touches=lambda old, new: [self._groups.of(new)] if new else [],
+        )
+        yield tidb.on_change(self._tidb_resized)
+        yield from workload_events(self._groups, Change.CONTENT | Change.ANNOTATIONS, self._resized)
 
-    def _sound_caps(self, pod: Pod) -> Iterable[tuple[Cap, Tally]]:
+    def _sound_caps(self, pod: Pod) -> list[tuple[Cap, Members]]:
+        """There are none for a pod with a malformed annotation, which `pre_filter` has refused."""
         try:
-            return list(self._caps(pod))
+            return [(cap, members) for cap, members, _ in self._caps(pod)]
         except Malformed:
-            return ()
+            return []
 
     def _may_lift_the_first_cap(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         """With `copies`, a member that settles in the Kth domain raises the cap of all."""
@@ -213,10 +257,13 @@ class HighAvailability(Plugin):
         return concerned and before != after
 
     def _tidb_resized(self, pod: Pod, old: tidb.TidbCluster | None, new: tidb.TidbCluster | None) -> bool:
-        before, after = (
-            (each and (each.spec, each.status.pd, each.status.tikv, each.annotations)) for each in (old, new)
+        if new is None or not tidb.component_of(pod.labels) or new.key != tidb.cluster_key(pod):
+            return False
+        self.cluster.spend(
+            sum(len(each.failed) + len(each.skipped) for each in new.sizing.components.values()) // 16,
+            _COUNTING,
         )
-        return new is not None and new is tidb.cluster_of(self.cluster, pod) and before != after
+        return old is None or old.sizing != new.sizing
 
 
 def rule_of(pod: Pod) -> str | None:
@@ -238,4 +285,5 @@ def _is_tidb(pod: Pod) -> bool:
 
 def _sizing(workload: Workload) -> tuple[object, ...]:
     wanted = workload.ordinals if isinstance(workload, StatefulSet) else workload.desired
-    return wanted, workload.annotations.get(HA_REPLICAS)
+    templates = workload.spec.volume_claim_templates if isinstance(workload, StatefulSet) else ()
+    return wanted, workload.annotations.get(HA_REPLICAS), templates

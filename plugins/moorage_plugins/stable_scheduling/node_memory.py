@@ -7,7 +7,7 @@ from moorage_plugins.stable_scheduling.node_records import Record, Unreadable, r
 
 
 class NodeMemory(Index):
-    """What is stored is learnt from the watch alone, even for our own writes, so there is one order of events."""
+    """A record counts as stored only once the watch shows it, even after our own write, so the two cannot race."""
 
     def __init__(self) -> None:
         self.on_unsaved: Callable[[], None] | None = None  # Set by the one task that writes the records.

@@ -1,6 +1,6 @@
 """`moorage.dev/stable`: a recreated pod returns to its previous node."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -11,6 +11,7 @@ from moorage import (
     Metadata,
     Node,
     Nodes,
+    Object,
     On,
     Plugin,
     Pod,
@@ -39,6 +40,7 @@ class StableScheduling(Plugin):
     def __init__(self) -> None:
         self._memory = self.cluster.index(NodeMemory)
         self._seats = Seats(self.cluster, self.scheduler, self.hold_seconds)
+        self._members: dict[str, set[str]] = {}  # By StatefulSet, the keys of its bound pods.
         self._started = False
 
     @classmethod
@@ -93,11 +95,9 @@ class StableScheduling(Plugin):
             self.scheduler.warn(pod, "UnableToRunOnPreviousNode", f"Cannot return to {previous}: {why}")
 
     def events(self) -> Iterable[On[Any]]:
-        yield On(
-            Node, Change.DELETE, lambda pod, old, new: old is not None and old.name == self._previous(pod)
-        )
-        yield On(Record, Change.ANY, lambda pod, old, new: (new or old or pod).name == record_name(pod.key))
-        yield On(tidb.TidbCluster, Change.ANY, _tidb_member_moved)
+        yield _on_named(Node, Change.DELETE, self._previous)
+        yield _on_named(Record, Change.ANY, lambda pod: record_name(pod.key))
+        yield tidb.on_change(_tidb_member_moved)
 
     def _previous(self, pod: Pod) -> str:
         cluster = tidb.cluster_of(self.cluster, pod)
@@ -127,17 +127,25 @@ class StableScheduling(Plugin):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._remember(new or old)
+        self._file_member(old, new)
         # A pod that has ended frees its room at once, some time before its controller removes the object.
         left = new is None or (new.finished and not (old and old.finished))
         if self._started and old and old.node_name and left:
             self._keep_seat(old.key, old.node_name, old)
 
+    def _file_member(self, old: Pod | None, new: Pod | None) -> None:
+        if old and self._members and old.key in self._members.get(set_key := old.key.rpartition("-")[0], ()):
+            self._members[set_key].remove(old.key)
+            if not self._members[set_key]:
+                del self._members[set_key]
+        if new and new.node_name and (owner := new.controller) and owner.kind == "StatefulSet":
+            self._members.setdefault(new.key.rpartition("-")[0], set()).add(new.key)
+
     def _workload_changed(self, old: StatefulSet | None, new: StatefulSet | None) -> None:
         self._seats.workload_changed(old, new)
         if self._started and new and self._asks(new) and not (old and self._asks(old)):
-            for key, pod in self.cluster.all(Pod).items():
-                if key.startswith(new.key):
-                    self._remember(pod)
+            for key in self._members.get(new.key, ()):
+                self._remember(self.cluster.get(Pod, key))
 
     def _record_changed(self, old: Record | None, new: Record | None) -> None:
         record = new or old
@@ -178,11 +186,22 @@ class StableScheduling(Plugin):
 
 
 def mode_of(metadata: Metadata) -> str | None:
-    """As it was typed."""
+    """The annotation's value, not yet checked. None if the pod is not stable."""
     mode = metadata.annotations.get(
         STABLE, "preferred" if tidb.component_of(metadata.labels) == "tidb" else None
     )
     return None if mode is None or is_off(mode) else mode
+
+
+def _on_named(kind: type[Object], change: Change, name_for: Callable[[Pod], str]) -> On[Any]:
+    """A change of the one object whose name `name_for` gives."""
+    return On(
+        kind,
+        change,
+        lambda pod, old, new: (new or old or pod).name == name_for(pod),
+        awaits=lambda pod: [name_for(pod)],
+        touches=lambda old, new: [each.name for each in (old, new) if each],
+    )
 
 
 def _tidb_member_moved(pod: Pod, old: tidb.TidbCluster | None, new: tidb.TidbCluster | None) -> bool:

@@ -1,9 +1,16 @@
 """Counting a group's members over the domains of a label, and capping them there."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from moorage import Change, Groups, Node, Nodes, On, Pod, Refusal, Status, Tally, Workload
+
+# Tallies that add up to a group's members. They are not merged, since each keeps its own sums by domain.
+Members = list[Tally]
 
 # With more full domains than this, the message gives their number instead of their names.
 MAX_NAMED = 5
@@ -17,18 +24,34 @@ class Cap(NamedTuple):
     of: str = ""  # As in " of 5".
 
 
-def tallies_to_rank(groups: Groups, pod: Pod, members: Tally) -> list[Tally]:
+def domain_totals(nodes: Nodes, members: Members, *keys: str) -> NDArray[np.float64]:
+    """As `Nodes.domain_totals`."""
+    totals = nodes.domain_totals(members[0], *keys)
+    for tally in members[1:]:
+        totals += nodes.domain_totals(tally, *keys)
+    return totals
+
+
+def domain_counts(nodes: Nodes, members: Members, *keys: str) -> NDArray[np.float64]:
+    """As `Nodes.domain_counts`."""
+    if len(members) == 1:
+        return nodes.domain_counts(members[0], *keys)
+    return np.take(domain_totals(nodes, members, *keys), nodes.label(*keys).codes)
+
+
+def members_to_rank(groups: Groups, pod: Pod, members: Members) -> list[Members]:
     """The pod's own revision counts first, so that a rolling update ends as even as a fresh deployment."""
-    own = own_revision(groups, pod, members)
-    return [members] if own == members else [own, members]
+    own = own_revision(groups, pod)
+    return [members] if own is None or own == members else [own, members]
 
 
-def own_revision(groups: Groups, pod: Pod, members: Tally) -> Tally:
+def own_revision(groups: Groups, pod: Pod, held: Tally | None = None) -> Members | None:
+    """None for a workload that has no revisions. Members that have a hold are taken to be of the newest."""
     revision = groups.revision(pod)
-    return groups.counts(groups.of(pod), revision) if revision else members
+    return [groups.counts(groups.of(pod), revision), *([held] if held else [])] if revision else None
 
 
-def over_cap(cap: Cap, nodes: Nodes, members: Tally, newest: Tally) -> Iterator[Refusal]:
+def over_cap(cap: Cap, nodes: Nodes, members: Members, newest: Members | None = None) -> Iterator[Refusal]:
     """Refuses the nodes whose domain is full, with the figures, and those that are in none.
 
     Evicting a member to make room for another gains nothing, so the refusals are unresolvable.
@@ -36,12 +59,12 @@ def over_cap(cap: Cap, nodes: Nodes, members: Tally, newest: Tally) -> Iterator[
     domains = nodes.label(cap.key)
     if domains.totals()[0]:
         yield domains.missing, Status.unresolvable(f"node(s) lack the label {cap.key}")
-    held = nodes.domain_totals(members, cap.key)
+    held = domain_totals(nodes, members, cap.key)
     held[0] = 0
     (codes,) = (held >= cap.most).nonzero()
     if not len(codes):
         return
-    stalled = newest != members and (nodes.domain_totals(newest, cap.key)[codes] < cap.most).any()
+    stalled = newest and newest != members and (domain_totals(nodes, newest, cap.key)[codes] < cap.most).any()
     ending = f"{cap.of} members; {cap.rule}{ROLLOUT_ADVICE if stalled else ''}"
     noun = "node" if cap.key == "kubernetes.io/hostname" else cap.key.rpartition("/")[2]
     if len(codes) > MAX_NAMED:
@@ -54,7 +77,7 @@ def over_cap(cap: Cap, nodes: Nodes, members: Tally, newest: Tally) -> Iterator[
         yield domains.codes == code, Status.unresolvable(reason)
 
 
-def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Tally]]]) -> Iterator[On[Any]]:
+def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Members]]]) -> Iterator[On[Any]]:
     """What may open a domain for a pod that `over_cap` refused. `caps` gives each with the members it counts."""
 
     def member_left(pod: Pod, old: Pod | None, new: Pod | None) -> bool:
@@ -68,22 +91,40 @@ def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Tally]]
         capped = list(caps(pod))
         if old and new and all(old.labels.get(cap.key) == new.labels.get(cap.key) for cap, _ in capped):
             return False
-        if any(members[node.name] for _, members in capped):
+        if any(tally[node.name] for _, members in capped for tally in members):
             return True  # Its members now count in another domain, or in none.
+        groups.cluster.spend(len(capped) * (15 + len(groups.cluster.nodes) // 500), "the caps of its group")
         itself = groups.cluster.only(node.name)
-        refusals = (mask for cap, members in capped for mask, _ in over_cap(cap, itself, members, members))
+        refusals = (mask for cap, members in capped for mask, _ in over_cap(cap, itself, members))
         return bool(capped and len(itself)) and not any(mask.any() for mask in refusals)
 
     def regrouped(pod: Pod, old: Workload | None, new: Workload | None) -> bool:
-        if new is not None and new is groups.workload(pod):
-            return True
-        return any(each and groups.of_workload(each) == groups.of(pod) for each in (old, new))
+        return not workload_keys(groups, old, new).isdisjoint(group_keys(groups, pod))
 
     yield On(
         Pod,
         Change.DELETE | Change.TERMINATING | Change.LABELS | Change.ANNOTATIONS | Change.OWNER,
         member_left,
+        awaits=lambda pod: [groups.of(pod)],
+        touches=lambda old, new: [groups.of(old)] if old else [],
     )
     yield On(Node, Change.ADD | Change.DELETE | Change.LABELS, domain_opened)
-    for watch in groups.watches():
-        yield On(watch.kind, Change.ADD | Change.DELETE | Change.OWNER, regrouped)
+    yield from workload_events(groups, Change.ADD | Change.DELETE | Change.OWNER, regrouped)
+
+
+def workload_events(groups: Groups, change: Change, hint: Callable[..., bool]) -> Iterator[On[Any]]:
+    """The hint is asked about the pods that the changed workload owns, and those of its group."""
+    awaits, touches = partial(group_keys, groups), partial(workload_keys, groups)
+    return (On(watch.kind, change, hint, awaits=awaits, touches=touches) for watch in groups.watches())
+
+
+def group_keys(groups: Groups, pod: Pod) -> set[Hashable]:
+    """Its group, and the keys of the workloads that own it or, once they are known, may turn out to."""
+    owners = [each.name for each in (pod.controller, (groups.controller(pod) or pod).controller) if each]
+    if revision := groups.revision(pod):
+        owners.append(revision.rpartition("-")[0])
+    return {groups.of(pod), *(f"{pod.namespace}/{name}" for name in owners)}
+
+
+def workload_keys(groups: Groups, old: Workload | None, new: Workload | None) -> set[Hashable]:
+    return {key for each in (old, new) if each for key in (each.key, groups.of_workload(each))}

@@ -1,10 +1,12 @@
 """TiDB Operator v1, whose pods carry no annotations: their rules follow from labels and the TidbCluster."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 import msgspec
 
-from moorage import Cluster, Fields, Kind, Object, Pod, Watch, split_ordinal
+from moorage import Change, Cluster, Fields, Kind, Object, On, Pod, Watch, split_ordinal
 
 HA_KEY = "pingcap.com/ha-topology-key"
 HA_RULES = {"pd": "quorum", "tikv": "copies=3"}
@@ -46,32 +48,51 @@ class ClusterStatus(Fields):
     tidb: TidbStatus = TidbStatus()
 
 
+class Component(NamedTuple):
+    desired: int | None
+    failed: set[str]  # Names of pods.
+    skipped: set[int]  # Ordinals, which the operator calls delete slots.
+    end: int  # The first ordinal past the desired ones.
+
+    def is_unwanted(self, name: str) -> bool:
+        ordinal = split_ordinal(name)[1] or 0
+        return name in self.failed or ordinal in self.skipped or ordinal >= self.end
+
+
+class Sizing(NamedTuple):
+    components: dict[str, Component]
+    topology_key: str | None
+
+
 class TidbCluster(Object):
     kind: ClassVar[Kind] = Kind("pingcap.com/v1alpha1", "TidbCluster", "tidbclusters")
     spec: Spec = Spec()
     status: ClusterStatus = ClusterStatus()
 
     def desired(self, component: str) -> int | None:
-        """A failed member is replaced by one more replica; for PD, only once it has left the quorum."""
-        if component == "pd" and self.spec.pd:
-            return self.spec.pd.replicas + sum(failure.member_deleted for failure in self._failures("pd"))
-        if component == "tikv" and self.spec.tikv:
-            return self.spec.tikv.replicas + len(self._failures("tikv"))
-        return None
+        return self.sizing.components[component].desired if component in HA_RULES else None
 
-    def unwanted(self, component: str, names: list[str]) -> list[str]:
-        """Those of these pods that have failed or are about to be scaled away."""
-        failed = {failure.pod_name for failure in self._failures(component)}
-        skipped, end = self._delete_slots(component), self.desired(component) or 0
-        for slot in sorted(skipped):
-            end += 0 <= slot < end  # The desired ordinals are the first ones that are not skipped.
-        ordinals = {name: split_ordinal(name)[1] or 0 for name in names}
-        return [
-            name for name, number in ordinals.items() if name in failed or number in skipped or number >= end
-        ]
+    def unwanted(self, component: str) -> Callable[[str], bool]:
+        """Tells by a pod's name whether it has failed or is about to be scaled away."""
+        return self.sizing.components[component].is_unwanted
+
+    @cached_property
+    def sizing(self) -> Sizing:
+        """All that HighAvailability reads. It is worked out once, since the lists in it may be long."""
+        return Sizing({name: self._component(name) for name in HA_RULES}, self.annotations.get(HA_KEY))
 
     def previous_node(self, pod_name: str) -> str:
         return (self.status.tidb.members or {}).get(pod_name, Member()).node
+
+    def _component(self, name: str) -> Component:
+        """A failed member is replaced by one more replica; for PD, only once it has left the quorum."""
+        spec, failures = self.spec.pd if name == "pd" else self.spec.tikv, self._failures(name)
+        replacements = sum(name != "pd" or failure.member_deleted for failure in failures)
+        desired = spec.replicas + replacements if spec else None
+        skipped, end = self._delete_slots(name), desired or 0
+        for slot in sorted(skipped):
+            end += 0 <= slot < end  # The desired ordinals are the first ones that are not skipped.
+        return Component(desired, {failure.pod_name for failure in failures}, skipped, end)
 
     def _failures(self, component: str) -> list[Failure]:
         listed = self.status.pd.failure_members if component == "pd" else self.status.tikv.failure_stores
@@ -81,7 +102,7 @@ class TidbCluster(Object):
         try:
             slots = self.annotations.get(f"{component}.tidb.pingcap.com/delete-slots", "[]")
             return msgspec.json.decode(slots, type=set[int])
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError):
             return set()  # The operator does the same, so these pods stay.
 
 
@@ -106,6 +127,17 @@ def cluster_key(pod: Pod) -> str:
 
 def cluster_of(cluster: Cluster, pod: Pod) -> TidbCluster | None:
     return cluster.get(TidbCluster, cluster_key(pod)) if component_of(pod.labels) else None
+
+
+def on_change(hint: Callable[[Pod, TidbCluster | None, TidbCluster | None], bool]) -> On[TidbCluster]:
+    """The hint is asked only about the pods of the TidbCluster that changed."""
+    return On(
+        TidbCluster,
+        Change.ANY,
+        hint,
+        awaits=lambda pod: [cluster_key(pod)] if component_of(pod.labels) else [],
+        touches=lambda old, new: [each.key for each in (old, new) if each],
+    )
 
 
 WATCH = Watch(TidbCluster, needed_by=lambda pod: component_of(pod.labels) in ("tidb", *HA_RULES))

@@ -12,6 +12,7 @@ from moorage.model.pod import Pod
 from moorage.model.workloads import WORKLOADS, ReplicaSet, StatefulSet, Workload, split_ordinal
 
 GROUP_LABEL = "moorage.dev/group"
+_COUNTING = "counting the members of its group"
 
 
 class Group(NamedTuple):
@@ -38,6 +39,7 @@ class Groups(Index):
         self._by_revision: Tallies[tuple[Group, str]] = Tallies()
         self._joined: dict[str, Group] = {}  # By pod: `of` may answer otherwise by the time of `remove`.
         self._ordinals: dict[str, dict[str, int]] = {}  # By StatefulSet, then by member.
+        self._all_within: dict[str, range] = {}  # By StatefulSet, a range known to hold all its ordinals.
         self._labelled: dict[Group, dict[Group, Workload]] = {}  # Workloads, by the group in their template.
 
     def of(self, pod: Pod) -> Group:
@@ -75,6 +77,7 @@ class Groups(Index):
     def _all_workloads(self, own: Workload | None, pod: Pod) -> list[Workload]:
         found = [own] if own else []
         if self._labelled and (group := self._named_group(pod.namespace, pod.metadata)) in self._labelled:
+            self.cluster.spend(len(self._labelled[group]) // 2, _COUNTING)
             found += [each for each in self._labelled[group].values() if each is not own]
         return found
 
@@ -112,9 +115,12 @@ class Groups(Index):
     def surplus(self, workload: StatefulSet) -> list[str]:
         """The keys of its members whose ordinals it no longer wants, which its controller will delete."""
         ordinals, wanted = self._ordinals.get(workload.key, {}), workload.ordinals
-        if not ordinals or (min(ordinals.values()) in wanted and max(ordinals.values()) in wanted):
+        if not ordinals or self._all_within.get(workload.key) == wanted:
             return []
-        return [key for key, ordinal in ordinals.items() if ordinal not in wanted]
+        self.cluster.spend(len(ordinals) // 8, _COUNTING)
+        if not (surplus := [key for key, ordinal in ordinals.items() if ordinal not in wanted]):
+            self._all_within[workload.key] = wanted
+        return surplus
 
     def add(self, pod: Pod) -> None:
         if not pod.terminating:
@@ -133,7 +139,8 @@ class Groups(Index):
         return [Watch(kind, self._workload_changed) for kind in WORKLOADS.values()]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Groups) and {**vars(self), "_labelled": 0} == {**vars(other), "_labelled": 0}
+        not_from_pods = {"_labelled": None, "_all_within": None}
+        return isinstance(other, Groups) and vars(self) | not_from_pods == vars(other) | not_from_pods
 
     def _named_group(self, namespace: str, metadata: Metadata) -> Group | None:
         if name := metadata.labels.get(GROUP_LABEL):
@@ -157,10 +164,13 @@ class Groups(Index):
             ordinals = self._ordinals.setdefault(workload, {})
             if sign > 0 and ordinal is not None:
                 ordinals[pod.key] = ordinal
+                if ordinal not in self._all_within.get(workload, (ordinal,)):
+                    del self._all_within[workload]
             else:
                 ordinals.pop(pod.key, None)
             if not ordinals:
                 del self._ordinals[workload]
+                self._all_within.pop(workload, None)
 
     def _owner(self, pod: Pod) -> OwnerReference | None:
         owner = pod.controller
