@@ -183,6 +183,8 @@ def test_searches_that_give_up_are_capped_for_all_nodes_together():
 def test_deciding_not_to_give_an_allocation_back_takes_no_look_at_each_node():
     def cost(nodes):
         h = gpu_nodes(nodes)
+        h.add(pod("first", cpu=99))  # It pays for the arrays that all pods share.
+        h.run()
         h.add({**claim("p"), "status": {"allocation": allocation("n0", "d0")}}, user("p", cpu=99))
         return work_of(h, h.run)
 
