@@ -1,7 +1,7 @@
 """`hostPort`."""
 
 from collections.abc import Iterable, Set
-from typing import Any, NamedTuple
+from typing import Any
 
 from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
 from moorage_plugins.support.common import array_work
@@ -16,12 +16,7 @@ MAX_TALLIED = 200  # A pod with more uses gets no tally for each, which would ma
 ANY_PORT, MANY_PORTS = "any port", "many ports"  # Keys for `contention`, in place of such a pod's own.
 
 
-class Ports(NamedTuple):
-    uses: Set[HostPort]  # Each port under its own address, and under SOME_ADDRESS.
-    rivals: Set[HostPort]  # The uses by other pods that clash with these.
-
-
-NO_PORTS = Ports(frozenset(), frozenset())
+NO_PORTS: Set[HostPort] = frozenset()
 
 
 class PortsInUse(Index):
@@ -30,7 +25,7 @@ class PortsInUse(Index):
         self.untallied: dict[str, Pod] = {}
 
     def add(self, pod: Pod, sign: int = 1) -> None:
-        uses = _ports(pod).uses
+        uses = _uses(pod)
         if len(uses) <= MAX_TALLIED:
             for use in uses:
                 self.users.add(use, pod.node_name, sign)
@@ -50,21 +45,25 @@ class NodePorts(Plugin):
         self._in_use = self.cluster.index(PortsInUse)
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        if not (rivals := _ports(pod).rivals):
+        if not (rivals := self._rivals(pod)):
             return
         users, untallied = self._in_use.users, self._in_use.untallied.values()
         self.cluster.spend((len(untallied) + 1) * (8 + len(rivals)) // 8, PORTS)
-        taken = nodes.named(each.node_name for each in untallied if not rivals.isdisjoint(_ports(each).uses))
+        taken = nodes.named(each.node_name for each in untallied if not rivals.isdisjoint(_uses(each)))
         for rival in filter(users.__contains__, rivals):
             self.cluster.spend(array_work(nodes, 3), PORTS)
             taken = taken | (nodes.counts(users[rival]) > 0)
         yield taken, TAKEN
 
     def contention(self, pod: Pod) -> Contention | None:
-        uses, rivals = _ports(pod)
+        uses = _uses(pod)
         if len(uses) > MAX_TALLIED:
             return Contention(takes=[ANY_PORT, MANY_PORTS], avoids_on_node=[ANY_PORT])
-        return Contention(takes=[*uses, ANY_PORT], avoids_on_node=[*rivals, MANY_PORTS]) if uses else None
+        return (
+            Contention(takes=[*uses, ANY_PORT], avoids_on_node=[*self._rivals(pod), MANY_PORTS])
+            if uses
+            else None
+        )
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)
@@ -72,33 +71,42 @@ class NodePorts(Plugin):
             Pod,
             Change.DELETE,
             self._held_a_wanted_port,
-            awaits=lambda pod: _ports(pod).rivals,
-            touches=lambda old, new: _ports(old).uses if old else (),
+            awaits=self._rivals,
+            touches=lambda old, new: _uses(old) if old else (),
         )
 
     def _held_a_wanted_port(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-        rivals, freed = _ports(pod).rivals, _ports(old).uses if old else NO_PORTS.uses
-        self.cluster.spend(min(len(rivals), len(freed)) // 8, PORTS)
-        return not rivals.isdisjoint(freed)
+        return old is not None and not self._rivals(pod).isdisjoint(_uses(old))
+
+    def _rivals(self, pod: Pod) -> Set[HostPort]:
+        """The uses by other pods that clash with the pod's."""
+        if not (uses := _uses(pod)):
+            return uses
+        self.cluster.spend(len(uses), PORTS)
+        return {
+            (protocol, port, rival)
+            for protocol, port, address in uses
+            if address != SOME_ADDRESS
+            for rival in ([SOME_ADDRESS] if address == EVERY_ADDRESS else [address, EVERY_ADDRESS])
+        }
 
 
-def _ports(pod: Pod) -> Ports:
+def _uses(pod: Pod) -> Set[HostPort]:
+    """Each port under its own address, and under SOME_ADDRESS for pods that want every address."""
     spec = pod.spec
     if len(spec.containers) == 1 and not (spec.containers[0].ports or spec.init_containers):
         return NO_PORTS  # The commonest pod is spared the memory for a derived value.
-    return pod.derived(_read_ports)
+    return pod.derived(_read_uses)
 
 
-def _read_ports(pod: Pod) -> Ports:
+def _read_uses(pod: Pod) -> Set[HostPort]:
     """A plain init container is over before the app starts, and holds none."""
     sidecars = [container for container in pod.spec.init_containers if container.is_sidecar]
-    uses: set[HostPort] = set()
-    rivals: set[HostPort] = set()
-    for container in (*sidecars, *pod.spec.containers):
-        for port in container.ports:
-            if port.host_port > 0:
-                protocol, address = port.protocol or "TCP", port.host_ip or EVERY_ADDRESS
-                own, some = (protocol, port.host_port, address), (protocol, port.host_port, SOME_ADDRESS)
-                uses.update((own, some))
-                rivals.update([some] if address == EVERY_ADDRESS else [own, (*own[:2], EVERY_ADDRESS)])
-    return Ports(uses, rivals) if uses else NO_PORTS
+    uses = {
+        (port.protocol or "TCP", port.host_port, address)
+        for container in (*sidecars, *pod.spec.containers)
+        for port in container.ports
+        if port.host_port > 0
+        for address in (port.host_ip or EVERY_ADDRESS, SOME_ADDRESS)
+    }
+    return uses or NO_PORTS

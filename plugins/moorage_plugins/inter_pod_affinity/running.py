@@ -22,8 +22,9 @@ FULL_PAGE = 40_000  # In the units of `TermTable.size`.
 TOLERATED_WASTE = (
     1000  # The size of the terms that a page may keep for pods that are gone, however few are left.
 )
-MAX_REMEMBERED = 64
-MAX_UNMERGED = 2
+MAX_REMEMBERED = 32  # Answers for each page.
+MAX_UNMERGED = 2  # Pulls with one key.
+FEW_NODES = 16
 
 
 class Role(Enum):
@@ -50,6 +51,14 @@ class Pull(NamedTuple):
     weight: float
 
 
+@dataclass
+class _Answer:
+    """The terms of one page that select one kind of pod."""
+
+    pulls: dict[Role, list[Pull]]
+    merged: dict[Role, tuple[int, list[Pull]]] = field(default_factory=dict)  # With the page's version then.
+
+
 class _Page:
     """A table of bounded size, so that one which is mostly out of use can be made anew in one step."""
 
@@ -57,7 +66,8 @@ class _Page:
         self.table = TermTable()
         self.members: list[_Replicas] = []
         self.size_in_use = 0
-        self.remembered: dict[Hashable, dict[Role, list[Pull]]] = {}  # Answers of `pulls`.
+        self.version = 0  # Rises when a pod of its members comes or goes.
+        self.remembered: dict[Hashable, _Answer] = {}
         # A slot is one role and one topology key of one member.
         self._slots: list[tuple[Role, str, Tally]] = []
         self.slots_by_key: dict[str, list[int]] = {}
@@ -102,41 +112,35 @@ class RunningTerms(Index):
 
     def about(self, pod: Pod, role: Role) -> list[Pull]:
         """The terms that select the pod, but for those whose topology key no node has."""
-        by_key: dict[str, list[Pull]] = {}
-        for page in self._pages:
-            if page.size_in_use and (pulls := self._pulls(page, pod).get(role)):
-                self.cluster.spend(len(pulls) // 4, RUNNING)
-                for pull in pulls:
-                    if pull.tally:
-                        by_key.setdefault(pull.key, []).append(pull)
-        return [each for pulls in by_key.values() for each in self._merged(pulls)] if by_key else []
+        pulls = [pull for page in self._pages if page.size_in_use for pull in self._on_page(page, pod, role)]
+        if len(pulls) <= MAX_UNMERGED or len(self._pages) == 1:
+            return pulls
+        small = [pull for pull in pulls if len(pull.tally) <= FEW_NODES]
+        self.cluster.spend(_merging_work(small), RUNNING)
+        return _merged(small) + [pull for pull in pulls if len(pull.tally) > FEW_NODES]
 
-    def _pulls(self, page: _Page, pod: Pod) -> dict[Role, list[Pull]]:
+    def _on_page(self, page: _Page, pod: Pod, role: Role) -> list[Pull]:
+        answer = self._answer(page, pod)
+        if role not in answer.pulls:
+            return []
+        version, merged = answer.merged.get(role, (-1, []))
+        if version != page.version:
+            merged = _merged(answer.pulls[role])
+            answer.merged[role] = page.version, merged
+            self.cluster.spend(_merging_work(answer.pulls[role]), RUNNING, cached=True)
+        return merged
+
+    def _answer(self, page: _Page, pod: Pod) -> _Answer:
         features = page.table.features(pod, self.cluster.get(Namespace, pod.namespace))
         keys = frozenset(page.slots_by_key.keys() & self.cluster.node_label_keys)
-        self.cluster.spend(5 + len(features) + len(keys) // 4, RUNNING)
-        if (pulls := page.remembered.get((features, keys))) is None:
+        self.cluster.spend(8 + len(features) + len(keys) // 4, RUNNING)
+        if (answer := page.remembered.get((features, keys))) is None:
             if len(page.remembered) >= MAX_REMEMBERED:
                 del page.remembered[next(iter(page.remembered))]
-            pulls = page.remembered[features, keys] = page.pulls(features, keys)
-            self.cluster.spend(
-                15 + page.table.size // 300 + sum(map(len, pulls.values())), RUNNING, cached=True
-            )
-        return pulls
-
-    def _merged(self, pulls: list[Pull]) -> list[Pull]:
-        """Adding up tallies is cheaper than making an array of each."""
-        if len(pulls) <= MAX_UNMERGED:
-            return pulls
-        self.cluster.spend(sum([1 + len(pull.tally) for pull in pulls]) // 4, RUNNING)
-        totals: dict[str, float] = {}
-        for _, tally, weight in pulls:
-            for node_name, count in tally.items():
-                totals[node_name] = totals.get(node_name, 0) + count * weight
-        merged = Tally()
-        for node_name, total in totals.items():
-            merged.add(node_name, int(total))
-        return [Pull(pulls[0].key, merged, 1)]
+            answer = page.remembered[features, keys] = _Answer(page.pulls(features, keys))
+            work = 20 + page.table.size // 200 + sum(map(len, answer.pulls.values()))
+            self.cluster.spend(work, RUNNING, cached=True)
+        return answer
 
     def add(self, pod: Pod) -> None:
         if not has_terms(pod):
@@ -144,16 +148,18 @@ class RunningTerms(Index):
         if (replicas := self._replicas.get(digest := pod.derived(_digest))) is None:
             replicas = self._replicas[digest] = _Replicas(pod, self._open_page())
             replicas.page.add(replicas)
-            self.cluster.spend(2 * replicas.size, RUNNING, cached=True)
+            self.cluster.spend(replicas.size, RUNNING, cached=True)
         if not replicas.nodes:
             replicas.page.size_in_use += replicas.size
         replicas.nodes.add(pod.node_name)
+        replicas.page.version += 1
 
     def remove(self, pod: Pod) -> None:
         if not has_terms(pod):
             return
         replicas = self._replicas[pod.derived(_digest)]
         replicas.nodes.add(pod.node_name, -1)
+        replicas.page.version += 1
         if not replicas.nodes:
             replicas.page.size_in_use -= replicas.size
             self._untidy |= replicas.page.is_mostly_waste
@@ -188,6 +194,29 @@ class RunningTerms(Index):
     def _in_use(self) -> tuple[dict[bytes, Tally], int]:
         tallies = {digest: each.nodes for digest, each in self._replicas.items() if each.nodes}
         return tallies, sum(page.size_in_use for page in self._pages)
+
+
+def _merged(pulls: list[Pull]) -> list[Pull]:
+    """One pull for each key that has many, since to add up tallies is cheaper than to make an array of each."""
+    by_key: dict[str, list[Pull]] = {}
+    for pull in pulls:
+        if pull.tally:
+            by_key.setdefault(pull.key, []).append(pull)
+    return [
+        pull for alike in by_key.values() for pull in (alike if len(alike) <= MAX_UNMERGED else [_sum(alike)])
+    ]
+
+
+def _sum(pulls: list[Pull]) -> Pull:
+    total = Tally()
+    for _, tally, weight in pulls:
+        for node_name, count in tally.items():
+            total.add(node_name, count * int(weight))
+    return Pull(pulls[0].key, total, 1)
+
+
+def _merging_work(pulls: list[Pull]) -> int:
+    return sum([1 + len(pull.tally) // 2 for pull in pulls]) if len(pulls) > MAX_UNMERGED else 0
 
 
 def _digest(pod: Pod) -> bytes:

@@ -154,7 +154,7 @@ class PodCounts(Index):
         work = 20 + len(pods) // 8
         if (scope := selector.namespaces) is not None:
             pods = [pod for pod in pods if pod.metadata.namespace in scope]
-        work += len(pods) * _match_work(selector)
+        work += len(pods) * (1 + _match_work(selector))
         prepaid = work if work > MAX_COUNT_WORK else 0
         self.cluster.spend(prepaid, COUNTING)
         count = _Count(selector, terminating, _count(pods, selector, terminating), self._uses)
