@@ -102,8 +102,11 @@ def widest(terms: Iterable[Term]) -> list[PodSelector]:
 
 
 def first_attracting(pod: Pod) -> Term | None:
-    required = pod.spec.affinity.pod_affinity.required
-    return _term(pod, required[0]) if required else None
+    return pod.derived(_read_first_attracting) if pod.spec.affinity.pod_affinity.required else None
+
+
+def _read_first_attracting(pod: Pod) -> Term:
+    return _term(pod, pod.spec.affinity.pod_affinity.required[0])
 
 
 def bans(pod: Pod) -> tuple[list[LookupKey], list[LookupKey]]:
@@ -168,7 +171,7 @@ class Namespaces(Index):
 
     def _select(self, selector: Selector) -> frozenset[str]:
         known = self.cluster.all(Namespace)
-        self.cluster.spend(len(known) * (2 + len(selector.requirements)) // 4, TERMS)
+        self.cluster.spend(20 + len(known) * (2 + len(selector.requirements)) // 4, TERMS)
         if len(self._selected) >= MAX_CACHED_SELECTIONS:
             # Any one, since to drop the oldest would fail every look-up of selectors that come in turn.
             del self._selected[self._random.choice(list(self._selected))]

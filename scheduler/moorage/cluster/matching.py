@@ -1,10 +1,10 @@
 """Pods by selector: which selectors match a pod, and how many pods on each node match a selector."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
@@ -18,7 +18,8 @@ V = TypeVar("V", bound=Hashable)
 MAX_SELECTORS = 8192
 RECENT_SELECTORS = 512  # These are kept even if they match no pod.
 MAX_UPKEEP = 200  # Units of work to bring the counts up to date with one pod. Counts past it are dropped.
-MAX_COUNT_WORK = 100_000  # A count that takes more is paid for beforehand, so that the cap can prevent it.
+COUNT_AT_ONCE = 5000  # Units of work. A larger count is made in parts, and goes on where a try was cut off.
+MAX_UNFINISHED = 16
 COUNTING = "counting the pods that its selectors match"
 
 # These bound the shelves that one selector is filed on. It is still matched in full.
@@ -94,7 +95,7 @@ class SelectorMap(Generic[V]):
             return []
         return [
             shelf
-            for key, value in (*pod.metadata.labels.items(), (None, None))
+            for key, value in chain(pod.metadata.labels.items(), [(None, None)])
             if key in self._label_keys
             for namespace in (pod.metadata.namespace, None)
             if (shelf := self._shelves.get((namespace, key, value)))
@@ -106,7 +107,12 @@ class _Count:
     selector: PodSelector
     terminating: bool
     tally: Tally
+    uncounted: dict[str, Pod]  # Pods that may match, and are yet to be looked at.
     used_at: int = 0
+
+    def add(self, pod: Pod, sign: int = 1) -> None:
+        if self.terminating or not pod.terminating:
+            self.tally.add(pod.node_name, sign)
 
 
 class PodCounts(Index):
@@ -116,6 +122,7 @@ class PodCounts(Index):
         self._counts: dict[tuple[PodSelector, bool], _Count] = {}
         self._selectors: SelectorMap[_Count] = SelectorMap()
         self._uses = self._misses = 0
+        self._unfinished: dict[_Count, None] = {}
         # By key, value and pod, for the keys that selectors have demanded.
         self._by_label: dict[str, dict[str, dict[str, Pod]]] = {}
 
@@ -124,6 +131,8 @@ class PodCounts(Index):
         self._uses += 1
         count = self._counts.get((selector, terminating)) or self._begin(selector, terminating)
         count.used_at = self._uses
+        if count.uncounted:
+            self._finish(count)
         return count.tally
 
     def add(self, pod: Pod) -> None:
@@ -144,24 +153,38 @@ class PodCounts(Index):
     def __eq__(self, other: object) -> bool:
         """All of it is a cache, so it equals a fresh one when each count is right."""
         pods = self.cluster.pods.values()
-        return all(count.tally == _count(pods, *key) for key, count in self._counts.items())
+        return all(
+            count.tally == _count(pods, *key) for key, count in self._counts.items() if not count.uncounted
+        )
 
     def _begin(self, selector: PodSelector, terminating: bool) -> _Count:
         self._misses += 1
         if self._misses % RECENT_SELECTORS == 0:
             self._forget_idle()
         pods = self._likely(selector)
-        work = 20 + len(pods) // 8
+        work = 25 + len(pods) // 8
         if (scope := selector.namespaces) is not None:
-            pods = [pod for pod in pods if pod.metadata.namespace in scope]
-        work += len(pods) * (1 + _match_work(selector))
-        prepaid = work if work > MAX_COUNT_WORK else 0
-        self.cluster.spend(prepaid, COUNTING)
-        count = _Count(selector, terminating, _count(pods, selector, terminating), self._uses)
-        self._counts[selector, terminating] = count
+            pods = {key: pod for key, pod in pods.items() if pod.metadata.namespace in scope}
+        count = self._counts[selector, terminating] = _Count(selector, terminating, Tally(), pods, self._uses)
         self._selectors.put(count, selector)
-        self.cluster.spend(work - prepaid, COUNTING, cached=True)
+        if pods:
+            self._unfinished[count] = None
+            if len(self._unfinished) > MAX_UNFINISHED:  # Each may refer to every pod of the cluster.
+                self._forget(next(iter(self._unfinished)))
+        self.cluster.spend(work, COUNTING, cached=True)
         return count
+
+    def _finish(self, count: _Count) -> None:
+        work_each = 1 + _match_work(count.selector)
+        while count.uncounted:
+            batch = min(len(count.uncounted), 1 + COUNT_AT_ONCE // work_each)
+            for _ in range(batch):
+                if count.selector.matches(pod := count.uncounted.popitem()[1]):
+                    count.add(pod)
+            if not count.uncounted:
+                count.uncounted = {}  # An emptied dictionary keeps its memory.
+                del self._unfinished[count]
+            self.cluster.spend(batch * work_each, COUNTING, cached=True)
 
     def _forget_idle(self) -> None:
         """Workloads that are long gone would otherwise fill the cache, each perhaps with an array."""
@@ -174,11 +197,14 @@ class PodCounts(Index):
     def _forget(self, count: _Count) -> None:
         del self._counts[count.selector, count.terminating]
         self._selectors.discard(count)
+        self._unfinished.pop(count, None)
 
     def _tally(self, pod: Pod, sign: int) -> None:
         for count in self._selectors.selecting(pod, partial(self._limit_upkeep, pod)):
-            if count.terminating or not pod.terminating:
-                count.tally.add(pod.node_name, sign)
+            if sign < 0 and count.uncounted and count.uncounted.get(pod.key) is pod:
+                del count.uncounted[pod.key]
+            else:
+                count.add(pod, sign)
 
     def _limit_upkeep(self, pod: Pod, work: int) -> None:
         """Anyone can leave thousands of counts that every pod must be matched against.
@@ -195,7 +221,7 @@ class PodCounts(Index):
             else:
                 self._forget(count)
 
-    def _likely(self, selector: PodSelector) -> Collection[Pod]:
+    def _likely(self, selector: PodSelector) -> dict[str, Pod]:
         """Few pods, among which all matches are."""
         fewest: list[dict[str, Pod]] | None = None
         for demand in islice(_demands(selector), _MOST_DEMANDS):
@@ -206,8 +232,8 @@ class PodCounts(Index):
             if not fewest:
                 break
         if fewest is None:
-            return self.cluster.pods.values()
-        return [pod for some in fewest for pod in some.values()]
+            return dict(self.cluster.pods)
+        return {key: pod for some in fewest for key, pod in some.items()}
 
     def _pods_by_value(self, key: str) -> dict[str, dict[str, Pod]]:
         if key not in self._by_label:

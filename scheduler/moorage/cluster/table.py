@@ -113,10 +113,14 @@ class NodeArray:
             # A copy, so that an array which was handed out does not change under its holder.
             values = np.resize(self.values, len(table.nodes))
             values[rows] = [self._entry(table.nodes[row]) for row in rows]
-            self.values, self._read_only, self._version = values, read_only(values.view()), table.version
+            self.start_from(values)
             work = 5 + len(values) // 500 + len(rows) * self._work_per_row * 2 // 3
             table.work.spend(work, READING_NODES, cached=True)
         return self._read_only
+
+    def start_from(self, values: NDArray[Any]) -> None:
+        """Take these as the values for the nodes as they are now."""
+        self.values, self._read_only, self._version = values, read_only(values.view()), self.table.version
 
     def _entry(self, node: Node) -> Any:
         return self._compute(node)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.table import InternedArray, NodeArray, NodeTable
+from moorage.cluster.table import READING_NODES, InternedArray, NodeArray, NodeTable
 from moorage.model.quantity import MAX_REQUEST
 
 # A tally is small if it counts on at most 16 nodes, or on 1 in 128. A small one keeps no array, but makes one
@@ -92,14 +92,17 @@ def sum_of(tally: Tally) -> int:
 def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
     """By row. A count that int64 cannot hold becomes the largest that it can."""
     counts = tally._counts
-    if tally._array is None:
-        if _is_small(tally, table):
-            array = np.zeros(len(table.nodes), np.int64)
-            for name, count in counts.items():
-                if name in table.row_of:
-                    array[table.row_of[name]] = min(count, MAX_REQUEST)
-            return array
-        tally._array = NodeArray(table, lambda node: min(counts.get(node.name, 0), MAX_REQUEST), np.int64)
+    if tally._array is not None:
+        return tally._array.read()
+    array = np.zeros(len(table.nodes), np.int64)
+    for name, count in counts.items():
+        if (row := table.row_of.get(name)) is not None:
+            array[row] = count if count < MAX_REQUEST else MAX_REQUEST
+    if _is_small(tally, table):
+        return array
+    tally._array = NodeArray(table, lambda node: min(counts.get(node.name, 0), MAX_REQUEST), np.int64)
+    tally._array.start_from(array)
+    table.work.spend(len(counts) // 4, READING_NODES, cached=True)
     return tally._array.read()
 
 

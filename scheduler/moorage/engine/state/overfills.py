@@ -1,11 +1,14 @@
 """Notices when a binding leaves a node over its allocatable, as two schedulers that share it can."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from moorage.engine.commands import Notify
 from moorage.engine.state.state import EngineState
 from moorage.model.node import Node
 from moorage.model.pod import Pod
+
+MAX_NAMED = 20  # Resources in one warning. A pod may request tens of thousands.
 
 
 class Overfills:
@@ -48,10 +51,13 @@ class Overfills:
 
     def _exceeded(self, pod: Pod, node: Node, later: dict[str, None]) -> Iterator[tuple[str, str]]:
         """Each resource of the pod's that is overdrawn, with a profile whose pod is involved."""
-        for resource in (*pod.requests, "pods"):
+        overdrawn = (
+            resource
+            for resource in (*pod.requests, "pods")
+            if self._cluster.requested_on(node.name, resource) > node.allocatable.get(resource, 0)
+        )
+        for resource in islice(overdrawn, MAX_NAMED):
             room = node.allocatable.get(resource, 0)
-            if self._cluster.requested_on(node.name, resource) <= room or not _amount(pod, resource):
-                continue
             # An assumed pod has its turn when its binding lands, which it may never do.
             users = [
                 each
