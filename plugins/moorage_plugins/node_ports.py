@@ -24,8 +24,15 @@ class PortsInUse(Index):
         self.users: Tallies[HostPort] = Tallies()
         self.untallied: dict[str, Pod] = {}
 
-    def add(self, pod: Pod, sign: int = 1) -> None:
-        uses = _uses(pod)
+    def add(self, pod: Pod) -> None:
+        if uses := _uses(pod):
+            self._count(pod, uses, 1)
+
+    def remove(self, pod: Pod) -> None:
+        if uses := _uses(pod):
+            self._count(pod, uses, -1)
+
+    def _count(self, pod: Pod, uses: Set[HostPort], sign: int) -> None:
         if len(uses) <= MAX_TALLIED:
             for use in uses:
                 self.users.add(use, pod.node_name, sign)
@@ -33,9 +40,6 @@ class PortsInUse(Index):
             self.untallied[pod.key] = pod
         else:
             del self.untallied[pod.key]
-
-    def remove(self, pod: Pod) -> None:
-        self.add(pod, -1)
 
 
 class NodePorts(Plugin):

@@ -71,12 +71,14 @@ def forbidden(cluster: Cluster, pod: Pod, nodes: Nodes) -> Mask:
 def _untolerated(
     cluster: Cluster, pod: Pod, nodes: Nodes, effects: tuple[str, ...], dtype: type
 ) -> NDArray[Any]:
-    def build(every: Nodes) -> NDArray[Any]:
-        return every.column(_taints).map(lambda taints: _count(cluster, pod, taints or (), effects), dtype)
-
     if len(tolerations := pod.spec.tolerations) > 8:
         cluster.spend(len(tolerations) // 8, TOLERATING)  # To hash them.
-    return nodes.cached((effects, tolerations), build)
+    return nodes.cached(
+        (effects, tolerations),
+        lambda every: every.column(_taints).map(
+            lambda taints: _count(cluster, pod, taints or (), effects), dtype
+        ),
+    )
 
 
 def _count(cluster: Cluster, pod: Pod, taints: tuple[Taint, ...], effects: tuple[str, ...]) -> int:

@@ -82,6 +82,8 @@ class InterPodAffinity(Plugin):
         return Contention(takes, (), on_host + anywhere)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+        if not (self._running.pages or has_terms(pod)):
+            return None
         preferred = preferred_terms(self.cluster, pod)
         own, others = self._pulls(preferred.items()) if preferred else [], []
         if preferred or not self.ignore_preferred_terms_of_existing_pods:

@@ -107,13 +107,15 @@ class _Page:
 class RunningTerms(Index):
     def __init__(self) -> None:
         self._replicas: dict[bytes, _Replicas] = {}
-        self._pages: list[_Page] = []
+        self.pages: list[_Page] = []
         self._untidy = False  # A page may be mostly waste.
 
     def about(self, pod: Pod, role: Role) -> list[Pull]:
         """The terms that select the pod, but for those whose topology key no node has."""
-        pulls = [pull for page in self._pages if page.size_in_use for pull in self._on_page(page, pod, role)]
-        if len(pulls) <= MAX_UNMERGED or len(self._pages) == 1:
+        if not self.pages:
+            return []
+        pulls = [pull for page in self.pages if page.size_in_use for pull in self._on_page(page, pod, role)]
+        if len(pulls) <= MAX_UNMERGED or len(self.pages) == 1:
             return pulls
         small = [pull for pull in pulls if len(pull.tally) <= FEW_NODES]
         self.cluster.spend(_merging_work(small), RUNNING)
@@ -171,11 +173,11 @@ class RunningTerms(Index):
         """One page at each change of a pod. `remove` cannot do it: a trial would soon add the pod again."""
         if not self._untidy:
             return
-        page = next((each for each in self._pages if each.is_mostly_waste), None)
+        page = next((each for each in self.pages if each.is_mostly_waste), None)
         if page is None:
             self._untidy = False
             return
-        self._pages.remove(page)
+        self.pages.remove(page)
         for replicas in page.members:
             if replicas.nodes:
                 self._open_page().add(replicas)
@@ -184,16 +186,16 @@ class RunningTerms(Index):
                 del self._replicas[replicas.example.derived(_digest)]
 
     def _open_page(self) -> _Page:
-        if not self._pages or self._pages[-1].table.size >= FULL_PAGE:
-            self._pages.append(_Page())
-        return self._pages[-1]
+        if not self.pages or self.pages[-1].table.size >= FULL_PAGE:
+            self.pages.append(_Page())
+        return self.pages[-1]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RunningTerms) and self._in_use() == other._in_use()
 
     def _in_use(self) -> tuple[dict[bytes, Tally], int]:
         tallies = {digest: each.nodes for digest, each in self._replicas.items() if each.nodes}
-        return tallies, sum(page.size_in_use for page in self._pages)
+        return tallies, sum(page.size_in_use for page in self.pages)
 
 
 def _merged(pulls: list[Pull]) -> list[Pull]:

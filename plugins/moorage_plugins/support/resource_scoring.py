@@ -67,12 +67,11 @@ def loads_of(asked: Asked, nodes: Nodes, requested: Callable[[str], NDArray[np.i
 
 
 def loads_on(asked: Asked, node: Node, requested: Callable[[str, str], int]) -> list[Load]:
-    allocatable, node_name = node.allocatable, node.name
-    return [
-        (requested(node_name, name) + amount, float(capacity or 1), weight if capacity else 0)
-        for name, amount, weight in asked
-        for capacity in [allocatable.get(name, 0)]
-    ]
+    loads, node_name = [], node.metadata.name
+    for name, amount, weight in asked:
+        capacity = node.allocatable.get(name, 0)
+        loads.append((requested(node_name, name) + amount, float(capacity or 1), weight if capacity else 0))
+    return loads
 
 
 def _sizes(resource: str, weight: int, nodes: Nodes) -> Floats:

@@ -141,7 +141,9 @@ class Cluster:
         old = self._placed.get(key)
         if old is new:
             return old
-        self._work.total += PLACING_WORK + _size(old) + _size(new)
+        self._work.total += PLACING_WORK
+        if (pod := new or old) is not None:
+            self._work.total += 2 * len(pod.requests) + len(pod.metadata.labels) // 8
         same_load = old is not None and new is not None and _load(old) == _load(new)
         if old is not None:
             neighbours = self._by_node[old.node_name]
@@ -175,11 +177,6 @@ class Cluster:
             except (Exception, SystemExit) as error:
                 self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
         work.limit = limit
-
-
-def _size(pod: Pod | None) -> int:
-    """The work that grows with what the pod names."""
-    return 0 if pod is None else 2 * len(pod.requests) + len(pod.metadata.labels) // 8
 
 
 def _load(pod: Pod) -> tuple[object, ...]:

@@ -40,6 +40,9 @@ class _Shelf(dict[V, PodSelector]):
     work = 0  # To match all of its selectors against one pod.
 
 
+_WORK = attrgetter("work")
+
+
 class SelectorMap(Generic[V]):
     """Items that each select pods. Each is filed under a label that it demands, so a look-up tries few."""
 
@@ -83,23 +86,20 @@ class SelectorMap(Generic[V]):
 
     def selecting(self, pod: Pod, spend: Callable[[int], None] | None = None) -> list[V]:
         """`spend` is first told how many units of work that will take."""
-        shelves = self._shelves_for(pod)
-        if not shelves:
+        if not (self._shelves and (shelves := self._shelves_for(pod))):
             return []
         if spend:
-            spend(sum([shelf.work for shelf in shelves]))
+            spend(sum(map(_WORK, shelves)))
         return [item for shelf in shelves for item, selector in shelf.items() if selector.matches(pod)]
 
     def _shelves_for(self, pod: Pod) -> list[_Shelf[V]]:
-        if not self._shelves:
-            return []
-        return [
-            shelf
-            for key, value in chain(pod.metadata.labels.items(), [(None, None)])
-            if key in self._label_keys
-            for namespace in (pod.metadata.namespace, None)
-            if (shelf := self._shelves.get((namespace, key, value)))
-        ]
+        shelves, own = [], pod.metadata.namespace
+        for key, value in chain(pod.metadata.labels.items(), [(None, None)]):
+            if key in self._label_keys:
+                for namespace in (own, None):
+                    if shelf := self._shelves.get((namespace, key, value)):
+                        shelves.append(shelf)
+        return shelves
 
 
 @dataclass(slots=True, eq=False)
@@ -200,6 +200,8 @@ class PodCounts(Index):
         self._unfinished.pop(count, None)
 
     def _tally(self, pod: Pod, sign: int) -> None:
+        if not self._counts:
+            return
         for count in self._selectors.selecting(pod, partial(self._limit_upkeep, pod)):
             if sign < 0 and count.uncounted and count.uncounted.get(pod.key) is pod:
                 del count.uncounted[pod.key]
