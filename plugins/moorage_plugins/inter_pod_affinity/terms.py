@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from random import Random
 from typing import Any, ClassVar, NamedTuple
 
 from moorage import (
     Cluster,
     Index,
     Kind,
+    Lru,
     Object,
     Pod,
     PodAffinityTerm,
@@ -127,8 +127,7 @@ class Namespaces(Index):
     """Resolves terms against the namespaces as they are now."""
 
     def __init__(self) -> None:
-        self._selected: dict[Selector, frozenset[str]] = {}
-        self._random = Random(0)
+        self._selected: Lru[frozenset[str]] = Lru(MAX_CACHED_SELECTIONS)
 
     def selector(self, *terms: Term) -> PodSelector:
         """For the pods that all of the terms select."""
@@ -164,17 +163,10 @@ class Namespaces(Index):
             return term.namespaces
         if not selector.requirements:
             return None
-        selected = self._selected.get(selector)
-        if selected is None:
-            selected = self._select(selector)
+        selected = self._selected.get(selector, lambda: self._select(selector))
         return term.namespaces | selected if term.namespaces else selected
 
     def _select(self, selector: Selector) -> frozenset[str]:
         known = self.cluster.all(Namespace)
         self.cluster.spend(20 + len(known) * (2 + len(selector.requirements)) // 4, TERMS)
-        if len(self._selected) >= MAX_CACHED_SELECTIONS:
-            # Any one, since to drop the oldest would fail every look-up of selectors that come in turn.
-            del self._selected[self._random.choice(list(self._selected))]
-        selected = frozenset(name for name, each in known.items() if selector.matches(each.labels))
-        self._selected[selector] = selected
-        return selected
+        return frozenset(name for name, each in known.items() if selector.matches(each.labels))
