@@ -1,10 +1,11 @@
 """Volumes that cannot be shared: ReadWriteOncePod claims, and disks that pods name inline."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies, Watch
 from moorage_plugins.support.storage.claims import (
+    MAX_INDEXED_VOLUMES,
     READING,
     claim_keys,
     claims_of,
@@ -34,9 +35,17 @@ class VolumesInUse(Index):
     def __init__(self) -> None:
         self.claims: Tallies[str] = Tallies()
         self.mounts: Tallies[Mount] = Tallies()
+        self.unfiled: dict[
+            str, tuple[str, set[Hashable]]
+        ] = {}  # By pod with too many volumes: its node, and all it takes.
 
     def add(self, pod: Pod, sign: int = 1) -> None:
-        if pod.spec.volumes:
+        if len(pod.spec.volumes) > MAX_INDEXED_VOLUMES:
+            if sign > 0:
+                self.unfiled[pod.key] = pod.node_name, pod.derived(_taken_as_set)
+            else:
+                del self.unfiled[pod.key]
+        elif pod.spec.volumes:
             self.cluster.spend(2 * len(pod.spec.volumes), "the volumes of the pods in its way")
             for key in claim_keys(pod):
                 self.claims.add(key, pod.node_name, sign)
@@ -76,8 +85,9 @@ class VolumeRestrictions(Plugin):
             return None
         return Contention(takes, avoids_on_node=_rivals(pod), avoids_anywhere=self._exclusive(pod))
 
-    def _nodes_of(self, tallies: Tallies[Any], keys: Iterable[Hashable]) -> set[str]:
-        names: set[str] = set()
+    def _nodes_of(self, tallies: Tallies[Any], keys: Set[Hashable]) -> set[str]:
+        self.cluster.spend(len(self._in_use.unfiled) * (1 + len(keys) // 16), READING)
+        names = {node for node, taken in self._in_use.unfiled.values() if not taken.isdisjoint(keys)}
         for key in keys:
             self.cluster.spend(2 + len(tally := tallies[key]) // 8, READING)
             names.update(name for name, _ in tally.items())
@@ -113,6 +123,10 @@ class VolumeRestrictions(Plugin):
 
 def _taken(pod: Pod) -> tuple[Hashable, ...]:
     return (*claim_keys(pod), *_mounts(pod)) if pod.spec.volumes else ()
+
+
+def _taken_as_set(pod: Pod) -> set[Hashable]:
+    return set(_taken(pod))
 
 
 def _mounts(pod: Pod) -> list[Mount]:

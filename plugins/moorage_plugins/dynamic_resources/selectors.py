@@ -57,7 +57,7 @@ class CelSelector:
         if (cost := self._costs[extent]) is None:
             return TOO_COSTLY, work
         compiled, domains = self._program
-        work += 70 + cost + 2 * len(domains) + 2 * len(attributes) + 10 * len(capacity)
+        work += 40 + cost + 2 * len(domains) + 2 * len(attributes) + 10 * len(capacity)
         try:
             result = compiled.eval(data={"device": _variable(driver, attributes, capacity, domains)}).value()
         except (RuntimeError, ValueError) as error:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from moorage import Change, Contention, Mask, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.node_volume_limits.slots import FREED_DRIVERS, Disk, Slots
+from moorage_plugins.support.storage.claims import MAX_INDEXED_VOLUMES
 from moorage_plugins.support.storage.objects import (
     Claim,
     CsiDriver,
@@ -70,7 +71,7 @@ class NodeVolumeLimits(Plugin):
         else:
             over = (unattached > 0) & (nodes.counts(slots.filled[driver]) + unattached > limits)
             over |= (unused > 0) & (used + unused > limits)
-        return over
+        return over | (nodes.counts(slots.uncounted) > 0) if slots.uncounted else over
 
     def _staying_idle(self, pod: Pod, driver: str, own: set[Disk], nodes: Nodes) -> NDArray[np.int64]:
         """On each node, the disks of others that no pod uses, and that cannot be expected to be detached."""
@@ -140,6 +141,8 @@ class NodeVolumeLimits(Plugin):
 
     def _brought_or_freed(self, old: Any, new: Any) -> set[Hashable]:
         """A holder that leaves may free a slot of its drivers. One that comes spares others a slot for its disks."""
+        if isinstance(either := new or old, Pod) and len(either.spec.volumes) > MAX_INDEXED_VOLUMES:
+            return set() if new else set(self._slots.limited)
         return {disk if new else disk.driver for disk in self._slots.disks_of(new or old)}
 
     def _limit_rose(self, pod: Pod, old: CsiNode | None, new: CsiNode | None) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from moorage import DiskSources, Index, Object, Pod, Tallies, Watch
+from moorage import DiskSources, Index, Object, Pod, Tallies, Tally, Watch
 from moorage_plugins.support.freed import Freed
-from moorage_plugins.support.storage.claims import READING, claim_keys
+from moorage_plugins.support.storage.claims import MAX_INDEXED_VOLUMES, READING, claim_keys
 from moorage_plugins.support.storage.objects import (
     Claim,
     CsiNode,
@@ -65,6 +66,7 @@ class Slots(Index):
         self.limits: Tallies[str] = Tallies()
         self.filled: Tallies[str] = Tallies()
         self.used: Tallies[str] = Tallies()  # The part of `filled` that pods use.
+        self.uncounted = Tally()  # Pods with too many volumes to count. Each is taken to fill every slot.
         self.pods: dict[Disk, ByNode] = {}
         self.attachments: dict[Disk, ByNode] = {}
         self.idle: dict[str, dict[Disk, Idle]] = {}  # By node, as `note_idle` last saw them.
@@ -96,7 +98,11 @@ class Slots(Index):
                 del self.idle[node]
 
     def add(self, pod: Pod, sign: int = 1) -> None:
-        if has_storage(pod):
+        if not has_storage(pod):
+            return
+        if len(pod.spec.volumes) > MAX_INDEXED_VOLUMES:
+            self.uncounted.add(pod.node_name, sign)
+        else:
             self.cluster.spend(6 * len(pod.spec.volumes), "the volumes of the pods in its way")
             for key in claim_keys(pod):
                 self._hold((Claim, key), pod.node_name, sign)
@@ -114,7 +120,8 @@ class Slots(Index):
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Slots) and (self.pods, self.used) == (other.pods, other.used)
+        of_pods = attrgetter("pods", "used", "uncounted")
+        return isinstance(other, Slots) and of_pods(self) == of_pods(other)
 
     def _resolve(self, subject: Subject) -> tuple[Disk | None, tuple[Subject, ...]]:
         """Its disk, and what was read. Until its volume is known, a claim stands for a disk of its class's driver."""

@@ -84,3 +84,17 @@ def test_an_event_that_concerns_no_parked_pod_costs_the_same_for_ten_times_as_ma
         return work_of(h, lambda: (h.add(*event), h.run()))
 
     assert cost(100) <= 2 * cost(10)
+
+
+def test_a_pod_with_too_many_volumes_to_index_still_keeps_its_claims_and_its_nodes_slots():
+    huge = user("huge", "only", *(f"c{i}" for i in range(5000)), nodeName="a")
+    h = two_nodes(csi_node("a", 64), *bound("only", ["ReadWriteOncePod"]), *bound("y"))
+    assert work_of(h, lambda: h.add(huge)) < 1000
+    h.add(user("p", "only"), user("q", "y", on="a"))
+    h.run()
+    assert "ReadWriteOncePod" in h.message("p")
+    assert "exceed max volume count" in h.message("q")
+    h.delete(huge)
+    h.advance(11)
+    h.run()
+    assert (bool(h.node_of("p")), h.node_of("q")) == (True, "a")

@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 READING = "reading its volumes"
 _FEW_VOLUMES = 8
+# A pod that names its own node may have 70,000 volumes. An index cannot be interrupted, so it files no more than this.
+MAX_INDEXED_VOLUMES = 4096
 
 
 def from_volumes(pod: Pod, read: Callable[[Pod], T]) -> T:
