@@ -23,7 +23,8 @@ log = structlog.get_logger()
 
 SLICE_SECONDS = 0.005
 BURST_GAP_SECONDS = 0.25
-LONG_SLICE_SECONDS = 0.02  # The loop rests after a slice that took longer.
+LONG_SECONDS = 0.02  # The loop rests after a slice that took longer, and charges for such a step.
+RECENT_SECONDS = 2
 NAP_SECONDS = 0.003
 IDLE_CPU_SECONDS = 0.0005  # If a nap took less CPU than this, no other task had work to do.
 UNFENCED_SECONDS = 1  # How long, in all, other pods wait for the bindings of unfenced ones.
@@ -44,6 +45,7 @@ class Loop:
         self._metrics = metrics
         self._popping = True
         self._behind = False  # The last slice ended with pods still to try.
+        self._long_step_at = -math.inf
         self._unfenced: set[str] = set()
         self._unfenced_until = -math.inf
         self._landing: list[str] = []  # Unfenced pods that we are binding.
@@ -63,7 +65,7 @@ class Loop:
             self._set_alarm()
             seconds = monotonic() - self.turned_at
             await asyncio.sleep(0)  # The new bindings reach their lane, which then counts them.
-            if seconds > LONG_SLICE_SECONDS:
+            if seconds > LONG_SECONDS:
                 await self._rest(seconds)
             if self._landing:
                 await self._await_unfenced()
@@ -125,10 +127,21 @@ class Loop:
         while room > 0 and not self._landing and (began := monotonic()) < end:
             self._behind = engine.step()
             room -= self._carry_out(began)
-            self._store.longest_step.ended(began)
+            if (seconds := self._store.longest_step.ended(began)) > LONG_SECONDS:
+                self._charge_for(seconds)
             if not self._behind:
                 return
         self._behind = self._popping
+
+    def _charge_for(self, seconds: float) -> None:
+        """On a busy machine, or with a plugin that counts no work, steps take longer than the engine reckons.
+
+        A lone long step is let off: it may only have met a pause of the whole process.
+        """
+        now = monotonic()
+        if now - seconds - self._long_step_at < RECENT_SECONDS:
+            self._engine.step_took(seconds)
+        self._long_step_at = now
 
     def _carry_out(self, began: float) -> int:
         """Returns how many bindings and evictions it started."""

@@ -53,6 +53,7 @@ class Engine:
         self.overfills = Overfills(state)
         self._started = False
         self._last_pod = Pod()
+        self._last_step: tuple[Entry[Pod], float] | None = None  # Whose it was, and its counted seconds.
         state.outbox.on_work = on_work
         self.tick(now)
         self.cluster.group_by(grouping_of(settings.installed))
@@ -165,7 +166,7 @@ class Engine:
     def step(self) -> bool:
         """Take one capped step of one attempt, if there is one to take. Most attempts are a single step."""
         self._state.outbox.catch_up()
-        entry = self.queue.pop() if self._started else None
+        entry, self._last_step = self.queue.pop() if self._started else None, None
         if entry is None:
             return self._started and self.queue.is_behind
         work = self.cluster.work
@@ -174,8 +175,14 @@ class Engine:
         for _ in steps:
             self._attempts[attempt.entry] = (attempt, steps)
             break
-        self.queue.charge(entry, (work.total - began) / UNITS_PER_SECOND)
+        self._last_step = entry, (work.total - began) / UNITS_PER_SECOND
+        self.queue.charge(*self._last_step)
         return True
+
+    def step_took(self, seconds: float) -> None:
+        """Charge the last step's namespace for the time that its counted work does not account for."""
+        if self._last_step and seconds > self._last_step[1]:
+            self.queue.charge(self._last_step[0], seconds - self._last_step[1])
 
     def commands(self) -> list[Command]:
         return self._state.outbox.drain()

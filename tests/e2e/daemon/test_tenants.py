@@ -291,3 +291,26 @@ def test_a_refused_eviction_is_not_taken_for_a_victim_that_is_gone(plane, proxy,
     proxy.on("PATCH .*/druid-0/status", refuse)
     moorage = plane.start_moorage("--kubeconfig", proxied)
     assert wait_logged(moorage, "eviction failed")["pod"] == "default/druid-0"
+
+
+SLOW_FILTER = """
+import time
+from moorage import Plugin, Status
+
+class Slow(Plugin):
+    def pre_filter(self, pod):
+        if pod.namespace != "default":
+            time.sleep(0.1)
+            return Status.unresolvable("slow")
+"""
+
+
+def test_a_plain_pod_passes_another_namespaces_long_steps_even_if_their_work_is_not_counted(plane, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_FILTER)
+    plane.client.create_all([node("n1"), *(tenants(f"p{n}") for n in range(100))])
+    moorage = plane.start_moorage("--plugin", tmp_path / "slow.py")
+    wait_logged(moorage, "pod waits")
+    plane.client.create(pod("web"))
+    wait_bound(plane, "web")
+    assert len(logged(moorage, "pod waits")) < 50
+    assert metric(moorage, "moorage_longest_step_seconds") >= 0.1
