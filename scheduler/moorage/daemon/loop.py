@@ -64,7 +64,7 @@ class Loop:
             self._slice()
             self._set_alarm()
             seconds = monotonic() - self.turned_at
-            await asyncio.sleep(0)  # The new bindings reach their lane, which then counts them.
+            await asyncio.sleep(0)  # Lets the new binding tasks start, so that `_room` counts them.
             if seconds > LONG_SECONDS:
                 await self._rest(seconds)
             if self._landing:

@@ -18,7 +18,7 @@ from moorage.kube.pool import ConnectionPool, Server
 from moorage.kube.timing import Backoff, RateLimit
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 
-# Spares the server a second, strict reading of bodies whose fields are fixed.
+# Our own request bodies have no unknown fields, so the server can skip its check for them.
 UNCHECKED = "?fieldValidation=Ignore"
 MAX_ANNOTATION_BYTES = 256 * 1024  # The API server's limit on an object's keys and values together.
 _NEWER_VERSION = re.compile(r"ResourceVersion in object meta: (\w+)")
@@ -75,9 +75,9 @@ class ApiClient:
         await lane.request("DELETE", object_path(kind.kind, key), encode(options))
 
     async def bind(self, pod: Pod) -> None:
-        """Raises only if no try can have landed: the pod's room is given away on failure.
+        """Raises only if no request can have been stored, because a failure frees the pod's room for others.
 
-        Each try names the pod's version, which lets the next leader void it: see `fence`.
+        Each request names the pod's version, which lets the next leader void it: see `fence.py`.
         """
         path, version = object_path(Pod.kind, pod.key, "binding") + UNCHECKED, pod.metadata.resource_version
         confirmed = self._confirmed[pod.uid] = asyncio.Event()

@@ -70,7 +70,7 @@ class Election:
         return _now() < self._leads_until
 
     def check(self) -> None:
-        """Asked just before each write, since a process that was frozen may run anything before its timers."""
+        """Called before each write. A process that was frozen may resume a write before it notices its term is over."""
         if not self.leading:
             raise RequestError(0, "this replica does not hold the Lease", sent=False)
 

@@ -136,7 +136,7 @@ class Mirror:
         self._absent = False
         self._is_unlisted = False  # The kind is optional, and its last list has failed or hangs.
         self._backoff = Backoff()
-        self._stalls = 0  # Watches that outlived their time and brought nothing, since one ended well.
+        self._stalls = 0  # Watches that timed out without an event, since the last that ended properly.
         self._following = anyio.CancelScope()
         self._next_list = anyio.Event()  # As `settled`, for a list that begins from now on.
 
@@ -269,12 +269,12 @@ class Mirror:
         return await _page_of(reply)
 
     async def _is_served(self) -> bool:
-        """Asked of discovery, which all may read: a list is refused for want of permission first."""
+        """Whether the server has the kind. A list may get 403 even if it does not, so discovery is asked."""
         kind = self.type.kind
         try:
             found = msgspec.json.decode(await self._pool.request("GET", group_path(kind)), type=_Discovery)
         except RequestError as error:
-            # Whatever lacks the core group is no API server.
+            # A 404 for the core group comes from a proxy or a wrong address, and says nothing of the kind.
             return error.status != 404 or kind.api_version == "v1"
         except UNDECODABLE:
             return True
@@ -307,7 +307,7 @@ class Mirror:
             if error.status != 410:
                 self.failures.add(in_stream=opened)
             self._stalls += anyio.current_time() > due and self._version == query["resourceVersion"]
-            if self._stalls >= MOST_STALLS:  # Whatever holds streams back may let a list through.
+            if self._stalls >= MOST_STALLS:  # A proxy that buffers streams may still pass a list.
                 self._version, self._stalls = "", 0
             raise
         self._stalls = 0

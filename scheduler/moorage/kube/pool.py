@@ -26,14 +26,14 @@ _HEADERS = {"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identit
 
 
 class Server:
-    """What all pools share."""
+    """The credentials, time-outs, counters and idle connections that all pools share."""
 
     def __init__(self, credentials: Credentials, timeouts: Timeouts) -> None:
         self.credentials = credentials
         self.timeouts = timeouts
         self.complaints = Complaints()
         self.requests: Counter[tuple[str, int]] = Counter()  # By method and status, 0 for no answer.
-        self.idle: Idle = []  # A TLS handshake costs as much CPU as placing several pods.
+        self.idle: Idle = []  # Shared, since a TLS handshake costs as much CPU as placing several pods.
 
 
 class ConnectionPool:

@@ -3,6 +3,8 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
 
 import pytest
 from aiohttp import web
@@ -70,6 +72,11 @@ def remove_webhook(plane):
     plane.client.delete("ValidatingWebhookConfiguration", "tenant")
 
 
+def explained(kubeconfig, name):
+    command = [sys.executable, "-m", "moorage", "explain", name, "--kubeconfig", kubeconfig]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
 def tenants(name, **fields):
     return pod(name, namespace="kube-public", **fields)
 
@@ -115,6 +122,9 @@ def test_the_node_of_an_unreadable_pod_is_closed_until_the_pod_goes(plane, proxy
     wait_refused(plane, "web", "have a pod that cannot be read")
     assert wait_logged(moorage, "cannot decode an object")["closed_node"] == "n1"
     assert metric(moorage, "moorage_unreadable_objects", kind="Pod") == 1
+    text = explained(proxied, "web")
+    assert "have a pod that cannot be read" in text
+    assert "default/bad" in text
     plane.client.delete("Pod", "bad")
     assert wait_bound(plane, "web") == "n1"
     assert metric(moorage, "moorage_unreadable_objects", kind="Pod") == 0
@@ -149,6 +159,7 @@ def test_a_dead_conversion_webhook_holds_up_only_the_pods_that_need_the_kind(pla
         moorage = plane.start_moorage("--leader-elect").wait_ready()
         wait_bound(plane, "web")
         wait_refused(plane, "member", "needs PodGroup objects")
+        assert "needs PodGroup objects" in explained(plane.kubeconfig, "member")
     finally:
         convert("None", None)
     wait_bound(plane, "member")
