@@ -263,7 +263,7 @@ def test_after_etcd_is_restored_from_a_backup_new_pods_are_bound(plane, tmp_path
 
 ASYNC_HOOKS = """
 import sys
-from moorage import Plugin, Status
+from moorage import Plugin, Pod, Status
 
 class Quitter(Plugin):
     async def pre_bind(self, pod, node, api):
@@ -271,6 +271,7 @@ class Quitter(Plugin):
             sys.exit(3)
         if pod.name == "surrogate":
             return Status.unschedulable("half of a pair: \\ud800")
+        await api.patch(Pod, pod.key, {"status": {"message": "\\ud800"}}, subresource="status")
 
     async def post_bind(self, pod, node, api):
         sys.exit(4)
@@ -285,9 +286,10 @@ def test_an_async_hook_that_exits_or_gives_a_broken_reason_fails_only_its_own_po
     plane.client.create_all([node("n1"), pod("pre-bind"), pod("surrogate"), pod("web")])
     moorage = plane.start_moorage("--plugin", tmp_path / "quitter.py")
     wait_refused(plane, "pre-bind", "Quitter.pre_bind raised SystemExit: 3")
-    wait_refused(plane, "surrogate", "half of a pair: ?")
+    wait_refused(plane, "surrogate", r"half of a pair: \ud800")
     wait_logged(moorage, "post_bind raised")
     wait_logged(moorage, "a plugin's background task raised; starting it again")
+    assert plane.client.get("Pod", "web")["status"]["message"] == "?"
     assert (node_of(plane, "web"), moorage.stop()) == ("n1", 0)
 
 
