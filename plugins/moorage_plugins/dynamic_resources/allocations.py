@@ -39,7 +39,7 @@ def allocation_of(cluster: Cluster, claim: ResourceClaim, served: Served, node: 
 
 
 def _config(cluster: Cluster, claim: ResourceClaim, served: Served) -> tuple[dict[str, Any], ...]:
-    """The classes' comes first, so that a driver lets the claim's override it."""
+    """The classes' configuration comes first, so that a driver lets the claim's own override it."""
     classes = cluster.all(DeviceClass)
     from_classes = [
         {"source": "FromClass", "requests": [option.name], "opaque": each.opaque}

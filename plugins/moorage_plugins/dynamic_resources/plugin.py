@@ -24,7 +24,8 @@ from moorage import (
 )
 from moorage_plugins.dynamic_resources.allocations import allocation_of
 from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, has_claims, missing_claim
-from moorage_plugins.dynamic_resources.demand import NO_DEVICES, DeviceDemand, DeviceFit, Unservable
+from moorage_plugins.dynamic_resources.demand import DeviceDemand, Unservable
+from moorage_plugins.dynamic_resources.fit import NO_DEVICES, DeviceFit
 from moorage_plugins.dynamic_resources.ledger import FREED_POOLS, Ledger
 from moorage_plugins.dynamic_resources.objects import (
     MAX_CONSUMERS,

@@ -9,9 +9,8 @@ from moorage_plugins.dynamic_resources.objects import MAX_DEVICES
 MAX_STEPS = 50_000  # On one node, where the search cannot be interrupted.
 MAX_DEPTH = 256  # Devices for one pod. It keeps the search within Python's stack.
 
-Values = tuple[
-    tuple[int, int], ...
-]  # For each constraint, by number, the number of the value that the device has.
+# For each constraint on a device, the numbers of the constraint and of the device's value for its attribute.
+Values = tuple[tuple[int, int], ...]
 
 
 class Way(NamedTuple):
@@ -50,7 +49,7 @@ class _Search:
         self._shape = shape
         self.steps = 0
         self._chosen: list[tuple[int, tuple[int, ...]]] = []
-        # Devices of one role are interchangeable: where one of them failed, so would the others.
+        # Devices that suit the same requests with the same values have one role, and only one of them is tried.
         roles: defaultdict[int, list[Hashable]] = defaultdict(list)
         for position, way in enumerate(way for ways in shape for way in ways):
             for device, values in way.candidates:

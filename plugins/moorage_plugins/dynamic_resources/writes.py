@@ -1,4 +1,4 @@
-"""Writing to claims. Each write names the version that was judged, so none lands on a later one."""
+"""Writing to claims. Each write names the resource version that we read, so none lands on a later one."""
 
 import asyncio
 from collections.abc import Callable
@@ -71,7 +71,7 @@ def _standing_promise(ledger: Ledger, claim: ResourceClaim, node: Node) -> Devic
 
 
 async def do_chores(ledger: Ledger, api: Api, log_error: Callable[[str], None]) -> None:
-    """Gives allocations back, and fences off writes of unknown outcome by moving their claims' versions on."""
+    """Gives allocations back, and annotates claims so that an earlier write of unknown outcome can no longer land."""
     while True:
         await ledger.has_chores.wait()
         ledger.has_chores.clear()
@@ -90,9 +90,9 @@ async def _do_chore(ledger: Ledger, api: Api, claim: ResourceClaim) -> str | Non
             await _patch(api, claim, annotations={FENCE: claim.metadata.resource_version})
     except ApiError as error:
         if error.status in (404, 409) or ledger.cluster.get(ResourceClaim, claim.key) is not claim:
-            return None  # The watch will tell, or has.
+            return None  # The claim has changed or gone, and its watch event settles the matter.
         if error.status in (400, 403, 422) and claim.key in ledger.inherited:
-            ledger.disinherit(claim.key)  # One claim that admission guards must not hold up all others.
+            ledger.disinherit(claim.key)  # A claim that admission refuses must not hold up all others.
         else:
             ledger.chores[claim.key] = claim
         return f"{claim.key}: {error}"

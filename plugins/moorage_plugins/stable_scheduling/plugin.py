@@ -50,7 +50,7 @@ class StableScheduling(Plugin):
                 f"{STABLE}: required" if read_stable(mode_of(pod.metadata) or "off") == "required" else None
             )
         except Malformed:
-            return STABLE  # It may have been meant as one.
+            return STABLE  # The malformed value may have been meant as `required`.
 
     # Choosing the node.
 
@@ -151,7 +151,7 @@ class StableScheduling(Plugin):
         record = new or old
         assert record is not None
         if self._memory.records.get(record.name) is new:
-            return  # Another profile has heard of it.
+            return  # Profiles share the memory, and another has told it already.
         for key in self._memory.record_changed(record.name, new):
             if (pod := self.cluster.get(Pod, key)) and pod.node_name:
                 self._memory.remember(key, pod.node_name)

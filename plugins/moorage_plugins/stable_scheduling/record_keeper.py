@@ -20,7 +20,7 @@ class RecordKeeper:
         self._memory, self._scheduler = memory, scheduler
         self._may_return, self._forget_after = may_return, forget_after
         self._orphaned_at: dict[str, float] = {}
-        # The record as it was when last written over, and when. Until the watch shows another, a write would conflict.
+        # The version that we last patched, and when. A second write conflicts until the watch shows a newer one.
         self._tried: dict[str, tuple[Record | None, float]] = {}
         self._last_error = ""
 
@@ -77,7 +77,7 @@ class RecordKeeper:
                 if nodes:
                     await api.create(Record, manifest(name, self._scheduler.namespace, nodes))
             elif nodes:
-                # On condition, so that a record which changed unseen, perhaps to a later version, is left alone.
+                # The patch fails if the record has changed since we read it, as a newer release may have done.
                 condition = {"resourceVersion": record.metadata.resource_version}
                 await api.patch(
                     Record, record.key, {"metadata": condition, "data": manifest(name, "", nodes)["data"]}

@@ -45,7 +45,7 @@ class Alarms(Index):
 
 
 class Binding:
-    """One pod's. After each change it looks at the claims afresh, so the order of events does not matter."""
+    """For one pod's claims. It reads them afresh after each change, so the order of events does not matter."""
 
     def __init__(self, supply: Supply, pod: Pod, api: Api) -> None:
         self._supply, self._cluster, self._pod, self._api = supply, supply.cluster, pod, api
@@ -121,13 +121,13 @@ class Binding:
         if volume := self._cluster.get(PersistentVolume, promise.volume):
             reference = {"namespace": claim.namespace, "name": claim.name, "uid": claim.uid}
             spec = {"claimRef": {"apiVersion": "v1", "kind": claim.kind.name, **reference}}
-            # The mark lets the controller free the volume again if the claim is bound to another.
+            # The annotation lets the controller free the volume again if the claim is bound to another.
             await self._patch(volume, {"pv.kubernetes.io/bound-by-controller": "yes"}, spec=spec)
         else:
             await self._patch(claim, {SELECTED_NODE: promise.node})
 
     async def _patch(self, target: Object, annotations: dict[str, str], **fields: Any) -> None:
-        """Only the version that was judged is changed. If there is a newer one, the watch will bring it."""
+        """The patch names the version that we read. If the server has a newer one, the watch will bring it."""
         version = target.metadata.resource_version
         if (type(target), target.key, version) in self._patched:
             return

@@ -49,7 +49,7 @@ class Match:
         return pool.smallest(self._nodes, claim.size, demand, taken, test_work=demand.work)
 
     def _provision(self, claim: Claim, wanted: Mask) -> None:
-        """Only the first claim that a node fails gives it a reason."""
+        """Refuse the `wanted` nodes where no new volume can be made, unless an earlier claim has refused them."""
         wanted = wanted & ~(self.no_volume | self.no_space)
         cluster = self._supply.cluster
         storage_class = cluster.get(StorageClass, claim.class_name)

@@ -39,7 +39,7 @@ class _Item(NamedTuple):
 
 
 class StoragePool:
-    """Items are numbered as they come. One that goes is only marked, until half of them have gone."""
+    """Items are numbered as they come. A dropped one keeps its number until half of all are dropped."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -106,9 +106,8 @@ class StoragePool:
         sizes, numbers, traits, cells = self._by_size()
         self._cluster.spend(20 + len(sizes) // 50 + len(taken) * (2 + len(nodes) // 300), MATCHING)
         present = np.frombuffer(bytes(self._present), np.bool_).copy()
-        if (
-            len(self._cuts) == 1 and not self._has_overlaps
-        ):  # All nodes that reach an item made the same choices.
+        if len(self._cuts) == 1 and not self._has_overlaps:
+            # All nodes that reach an item have made the same choices, so what one took is gone for all.
             for earlier in taken:
                 present[earlier[earlier != NOTHING]] = False
             taken = ()
@@ -175,7 +174,7 @@ class StoragePool:
         return self._sorted
 
     def _passing(self, test: Callable[[Any], bool], work: int) -> Mask:
-        """By code of traits. Each is judged once, even if the attempt is cut short."""
+        """Which distinct traits pass the test. Each is judged once, even if the attempt is cut short."""
         answers = self._answers.get(test, bytearray)
         for traits in self._distinct_traits[len(answers) :]:
             answers.append(test(traits))

@@ -51,7 +51,7 @@ class VolumeDemand:
 
     @cached_property
     def work(self) -> int:
-        """Of judging one volume."""
+        """The work of judging one volume."""
         return 2 + sum(1 + len(each.values) // 32 for each in self.selector.requirements)
 
     def __call__(self, traits: Traits) -> bool:
@@ -63,7 +63,7 @@ class VolumeDemand:
 
 
 def suits(cluster: Cluster, volume: PersistentVolume, claim: Claim) -> bool:
-    """Leaving aside where it is and whether it is free. One that names the claim needs no matching labels."""
+    """Whether it would do, wherever it is and even if taken. A volume with a `claimRef` needs no matching labels."""
     demand = VolumeDemand.of(cluster, claim)
     if volume.spec.claim_ref:
         demand = replace(demand, selector=Selector())

@@ -149,6 +149,23 @@ def test_a_deleted_pods_volume_fills_its_slot_until_the_attachment_goes(cluster,
     assert wait_bound(cluster, "new") == "small"
 
 
+def test_an_urgent_pod_evicts_for_a_slot_and_is_bound_once_the_victims_volume_is_detached(cluster, nodes):
+    nodes("tight")
+    urgent = manifest("PriorityClass", "urgent", api="scheduling.k8s.io/v1", value=10)
+    cluster.client.create_all([csi_node("tight", 1), urgent])
+    create_bound(cluster, "theirs")
+    create_bound(cluster, "ours")
+    victim = user("victim", "theirs", terminationGracePeriodSeconds=0)
+    cluster.client.create_all([attachment("theirs", "tight"), victim])
+    wait_bound(cluster, "victim")
+    cluster.client.create(user("urgent", "ours", priorityClassName="urgent"))
+    wait_for(lambda: len(cluster.client.list("Pod")) == 1, "the victim to go")
+    wait_for(lambda: cluster.client.get("Pod", "urgent")["status"].get("nominatedNodeName"), "a nomination")
+    assert node_of(cluster, "urgent") is None
+    cluster.client.delete("VolumeAttachment", "theirs-tight")
+    assert wait_bound(cluster, "urgent") == "tight"
+
+
 def test_the_second_user_of_a_claim_for_one_pod_waits_until_the_first_goes(cluster, nodes):
     nodes("m", "n")
     create_bound(cluster, "solo", accessModes=["ReadWriteOncePod"])
