@@ -8,7 +8,7 @@ add ─► gated ─► active ─► in flight ─► (removed)
 """
 
 import heapq
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from itertools import count
 from typing import Any, Generic
@@ -57,6 +57,7 @@ class SchedulingQueue(Generic[T]):
         self._entries: dict[str, Entry[T]] = {}
         self._sizes: Counter[Place] = Counter()
         self._shares = Shares()
+        self._awaited: deque[Entry[T]] = deque()
         self._active: Buckets[T] = Buckets(self._shares.rank)
         self._backoff: Heap[Entry[T]] = Heap()
         self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
@@ -139,6 +140,8 @@ class SchedulingQueue(Generic[T]):
         self._backlog.spare = PER_TURN
         if self._overdue or self._backlog.jobs:
             self._catch_up()
+        if self._awaited:
+            return self._awaited.popleft()
         entry = self._active.first()
         if (
             (entry is None or self._shares.rank(entry.bucket))
@@ -155,9 +158,15 @@ class SchedulingQueue(Generic[T]):
         """`pop` passes over these buckets, until a later call leaves them out."""
         self._active.pause(buckets)
 
-    def resume(self, entry: Entry[T]) -> None:
-        """Its attempt needs another step. It stays in flight, and `pop` gives it again even if it is removed."""
-        self._active.push(entry)
+    def resume(self, entry: Entry[T], *, at_once: bool = False) -> None:
+        """Its attempt needs another step. It stays in flight, and `pop` gives it again even if it is removed.
+
+        With `at_once` it does not wait for its bucket's turn, since entries of other buckets may wait for it.
+        """
+        if at_once:
+            self._awaited.append(entry)
+        else:
+            self._active.push(entry)
 
     def charge(self, entry: Entry[T], cost: float) -> None:
         """A step of its attempt took this many seconds' work."""
@@ -198,7 +207,7 @@ class SchedulingQueue(Generic[T]):
         if not all(refusers.values()):
             entry.refusals += 1
             entry.ready_at = self._now + self._backoff_after(entry.refusals)
-            self._lengthen_backoff(entry, cost)
+            self._pay_for_failure(entry, cost)
         verdicts = {entry.recalled_to}
         if not self._backlog.finish_now(self._replay(entry, verdicts)):
             verdicts.add(Place.BACKOFF)  # To try it again is cheaper than to ask about all that it missed.
@@ -224,7 +233,7 @@ class SchedulingQueue(Generic[T]):
         entry.errors += 1
         entry.may_go_early = False
         entry.ready_at = self._now + self._backoff_after(entry.errors)
-        self._lengthen_backoff(entry, cost)
+        self._pay_for_failure(entry, cost)
         self._move(entry, Place.BACKOFF, {}, "ScheduleAttemptFailure")
 
     # Waking.
@@ -319,7 +328,9 @@ class SchedulingQueue(Generic[T]):
     def _backoff_after(self, failures: int) -> float:
         return min(self._initial_backoff * 2.0 ** min(failures - 1, 62), self._max_backoff)
 
-    def _lengthen_backoff(self, entry: Entry[T], cost: float) -> None:
+    def _pay_for_failure(self, entry: Entry[T], cost: float) -> None:
+        self._shares.failed(entry.bucket)
+        self._active.rank_again(entry.bucket)
         seconds = min(cost * BACKOFF_PER_COST, MAX_COST_BACKOFF)
         entry.was_costly = seconds > self._initial_backoff
         if entry.was_costly:

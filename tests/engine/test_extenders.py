@@ -143,6 +143,12 @@ def test_more_calls_may_be_allowed():
     assert [command.pod.name for command in engine.commands()] == ["p0", "p1", "p2"]
 
 
+def test_a_paused_namespace_does_not_keep_the_extender_from_others():
+    h = run(node("n"), pod("slow", namespace="slow", resources=GPU), pod("p", resources=GPU))
+    h.engine.pause({"slow"})
+    assert [answer(h).pod.name for _ in range(2)] == ["slow", "p"]
+
+
 def test_the_most_urgent_pod_is_asked_about_next():
     h = run(node("n"), *(pod(f"p{i}", resources=GPU) for i in range(3)))
     h.add(pod("urgent", resources=GPU, priority=9))

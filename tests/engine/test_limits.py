@@ -86,6 +86,23 @@ def test_a_namespace_with_costly_pods_gets_a_share_of_the_loop_whatever_their_pr
     assert 3 <= sum(name[0] == "c" for name in order[: order.index("p1499")]) <= 20
 
 
+def test_thousands_of_cheap_pods_that_fit_nowhere_do_not_all_go_before_another_namespaces():
+    h = Harness(validate=False)
+    h.add(node("n"), *(pod(f"big{i}", namespace="greedy", cpu=99) for i in range(1500)), pod("plain"))
+    assert 1000 < h.run().index("plain") < 1100
+
+
+def test_pods_whose_bindings_keep_failing_let_another_namespaces_pod_pass():
+    h = Harness(validate=False)
+    h.auto_bind = False
+    h.add(node("n"), *(pod(f"p{i}", namespace="broken") for i in range(100)), pod("plain"))
+    attempts = 0
+    while (decision := h.step()).pod.name != "plain":
+        h.finish_binding(decision.pod.key, Status.error("the webhook is down"))
+        attempts += 1
+    assert attempts < 20
+
+
 def test_cheap_pods_keep_their_order_across_namespaces():
     h = Harness()
     h.add(node("n"), *(pod(f"p{i}", namespace="ab"[i % 2], priority=i % 3) for i in range(6)))

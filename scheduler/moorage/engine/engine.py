@@ -36,6 +36,8 @@ from moorage.model.pod import Pod, share_requests
 from moorage_queue import Entry, Place
 
 SWEEP_SECONDS = 300
+# What its namespace is charged. Pods whose bindings keep failing would otherwise fill the lane of bindings.
+FAILED_BINDING_SECONDS = 0.006
 
 
 class Engine:
@@ -148,6 +150,8 @@ class Engine:
         self._state.assumptions.bound(command)
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
+        if entry := self.queue.get(command.pod.key):
+            self.queue.charge(entry, FAILED_BINDING_SECONDS)
         self._state.assumptions.failed(command, plugin, status)
 
     def extenders_answered(self, command: CallExtenders, result: ExtenderResult) -> None:
@@ -156,7 +160,11 @@ class Engine:
     def eviction_failed(self, command: Evict, reason: str) -> None:
         """The preemptor loses its nomination, and tries again after a backoff."""
         pod, entry = command.preemptor, self.queue.get(command.preemptor.key)
-        if self._state.evictions.failed(command, reason) and entry and entry.place is not Place.IN_FLIGHT:
+        if not (self._state.evictions.failed(command, reason) and entry):
+            return
+        if entry.place is Place.IN_FLIGHT:
+            self.queue.activate(pod.key)  # Its attempt may be counting on the victim's going.
+        else:
             self._state.holds.release(pod.key)
             verdict = ("", Status.error(f"preemption: cannot evict pod {command.victim.key}: {reason}"))
             self._state.pending.requeue(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
@@ -175,7 +183,8 @@ class Engine:
         for _ in steps:
             self._attempts[attempt.entry] = (attempt, steps)
             break
-        self._last_step = entry, (work.total - began) / UNITS_PER_SECOND
+        # A plugin may have asked for far more than the cap, and then none of that was done.
+        self._last_step = entry, min(work.total - began, 2 * attempt.try_cap) / UNITS_PER_SECOND
         self.queue.charge(*self._last_step)
         return True
 

@@ -36,6 +36,7 @@ class Attempt:
         self.state = state
         self.entry = entry  # By which the queue resumes the attempt.
         self.entries = {entry.key: entry}  # All that are in flight with it, by key.
+        self.holds_up_others = False  # It has an extender's turn.
         self.is_group = False
         self.size = 1  # How many of them must be placed.
         self.steps = 0
@@ -89,7 +90,7 @@ class Attempt:
 
     def pause(self) -> Steps[None]:
         """Let others have the loop."""
-        self.state.pending.queue.resume(self.entry)
+        self.state.pending.queue.resume(self.entry, at_once=self.holds_up_others)
         yield from self.wait()
 
     def wait(self) -> Steps[None]:

@@ -61,8 +61,10 @@ def _in_turn(attempt: Attempt, route: Route, steps: Steps[T]) -> Steps[T]:
     try:
         if not requests.take_turn(route, attempt.entry):
             yield from attempt.wait()
+        attempt.holds_up_others = bool(route)
         return (yield from steps)
     finally:
+        attempt.holds_up_others = False
         requests.end_turn(route)
 
 

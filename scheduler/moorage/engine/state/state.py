@@ -1,6 +1,7 @@
 """All that one engine knows between attempts, wired together."""
 
 from collections.abc import Callable
+from functools import partial
 
 from moorage.cluster.budgets import Budgets
 from moorage.cluster.groups import Groups
@@ -35,7 +36,9 @@ class EngineState:
         self.evictions = Evictions(
             self.cluster, self.assumptions, self.clock, self.outbox, self.pending.queue.activate
         )
-        self.extender_requests = ExtenderRequests(settings.extender_concurrency, self.pending.queue.resume)
+        self.extender_requests = ExtenderRequests(
+            settings.extender_concurrency, partial(self.pending.queue.resume, at_once=True)
+        )
 
     def equip_for_plugins(self) -> None:
         """Once the profiles exist, set up what their plugins turn out to need."""
