@@ -133,6 +133,8 @@ class Checker:
                 for each, _ in view.placed()
                 if priority(each) < priority(pod) and allowance(each) is None
             ]
+            # A cap on a group is never met by evicting one of its own members.
+            spare = [each for each in spare if rules.group(each) != rules.group(pod)]
             for site in view.nodes if rules.ACCELERATOR not in rules.requests(pod) else ():
                 gone = [name_of(each) for each in spare if view.sites[name_of(each)] == site]
                 would_do = site in self._open_nodes(view, pod, now, gone)
@@ -218,6 +220,8 @@ class Checker:
     def _open_nodes(self, view, pod, now, without=()):
         """Where it fits for certain: with no hold, with those on that node, and with all."""
         others, holds = view.placed(without), self._holds(view, pod, now)
+        if any(annotation(each, "gang") and priority(each) >= priority(pod) for each in view.asked_about):
+            return []  # Until the extender has answered, the gang's room is held, and no manifest says where.
         found = []
         for site, node in view.nodes.items():
             if self._refusal(view, pod, site, others):
@@ -225,11 +229,23 @@ class Checker:
             if rules.ACCELERATOR in rules.requests(pod) and rules.extender_refuses(node):
                 continue
             here = [each for each in holds if each[1] == site]
-            if holds and any(self._refusal(view, pod, site, others + more) for more in (here, holds)):
+            refused = holds and any(self._refusal(view, pod, site, others + more) for more in (here, holds))
+            if refused or self._is_in_a_nominees_way(view, pod, site, others, holds):
                 self.counts["nodes closed by a hold"] += 1
             else:
                 found.append(site)
         return found
+
+    @staticmethod
+    def _is_in_a_nominees_way(view, pod, site, others, holds):
+        """Placed there, it would break a rule of a pod that fits once its victims are gone."""
+        for nominee, kept in holds:
+            if nominated(nominee):
+                staying = [(each, where) for each, where in others if where != kept or not terminating(each)]
+                fits = not view.broken_rule(nominee, kept, staying)
+                if fits and view.broken_rule(nominee, kept, [*staying, (pod, site)]):
+                    return True
+        return False
 
     # The state.
 

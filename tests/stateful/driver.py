@@ -39,7 +39,8 @@ class Driver:
         self._start()
 
     def view(self):
-        return View(self.objects, {name: each.pod.node_name for name, each in self.binding.items()})
+        binding = {name: each.pod.node_name for name, each in self.binding.items()}
+        return View(self.objects, binding, [call.pod.name for call in self.calls])
 
     def all(self, kind):
         return self.objects.setdefault(kind, {})

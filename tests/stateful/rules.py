@@ -18,12 +18,13 @@ def rule(function):
 
 
 class View:
-    """The stored objects, and the nodes of the pods whose bindings are under way."""
+    """The stored objects, the nodes of the pods that are being bound, and the pods in open extender calls."""
 
-    def __init__(self, objects, binding):
+    def __init__(self, objects, binding, asked_about):
         self.objects = objects
         self.nodes, self.pods = objects.get("Node", {}), objects.get("Pod", {})
         sites = {name: pod["spec"].get("nodeName") or binding.get(name) for name, pod in self.pods.items()}
+        self.asked_about = [self.pods[name] for name in asked_about if name in self.pods]
         self.sites = {name: site for name, site in sites.items() if site and not finished(self.pods[name])}
 
     def placed(self, without=()):
