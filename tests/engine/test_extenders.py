@@ -166,7 +166,7 @@ def test_behind_one_that_returns_a_single_node_anti_affine_members_land_apart():
 def test_an_earlier_members_room_is_held_while_the_next_is_asked_about():
     h = run(node("a"), node("b"), *gang(2, cpu=4, resources=GPU))
     only("a", h)
-    h.add(pod("rival", cpu=4, priority=99, nodeSelector={HOST: "a"}))
+    h.add(pod("rival", cpu=4, nodeSelector={HOST: "a"}))
     h.run()
     assert h.node_of("rival") is None
     answer(h, refused={"b": Status.unschedulable("no GPU")})
@@ -209,6 +209,68 @@ def test_when_it_refuses_the_cleared_node_the_nomination_moves_and_the_node_is_o
     finish_evictions(h)
     answer(h, refused={"a": Status.unschedulable("no GPU")})
     assert (h.evicted, nominated(h), h.node_of("other")) == (["x", "y"], "b", "a")
+
+
+def test_a_gang_waits_if_reserve_refuses_the_only_node_that_it_leaves():
+    class NotOnB(Plugin):
+        def reserve(self, pod, node):
+            return Status.unschedulable("no licence") if node.name == "b" else None
+
+    h = Harness(NotOnB, config={"extenders": [EXTENDER]})
+    h.add(node("a", cpu=64), node("b"), *gang(2, cpu=1, resources=GPU))
+    h.run()
+    only("b", h)
+    assert (h._extender_calls, "no licence" in h.message("g-0")) == ([], True)
+
+
+def test_an_urgent_pod_takes_a_members_room_rather_than_evict():
+    h = run(node("a"), node("b"), node("c"), pod("x", cpu=4, nodeName="c"), *gang(2, cpu=4, resources=GPU))
+    only("a", h)
+    h.add(*(pod(name, cpu=4, priority=9) for name in "uv"))
+    h.run()
+    assert (h.evicted, {h.node_of("u"), h.node_of("v")}) == ([], {"a", "b"})
+
+
+def test_nobody_is_evicted_if_room_came_during_the_call_about_victims():
+    full = [node("a"), node("b"), pod("x", cpu=4, nodeName="a"), pod("y", cpu=4, nodeName="b", priority=1)]
+    h = run(*full, pod("p", cpu=4, priority=9, resources=GPU))
+    h.delete(pod("x"))
+    answer(h, victims={"b": [h.pod("y").uid]})
+    answer(h)
+    assert (h.evicted, h.node_of("p")) == ([], "a")
+
+
+def test_a_preemptor_keeps_its_room_through_a_few_errors_but_not_for_ever():
+    h = Harness(config={"extenders": [{**EXTENDER, "preemptVerb": ""}]})
+    h.add(
+        node("a"),
+        pod("x", cpu=4, nodeName="a"),
+        pod("p", cpu=4, priority=9, resources=GPU),
+        pod("low", cpu=4),
+    )
+    h.run()
+    finish_evictions(h)
+    errors = 0
+    while not h.node_of("low") and errors < 20:
+        answer(h, error="no answer")
+        errors += 1
+        if not h.node_of("low"):
+            h.advance(10)
+            h.run()
+    assert errors == 6
+
+
+def test_many_holds_do_not_make_its_pods_too_costly():
+    class Holder(Plugin):
+        def filter(self, pod, node):
+            return None
+
+    h = Harness(Holder, config={"extenders": [EXTENDER]}, validate=False, check_hints=False)
+    h.add(node("n", cpu=9999, pods=9999), pod("p", resources=GPU))
+    for i in range(3000):
+        h.plugin(Holder).scheduler.hold_resources(f"default/job:{i}", "n", {"cpu": 1}, None)
+    h.run()
+    assert len(h._extender_calls) == 1
 
 
 def test_its_name_in_messages_holds_no_password():

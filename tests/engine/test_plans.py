@@ -82,6 +82,39 @@ def test_what_a_plugin_asks_for_in_a_try_that_is_undone_does_not_happen():
     assert [note for reason, note in h.events("g-0") if reason == "Reserved"] == [h.node_of("g-0")]
 
 
+def test_the_victims_of_a_plugin_that_then_declined_do_not_join_the_next_ones():
+    class Declines(Plugin):
+        def post_filter(self, pod, candidates, reasons):
+            self.scheduler.nominate(pod, "a")
+            self.scheduler.evict(self.cluster.pods["default/x"], pod)
+            return Status.unschedulable("over quota after all")
+
+    running = [on("a", "x"), on("b", "y", labels={"cheap": "yes"})]
+    h = run(node("a"), node("b"), *running, pod("p", cpu=4), plugins=[Declines, EvictsEquals])
+    assert h.evicted == ["y"]
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda scheduler, pod, node: scheduler.nominate(pod, node),
+        lambda scheduler, pod, node: scheduler.evict("default/x", pod),
+        lambda scheduler, pod, node: scheduler.hold(pod, node, 5),
+        lambda scheduler, pod, node: scheduler.hold(pod, "a", 5, claimed_by=["a"]),
+        lambda scheduler, pod, node: scheduler.hold(pod, "a", 5, applies_to={"a"}),
+        lambda scheduler, pod, node: scheduler.release(pod),
+        lambda scheduler, pod, node: scheduler.warn(pod.key, "Reason", "note"),
+    ],
+)
+def test_a_wrong_argument_fails_only_the_hook_that_gave_it(slip):
+    class Slips(Plugin):
+        def post_filter(self, pod, candidates, reasons):
+            slip(self.scheduler, pod, candidates[0])
+
+    h = run(node("a"), on("a", "x"), pod("p", cpu=4), plugins=[Slips])
+    assert h.message("p").startswith("Slips.post_filter raised TypeError")
+
+
 def racks(**priorities):
     for zone, priority in priorities.items():
         for i in range(2):
@@ -94,6 +127,37 @@ def test_a_gang_evicts_in_the_domain_where_that_costs_least():
     assert sorted(h.evicted) == ["on-b0", "on-b1"]
     finish_evictions(h)
     assert {h.node_of("g-0"), h.node_of("g-1")} == {"b0", "b1"}
+
+
+def test_a_gang_waits_for_a_domain_that_is_being_vacated_rather_than_evict():
+    h = run(*racks(a=5, b=1))
+    for name in ("on-a0", "on-a1"):
+        h.patch(pod(name), metadata={"deletionTimestamp": "2025-01-01T00:00:30Z"})
+    h.add(*gang(2, key=ZONE, cpu=4, priority=9))
+    h.run()
+    assert (h.evicted, nominated(h, "g-0")[0]) == ([], "a")
+
+
+@pytest.mark.parametrize(
+    ("change", "spared"),
+    [([node("c0", zone="c"), node("c1", zone="c")], {"a", "b"}), ([on("a0", "on-a0", priority=99)], {"a"})],
+    ids=["an empty domain appears", "a victim is replaced"],
+)
+def test_a_gangs_plan_heeds_what_changes_between_its_steps(change, spared):
+    class Slow(Plugin):
+        def pre_filter(self, pod):
+            self.cluster.spend(8000, "thinking")
+
+    h = run(*racks(a=0, b=0), plugins=[Slow], check_hints=False)
+    h.add(*gang(2, key=ZONE, cpu=4, priority=9))
+    for _ in range(2):
+        h.engine.step()
+    h.add(*change)
+    for _ in range(3):
+        finish_evictions(h)
+        h.advance(10)
+    assert h.node_of("g-0")
+    assert not spared & {name[3] for name in h.evicted}
 
 
 def test_a_gangs_members_share_a_budgets_allowance():
@@ -148,6 +212,20 @@ class TestShaping:
         h = self.run(Offers, *waiting)
         finish_evictions(h)
         assert (h.evicted, h.node_of(waiting[0]["metadata"]["name"])) == (["y"], "b")
+
+    def test_a_higher_victims_replacement_does_not_take_the_room_back(self):
+        class Offers(Plugin):
+            def offered_victims(self, preemptor):
+                return list(self.cluster.pods.values()) if preemptor.name == "p" else []
+
+        h = run(node("a"), on("a", "y", priority=5), pod("p", cpu=4), plugins=[Offers])
+        h.add(pod("again", cpu=4, priority=5))
+        h.run()
+        h.delete(pod("y"))
+        h.step()
+        h.step()
+        assert "default/again" not in h.engine.cluster.pods
+        assert h.node_of("p") == "a"
 
     @pytest.mark.parametrize(
         ("priority", "evict", "evicted"),

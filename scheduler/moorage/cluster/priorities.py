@@ -20,6 +20,7 @@ class Priorities(Index):
     def __init__(self) -> None:
         self._pods: Counter[int] = Counter()
         self._requested: Tallies[tuple[int, str]] = Tallies()
+        self.terminating: Tallies[str] = Tallies()  # By resource, what terminating pods request.
 
     @property
     def lowest(self) -> float:
@@ -44,6 +45,9 @@ class Priorities(Index):
         self._pods[priority] += sign
         if not self._pods[priority]:
             del self._pods[priority]
+        if pod.metadata.deletion_timestamp is not None:
+            for name, amount in (*pod.requests.items(), ("pods", 1)):
+                self.terminating.add(name, pod.node_name, sign * amount)
         if priority:
             for name, amount in (*pod.requests.items(), ("pods", 1)):
                 self._requested.add((priority, name), pod.node_name, sign * amount)

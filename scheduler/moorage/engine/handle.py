@@ -6,6 +6,7 @@ plan that is being made, or is put off until the step is over.
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 from moorage.cluster.groups import Group
 from moorage.cluster.nodes import Mask, Nodes
@@ -54,13 +55,16 @@ class Handle:
         self._state.when_applied(partial(self._state.pending.queue.activate, pod.key))
 
     def allow(self, pod: Pod) -> None:
+        _expect(pod=(pod, Pod))
         self._state.when_applied(partial(self._state.assumptions.allow, pod, self._plugin))
 
     def reject(self, pod: Pod, reason: str) -> None:
+        _expect(pod=(pod, Pod))
         self._state.when_applied(partial(self._state.assumptions.reject, pod, self._plugin, str(reason)))
 
     def warn(self, pod: Pod, reason: str, note: str) -> None:
-        self._state.when_applied(partial(self._state.outbox.warn, pod, reason, note))
+        _expect(pod=(pod, Pod))
+        self._state.when_applied(partial(self._state.outbox.warn, pod, str(reason), str(note)))
 
     def log_error(self, message: str) -> None:
         self._state.outbox.soon(partial(self._state.outbox.send, Problem(f"{self._plugin}: {message}")))
@@ -76,6 +80,9 @@ class Handle:
         applies_to: Callable[[Pod], bool] | None = None,
         claimed_by: Group | None = None,
     ) -> None:
+        _expect(pod=(pod, Pod), node_name=(node_name, str), claimed_by=(claimed_by, Group | None))
+        if not (applies_to is None or callable(applies_to)):
+            raise TypeError(f"applies_to must be a function, not {type(applies_to).__name__}")
         until = None if seconds is None else self.now + seconds
         self._change_holds(
             partial(self._put, Hold(held_on(pod, node_name), self._plugin, until, applies_to, claimed_by))
@@ -96,6 +103,7 @@ class Handle:
         self.hold(pod, node_name, seconds, applies_to=applies_to, claimed_by=claimed_by)
 
     def release(self, key: str) -> None:
+        _expect(key=(key, str))
         self._change_holds(partial(self._release, key))
 
     def holds(self) -> list[Hold]:
@@ -142,6 +150,7 @@ class Handle:
         return Disruption(self._state, self._state.profiles[self.profile], None).breaking_budgets(victims)
 
     def nominate(self, pod: Pod, node_name: str) -> None:
+        _expect(pod=(pod, Pod), node_name=(node_name, str))
         if room := self._room_wanted_by(pod):
             room.node_name = node_name
         else:
@@ -155,7 +164,8 @@ class Handle:
         return [hold.pod for hold in self._state.holds.on(node_name) if hold.shown]
 
     def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
-        eviction = Eviction(victim, preemptor, self._plugin, breaks_budget)
+        _expect(victim=(victim, Pod), preemptor=(preemptor, Pod))
+        eviction = Eviction(victim, preemptor, self._plugin, bool(breaks_budget))
         if room := self._room_wanted_by(preemptor):
             room.evictions.append(eviction)
         else:
@@ -171,3 +181,10 @@ class Handle:
     def _room_wanted_by(self, pod: Pod) -> RoomWanted | None:
         room = self._state.draft and self._state.draft.room_wanted
         return room if room and room.decision.pod.key == pod.key else None
+
+
+def _expect(**arguments: tuple[object, Any]) -> None:
+    """They are used after the hook has returned, when a mistake could no longer fail just that hook."""
+    for name, (value, kind) in arguments.items():
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be a {getattr(kind, '__name__', kind)}, not {type(value).__name__}")

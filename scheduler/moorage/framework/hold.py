@@ -17,3 +17,6 @@ class Hold:
     applies_to: Callable[[Pod], bool] | None = None  # Who must stay off. None: equal or lower priorities.
     claimed_by: Group | None = None  # Its members may use the room, besides the pod that has the hold's key.
     shown: bool = False  # It is a nomination, which the pod's `nominatedNodeName` shows.
+    up_to_priority: int | None = (
+        None  # In the place of its pod's, if the victims of a nomination were higher.
+    )

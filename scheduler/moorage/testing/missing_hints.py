@@ -44,7 +44,8 @@ class HintCheck:
                 return holders, "would pass pre_enqueue"
         elif entry.place is Place.UNSCHEDULABLE:
             refused = self._last_attempt(entry.key)
-            had_a_node = refused.scored is not None
+            # That a member of a group would fit alone proves nothing.
+            had_a_node = refused.scored is not None or bool(refused.shared_refusers)
             suspects = self._plugins.intersection(refused.refusers) - self._trusted
             if suspects and not had_a_node and (node := self._engine.dry_search(entry.item)):
                 return _refusers_of(refused, node), f"would fit on {node}"

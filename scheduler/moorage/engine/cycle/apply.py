@@ -13,6 +13,7 @@ from moorage.framework.status import Code, Status
 
 # An attempt for more pods than this takes long enough that it should always serve its backoff.
 SMALL_GROUP = 64
+ERRORS_WITH_ROOM_KEPT = 5  # In a row.
 
 
 def apply(attempt: Attempt, plan: Plan) -> Steps[None]:
@@ -55,7 +56,10 @@ def _remove_victims(trial: Try, plan: Plan) -> None:
     for entry, node_name, _, _ in plan.holds:
         trial.remove(state.evictions.leaving_for(entry.key, node_name))
     if plan.holds:
-        trial.remove(eviction.victim for eviction in plan.evictions)
+        pods = state.cluster.pods  # A victim may since have been replaced by a pod of the same name.
+        trial.remove(
+            each for each, *_ in plan.evictions if each.key in pods and pods[each.key].uid == each.uid
+        )
 
 
 def _admit(trial: Try, placement: Placement, *, permit: bool, reserve: bool = True) -> None:
@@ -86,6 +90,7 @@ def _make_room(state: EngineState, plan: Plan) -> None:
     for eviction in plan.evictions:
         state.evictions.begin(eviction)
     awaited = {each.victim.key for each in plan.evictions if each.victim.key in state.cluster.pods}
+    highest = max((each.victim.priority for each in plan.evictions), default=None)
     nominated = {placement.entry.key for placement in plan.holds}
     for entry, node_name, _, _ in plan.holds:
         awaited.update(each.key for each in state.evictions.leaving_for(entry.key, node_name))
@@ -93,7 +98,7 @@ def _make_room(state: EngineState, plan: Plan) -> None:
             # It may not fit any more. Its next attempt renews its nomination or clears it.
             if other.shown and other.pod.key not in nominated and not holds.applies(other, entry.item):
                 queue.activate(other.pod.key)
-        holds.nominate(entry.item, node_name)
+        holds.nominate(entry.item, node_name, highest_victim=highest)
     for index, placement in enumerate(plan.holds):  # The attempt of one takes the others along.
         state.evictions.wake_when_gone(placement.entry.key, () if index else awaited)
 
@@ -113,6 +118,11 @@ def _requeue(attempt: Attempt, plan: Plan) -> None:
 
 def refuse(attempt: Attempt, decision: Decision, *, keeps_nomination: bool = False) -> None:
     state, key = attempt.state, decision.pod.key
+    entry = state.pending.queue.get(key)
+    if (
+        decision.result == "error"
+    ):  # It says nothing against the node, for which others may have been evicted.
+        keeps_nomination = entry is not None and entry.errors < ERRORS_WITH_ROOM_KEPT
     if not keeps_nomination and state.holds.nomination(key):
         state.holds.release(key)  # Nobody renewed it, so it must block nobody.
     state.pending.requeue(decision, may_go_early=len(attempt.entries) <= SMALL_GROUP, cost=attempt.seconds)

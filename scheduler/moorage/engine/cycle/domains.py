@@ -15,6 +15,7 @@ from moorage.model.pod import Pod
 from moorage_queue import Entry
 
 FREE = -math.inf  # The bound of a domain that may take the group with no eviction.
+FREE_SOON = -(2.0**62)  # That of one which may take it once its terminating pods are gone.
 MOST_SHAPES = 4
 BOUNDING = "the search for a domain"
 
@@ -37,6 +38,7 @@ class DomainBounds:
         spare = len(shapes) - attempt.size
         like = {shape: attempt.entries[key] for key, shape in shapes.items()}
         self._priorities = [FREE]
+        self.refusers: set[str] = set()  # The plugins on whose account a domain may be ruled out.
         # For each shape, how many must be placed, and the room for them by priority evicted and by node.
         self._needs = [
             (count - spare, self._room_for(like[shape]))
@@ -62,10 +64,11 @@ class DomainBounds:
         possible = np.where(self._possible(entry), float(self._attempt.size), 0.0)
         self._cluster.spend(len(wanted) * (10 + len(nodes) // 100), BOUNDING)
         free = {name: nodes.free(name).astype(float) for name in wanted}
-        levels = [free]
-        self._priorities = [FREE]
-        for priority, freed in self._cluster.index(Priorities).freed(nodes, [*wanted], math.inf):
-            levels.append({name: free[name] + freed[name] for name in wanted})
+        priorities = self._cluster.index(Priorities)
+        soon = {name: free[name] + nodes.counts(priorities.terminating[name]) for name in wanted}
+        levels, self._priorities = [free, soon], [FREE, FREE_SOON]
+        for priority, freed in priorities.freed(nodes, [*wanted], math.inf):
+            levels.append({name: soon[name] + freed[name] for name in wanted})
             self._priorities.append(priority)
         room = np.tile(possible, (len(levels), 1))
         for row, amounts in zip(room, levels, strict=True):
@@ -83,7 +86,9 @@ class DomainBounds:
         contending = {plugin.name for plugin in (*profile.contending, *profile.resource_filters)}
         blind = {plugin.name for plugin in profile.filters} - contending - profile.reading_any_pod
         possible = np.ones(len(self._cluster.nodes), np.bool_)
+        self.refusers.update(plugin.name for plugin in profile.resource_filters)
         for refusal in refusals:
             if refusal.plugin in blind:
+                self.refusers.add(refusal.plugin)
                 possible[refusal.where] = False
         return possible

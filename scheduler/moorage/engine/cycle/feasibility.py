@@ -5,7 +5,7 @@ import numpy as np
 from moorage.cluster.nodes import Mask, Nodes
 from moorage.engine.calls import EndAttempt, Verdict
 from moorage.engine.cycle.filters import Filters, passing
-from moorage.engine.cycle.held_room import HeldRoom
+from moorage.engine.cycle.held_room import MAX_DISTANT_HOLDS, HeldRoom
 from moorage.engine.decision import Refused
 from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
@@ -31,6 +31,16 @@ def leaving_held_room(
         return (
             nodes.select(held.by_trial(nodes, filters.refusals)) if held.needs_trial and len(nodes) else nodes
         )
+
+
+def likely_feasible(state: EngineState, profile: Profile, pod: Pod, nodes: Nodes) -> Nodes:
+    """As `feasible`, but where holds are too many for a trial of them all, only their resources count."""
+    if len(state.holds) <= MAX_DISTANT_HOLDS:
+        return feasible(state, profile, pod, nodes, [])
+    filters = Filters(profile, pod, state.cluster, [])
+    nodes = nodes.select(filters.passing(nodes))
+    enough = HeldRoom(state, profile, pod, filters).by_resources(nodes)
+    return nodes if enough is None else nodes.select(enough)
 
 
 def refusal_of(state: EngineState, profile: Profile, pod: Pod, node_name: str) -> Verdict | None:

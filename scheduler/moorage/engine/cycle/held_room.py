@@ -47,9 +47,8 @@ class HeldRoom:
         self._minds_any_pod = bool(unknown)
         distant = list(islice(rivals.taking.under(anywhere & self._avoided), MAX_DISTANT_HOLDS))
         if any(each.name in unknown and requirement_of(each, pod) for each in profile.requirable):
-            distant += islice(
-                self._holds.siblings(pod), MAX_DISTANT_HOLDS
-            )  # The rule may cap them in a zone.
+            # The rule may cap the pod's group in a whole zone.
+            distant += islice(self._holds.siblings(pod), MAX_DISTANT_HOLDS)
         self._distant = self._applying(distant)
         avoiders = rivals.avoiding_anywhere.under(rivals.avoiding_anywhere.in_use(takes))
         self._nominees = self._applying(islice(avoiders, MAX_DISTANT_HOLDS))

@@ -40,7 +40,7 @@ def post_filter(trial: Try, decision: Decision, among: Nodes | None = None) -> R
         candidates = candidates.select(candidates.take(allowed))
     trial.draft.room_wanted = room
     try:
-        _ask_plugins(profile, decision, candidates, reasons)
+        _ask_plugins(profile, room, candidates, reasons)
         room.evictions = Disruption(state, profile, decision.pod).completed(room.evictions)
         if room.evictions and not room.node_name:
             _find_freed_node(trial, profile, room)
@@ -51,9 +51,15 @@ def post_filter(trial: Try, decision: Decision, among: Nodes | None = None) -> R
     return room
 
 
-def _ask_plugins(profile: Profile, decision: Decision, candidates: Nodes, reasons: set[str]) -> None:
+def _ask_plugins(profile: Profile, room: RoomWanted, candidates: Nodes, reasons: set[str]) -> None:
+    """If several ask for room, the last one's node and victims stand, and are never mixed with another's."""
+    decision = room.decision
     for plugin in profile.post_filter:
+        earlier = room.node_name, room.evictions
+        room.node_name, room.evictions = "", []
         answer = call(plugin, plugin.post_filter, decision.pod, candidates, reasons)
+        if not (room.node_name or room.evictions):
+            room.node_name, room.evictions = earlier
         if answer is None:
             decision.post_filter[plugin.name] = None
             return

@@ -12,7 +12,7 @@ from moorage.cluster.nodes import Nodes
 from moorage.cluster.work import TooCostly
 from moorage.engine.calls import EndAttempt, call
 from moorage.engine.cycle.apply import check, refuse
-from moorage.engine.cycle.attempt import Attempt, Steps
+from moorage.engine.cycle.attempt import Abandoned, Attempt, Steps
 from moorage.engine.cycle.disruption import cost_of
 from moorage.engine.cycle.domains import BOUNDING, FREE, DomainBounds, shapes_of
 from moorage.engine.cycle.feasibility import refusal_of
@@ -36,9 +36,8 @@ Vetting = Callable[[Domain, Sequence[Placement]], Steps[Plan | None]]
 
 MAX_SPARE_MEMBERS = 1000  # Further pods beyond those needed are left to attempts of their own.
 MOST_REFUSERS_READ = 16
-TRIES_TO_COMPARE = (
-    5  # Once a plan is found, this many tries' worth of work may go into finding a cheaper one.
-)
+# Once a plan is found, this many tries' worth of work may go into finding a cheaper one.
+TRIES_TO_COMPARE = 5
 
 
 @dataclass
@@ -60,13 +59,13 @@ class GroupCycle:
         self._take_members()
         self.nearest: Failure | None = None  # The try without evictions that placed the most.
         self._nearest_evicting: Failure | None = None
-        self._remedies: list[Callable[[], object]] | None = (
-            None  # What `post_filter` asked for besides evictions.
-        )
+        # What `post_filter` asked for besides evictions.
+        self._remedies: list[Callable[[], object]] | None = None
         self._may_evict = len({entry.item.priority for entry in attempt.entries.values()}) > 1
         self._refusers: dict[str, Code] = {}  # Of any member, in any domain.
         self._void: Decision | None = None  # Why a plan that evicts failed its check.
         self._shapes: dict[str, int] = {}
+        self._domains: list[tuple[float, float, Domain]] = []  # Each after its two bounds.
         self._bounds: tuple[int, DomainBounds] | None = None
 
     def _take_members(self) -> None:
@@ -88,20 +87,36 @@ class GroupCycle:
         self._shapes = shapes_of(list(attempt.entries.values()))
         if not vet and (plan := (yield from attempt.run(self._try_nominated, False))):
             return plan
-        bounds: list[tuple[float, float, Domain]] = []
-        for domain in [None] if together.within is None else together.within:
+        if plan := (yield from self._find_free_domain(vet)):
+            return plan
+        self._may_evict &= not vet
+        plan = (yield from self._make_room()) if self._may_evict else None
+        if (
+            plan and plan.evictions and attempt.steps
+        ):  # Room may have come meanwhile, which spares the victims.
+            group = yield from attempt.run(group_of, attempt.profile_of(attempt.entry), attempt.entry.item)
+            if group is None or (group[1].needed, group[1].refusal) != (together.needed, None):
+                raise Abandoned
+            self._together = group[1]
+            return (yield from self._find_free_domain(None, last_look=True)) or plan
+        return plan or self._give_up()
+
+    def _find_free_domain(self, vet: Vetting | None, last_look: bool = False) -> Steps[Plan | None]:
+        """The first domain that takes the group with no eviction. It notes the bounds of those that it passes."""
+        attempt, within = self.attempt, self._together.within
+        self._domains = []
+        for domain in [None] if within is None else within:
             bound, room = (FREE, 0.0) if domain is None else (yield from attempt.run(self._bound, domain))
-            bounds.append((bound, room, domain))
+            self._domains.append((bound, room, domain))
             if bound == FREE and (plan := (yield from self._place_in(domain, vet))):
                 return plan
             if attempt.is_over_budget:
+                if last_look:
+                    return None
                 raise TooCostly(BOUNDING)
-        if self.nearest is None and bounds:  # All were ruled out, and the message should say by what.
-            roomiest = max(bounds, key=lambda each: each[1])[2]
-            if plan := (yield from self._place_in(roomiest, vet)):
-                return plan
-        self._may_evict &= not vet
-        return (self._may_evict and (yield from self._make_room(bounds))) or self._give_up()
+        if self.nearest is None and self._domains:  # All were ruled out, and the message should say by what.
+            return (yield from self._place_in(max(self._domains, key=lambda each: each[1])[2], vet))
+        return None
 
     def _why_not_ready(self) -> Status | None:
         """Members whose `pre_enqueue` has not passed are refused here, each with its own verdict."""
@@ -132,18 +147,19 @@ class GroupCycle:
         if self._bounds is None or self._bounds[0] != self.attempt.steps:  # Rows may have moved since.
             with Try(self.attempt):
                 self._bounds = (self.attempt.steps, DomainBounds(self.attempt, self._shapes))
+            self._refusers = dict.fromkeys(self._bounds[1].refusers, Code.UNSCHEDULABLE) | self._refusers
         return self._bounds[1].of(self.nodes_of(domain))
 
     def _place_in(self, domain: Domain, vet: Vetting | None) -> Steps[Plan | None]:
         plan = yield from self.attempt.run(self._try_free, domain, vet is None)
         return (yield from vet(domain, plan.placements)) if plan and vet else plan
 
-    def _make_room(self, bounds: list[tuple[float, float, Domain]]) -> Steps[Plan | None]:
+    def _make_room(self) -> Steps[Plan | None]:
         """The cheapest plan that evicts. Domains are tried in the order of the least that they could cost."""
         attempt = self.attempt
         best = yield from attempt.run(self._try_nominated, True)
         enough = math.inf
-        for bound, _, domain in sorted(bounds, key=lambda each: each[0]):
+        for bound, _, domain in sorted(self._domains, key=lambda each: each[0]):
             unbeatable = (
                 best
                 and not best.cost.broken_budgets

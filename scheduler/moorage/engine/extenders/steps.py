@@ -12,7 +12,7 @@ from moorage.engine.commands import CallExtenders, Proposal
 from moorage.engine.cycle.apply import check
 from moorage.engine.cycle.attempt import Abandoned, Attempt, Steps
 from moorage.engine.cycle.disruption import Disruption
-from moorage.engine.cycle.feasibility import feasible
+from moorage.engine.cycle.feasibility import likely_feasible
 from moorage.engine.cycle.plan import Placement, Plan, Try
 from moorage.engine.cycle.post_filter import preemption_plan
 from moorage.engine.cycle.schedule_group import Domain, Failure, GroupCycle
@@ -103,7 +103,7 @@ def _ask_about_nodes(
 
 def _fitting(trial: Try, entry: Entry[Pod], among: Nodes) -> list[Node]:
     try:
-        return list(feasible(trial.state, trial.attempt.profile_of(entry), entry.item, among, []))
+        return list(likely_feasible(trial.state, trial.attempt.profile_of(entry), entry.item, among))
     except EndAttempt:
         return []  # The search meets it again, and says so.
 
@@ -112,15 +112,23 @@ def _fitting(trial: Try, entry: Entry[Pod], among: Nodes) -> list[Node]:
 
 
 def decide_one(attempt: Attempt) -> Steps[Plan]:
+    offered: set[str] = set()
+
     def fitting() -> list[Node]:
         with Try(attempt) as trial:
             return _fitting(trial, attempt.entry, attempt.state.cluster.nodes)
 
-    plans = yield from _ask_about_nodes(attempt, attempt.entry, fitting, partial(_plans_for_one, attempt))
+    def choose(asked: list[str] | None, result: ExtenderResult) -> list[Plan]:
+        offered.update(asked or ())
+        return _plans_for_one(attempt, asked, result)
+
+    plans = yield from _ask_about_nodes(attempt, attempt.entry, fitting, choose)
     route = _preempting(attempt.state, attempt.entry.item)
     if not (route and plans[0].evictions):
         return plans[0]
-    return (yield from _in_turn(attempt, route, _ask_about_victims(attempt, route, plans)))
+    plan = yield from _in_turn(attempt, route, _ask_about_victims(attempt, route, plans))
+    has_room = any(node.name not in offered for node in (yield from attempt.run(fitting)))
+    return Plan() if has_room else plan  # Room that came during the call spares the victims.
 
 
 def _plans_for_one(attempt: Attempt, asked: list[str] | None, result: ExtenderResult) -> list[Plan]:
@@ -169,7 +177,7 @@ def _ask_about_victims(attempt: Attempt, route: Route, plans: list[Plan]) -> Ste
     for plan in plans:
         if uids := result.victims.get(plan.holds[0].node_name):
             agreed = yield from attempt.run(_with_victims, attempt, plan, set(uids))
-            if agreed.evictions:
+            if agreed.holds:
                 return agreed
     [decision] = plans[0].refusals
     decision.post_filter = dict.fromkeys(decision.post_filter, NO_AGREEMENT)
@@ -224,7 +232,7 @@ class _MemberCalls:
                 self._placed.append(Placement(entry, decision.node, decision))
                 if len(self._placed) == attempt.size:
                     return Plan(self._placed)
-                hold = Hold(held_on(entry.item, decision.node), applies_to=_everyone)
+                hold = Hold(held_on(entry.item, decision.node))
                 former[entry.key] = (hold, holds.get(entry.key))
                 holds.put(hold)
         finally:
@@ -245,15 +253,15 @@ class _MemberCalls:
         profile = with_result(self._attempt.profile_of(entry), asked, result)
         with Try(self._attempt) as trial:
             self._place_earlier(trial)
-            return search(trial.state, profile, entry.item, self._cycle.nodes_of(self._domain))
+            decision = search(trial.state, profile, entry.item, self._cycle.nodes_of(self._domain))
+            if decision.node is not None:
+                trial.place(entry, decision, permit=False)
+            return decision
 
     def _place_earlier(self, trial: Try) -> None:
         for entry, node_name, decision, _ in self._placed:
-            if not (
-                trial.state.cluster.get(Node, node_name) and trial.place(entry, copy(decision), permit=False)
-            ):
+            if trial.state.cluster.get(Node, node_name) is None:
                 raise Abandoned
-
-
-def _everyone(pod: Pod) -> bool:
-    return True
+            if not trial.place(entry, again := copy(decision), permit=False):
+                assert again.verdict is not None
+                raise EndAttempt(*again.verdict)

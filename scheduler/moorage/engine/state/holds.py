@@ -44,7 +44,8 @@ class _Filed:
 
     @property
     def scope(self) -> Scope:
-        return self.hold.applies_to or self.hold.pod.priority
+        hold = self.hold
+        return hold.applies_to or (hold.pod.priority if hold.up_to_priority is None else hold.up_to_priority)
 
 
 class Holds:
@@ -98,9 +99,22 @@ class Holds:
 
     # Making and ending them.
 
-    def nominate(self, pod: Pod, node_name: str, owner: str = "") -> None:
-        """It lasts until the pod is placed, refused anew or gone."""
-        self.put(Hold(held_on(pod, node_name), owner, shown=True))
+    def nominate(self, pod: Pod, node_name: str, owner: str = "", highest_victim: int | None = None) -> None:
+        """It lasts until the pod is placed, refused anew or gone. No victim's replacement may take its room."""
+        former = self.get(pod.key)
+        highest = max(
+            each
+            for each in (pod.priority, highest_victim, former.up_to_priority if former else None)
+            if each is not None
+        )
+        self.put(
+            Hold(
+                held_on(pod, node_name),
+                owner,
+                shown=True,
+                up_to_priority=highest if highest > pod.priority else None,
+            )
+        )
 
     def put(self, hold: Hold) -> None:
         pod = hold.pod
