@@ -273,5 +273,15 @@ def test_many_holds_do_not_make_its_pods_too_costly():
     assert len(h._extender_calls) == 1
 
 
+def test_a_preemptor_whose_plan_was_spoilt_during_the_call_asks_again():
+    h = run(node("n"), pod("x", cpu=2, nodeName="n"), pod("p", cpu=4, priority=9, resources=GPU))
+    h.add(pod("small", cpu=1))
+    h.run()
+    answer(h, victims={"n": [h.pod("x").uid]})
+    h.advance(1)
+    h.run()
+    assert (h.evicted, [len(call.plans[0].victims) for call in h._extender_calls]) == ([], [2])
+
+
 def test_its_name_in_messages_holds_no_password():
     assert load_settings({"extenders": [EXTENDER]}).extenders[0].name == "extender http://127.0.0.1:1"

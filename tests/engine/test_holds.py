@@ -151,3 +151,12 @@ def test_the_end_of_a_hold_that_nobody_met_wakes_nobody():
     h.plugin(Holder).scheduler.hold_resources("default/job:n", "n", {"cpu": 1}, 30)
     h.advance(30)
     assert h.run() == []
+
+
+def test_its_end_wakes_a_preemptor_whom_it_had_kept_from_evicting():
+    h, scheduler = holding(node("n", cpu=4), pod("low", cpu=2, nodeName="n"))
+    scheduler.hold_resources("default/job:n", "n", {"cpu": 2000}, 30, applies_to=bool)
+    assert (place(h, pod("p", cpu=4, priority=9)), h.evicted) == ([None], [])
+    h.advance(30)
+    h.run()
+    assert h.evicted == ["low"]

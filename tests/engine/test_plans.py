@@ -160,6 +160,21 @@ def test_a_gangs_plan_heeds_what_changes_between_its_steps(change, spared):
     assert not spared & {name[3] for name in h.evicted}
 
 
+def test_a_pod_whose_plan_was_spoilt_between_two_steps_plans_again():
+    class Slow(Plugin):
+        def pre_filter(self, pod):
+            self.cluster.spend(15_000, "thinking")
+
+    h = run(node("a"), on("a", "x", 2), plugins=[Slow], check_hints=False)
+    h.add(URGENT)
+    h.engine.step()
+    h.add(on("a", "late", 1))
+    h.run()
+    h.advance(10)
+    h.run()
+    assert sorted(h.evicted) == ["late", "x"]
+
+
 def test_a_gangs_members_share_a_budgets_allowance():
     h = run(*racks(a=1, b=2), budget("a", 1), *gang(2, cpu=4, priority=9))
     assert sorted(name[:4] for name in h.evicted) == ["on-a", "on-b"]

@@ -175,3 +175,10 @@ def test_a_gang_is_explained_as_one():
     )
     whole = explained(node("a"), node("b"), *members)
     assert whole.together.nodes == {"default/p": whole.node, "default/q": {"a": "b", "b": "a"}[whole.node]}
+
+
+def test_a_gangs_spare_member_is_not_given_a_node_that_the_gang_fills():
+    asks = {"moorage.dev/gang": "g", "moorage.dev/gang-size": "2"}
+    h = Harness()
+    h.add(node("a"), node("b"), *(pod(f"g-{i}", cpu=4, annotations=asks) for i in range(3)))
+    assert explain(h.engine, h.pod("g-2")).node is None

@@ -82,6 +82,9 @@ def _refusal_instead(attempt: Attempt, plan: Plan, void: EndAttempt) -> Plan:
         told = Status.unschedulable(f"preemption: nobody is evicted, since {void.status.reason}.")
         for decision in decisions:
             decision.post_filter = {name: status or told for name, status in decision.post_filter.items()}
+    if attempt.steps:  # Whatever came between its steps may be the cause, so any event wakes it.
+        for decision in decisions:
+            decision.shared_refusers = {"": Code.UNSCHEDULABLE}
     return Plan(refusals=decisions)
 
 

@@ -89,6 +89,8 @@ def _decide(attempt: Attempt, found: Diagnosis) -> Steps[None]:
         plan = yield from GroupCycle(attempt, *group).decide()
         outcomes = (*(each.decision for each in plan.placements), *plan.refusals)
         found.together = (group[1].name, {each.pod.key: each for each in outcomes})
+        if pod.key not in found.together[1]:  # It is not needed, and would go by itself after the others.
+            found.together[1][pod.key] = search(attempt.state, attempt.profile_of(attempt.entry), pod)
     elif found.decision.node is None:
         with Try(attempt) as trial:
             plan = preemption_plan(trial, found.decision)

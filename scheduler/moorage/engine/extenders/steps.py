@@ -24,7 +24,7 @@ from moorage.engine.state.draft import Eviction
 from moorage.engine.state.holds import held_on
 from moorage.engine.state.state import EngineState
 from moorage.framework.hold import Hold
-from moorage.framework.status import Status
+from moorage.framework.status import Code, Status
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage_queue import Entry
@@ -180,7 +180,8 @@ def _ask_about_victims(attempt: Attempt, route: Route, plans: list[Plan]) -> Ste
             if agreed.holds:
                 return agreed
     [decision] = plans[0].refusals
-    decision.post_filter = dict.fromkeys(decision.post_filter, NO_AGREEMENT)
+    decision.post_filter = {name: status or NO_AGREEMENT for name, status in decision.post_filter.items()}
+    decision.shared_refusers = {Extenders.name: Code.UNSCHEDULABLE}
     return Plan(refusals=[decision])
 
 

@@ -29,6 +29,8 @@ from moorage.model.pod_spec import PodSpec
 K = TypeVar("K", bound=Hashable)
 L = TypeVar("L", bound=Hashable)
 
+HIGHEST = 2**31 - 1  # Of priorities.
+
 # Whom a hold applies to: pods of at most this priority, or those that the function accepts.
 Scope = int | Callable[[Pod], bool]
 
@@ -235,7 +237,13 @@ class Holds:
     def _tell_of_end(self, filed: _Filed) -> None:
         """As of a pod's deletion. If no pod has met any hold meanwhile, none can be waiting for this one."""
         if filed.consulted != self._consulted:
-            self._outbox.soon(partial(self._announce, event_of(filed.hold.pod, None), filed.hold.pod.key))
+            # Hints take a pod of lower priority never to have been in a preemptor's way, and a hold may have been.
+            held, scope = filed.hold.pod, filed.scope
+            pod = structs.replace(
+                held, spec=structs.replace(held.spec, priority=scope if isinstance(scope, int) else HIGHEST)
+            )
+            vars(pod).update(vars(held))
+            self._outbox.soon(partial(self._announce, event_of(pod, None), pod.key))
 
     def _lift(self, lifted: list[_Filed], sign: int) -> None:
         for filed in lifted:
