@@ -160,3 +160,13 @@ def test_its_end_wakes_a_preemptor_whom_it_had_kept_from_evicting():
     h.advance(30)
     h.run()
     assert h.evicted == ["low"]
+
+
+@pytest.mark.parametrize("looser", [{}, {"moorage.dev/max-per": f"{ZONE}=2"}])
+def test_a_lower_member_with_a_looser_cap_does_not_fill_a_nominated_members(looser):
+    group = {"moorage.dev/group": "g"}
+    urgent = pod("p", cpu=4, priority=9, labels=group, annotations={"moorage.dev/max-per": f"{ZONE}=1"})
+    h = run(node("a", zone="z"), node("b", zone="z", cpu=1), pod("victim", cpu=4, nodeName="a"), urgent)
+    assert place(h, pod("low", cpu=1, labels=group, annotations=looser)) == [None]
+    finish_evictions(h)
+    assert h.node_of("p") == "a"

@@ -41,7 +41,9 @@ class Decision:
     # An answer that concerns the pod rather than some nodes: from pre_filter, reserve, permit, or an error.
     verdict: tuple[str, Status] | None = None
     post_filter: dict[str, Status | None] = field(default_factory=dict)  # None from one that made room.
-    shared_refusers: dict[str, Code] = field(default_factory=dict)  # Besides those that refused its nodes.
+    shared_refusers: dict[str, Code] = field(default_factory=dict)  # Of a pod that it goes together with.
+    # Who stood in the way of making room. Their events wake the pod, as those of `refusers` do.
+    obstacles: set[str] = field(default_factory=set)
     scored: Rows | None = None
     scores: dict[str, NDArray[Any] | float] = field(default_factory=dict)  # Weighted, over `scored`.
 
@@ -73,7 +75,7 @@ class Decision:
         """The plugins that keep the pod waiting. One that was Pending on any node counts as Pending."""
         if self.verdict:
             return {**self.shared_refusers, self.verdict[0]: self.verdict[1].code}
-        codes = dict(self.shared_refusers)
+        codes: dict[str, Code] = {}
         for refusal in self.first_refusals if self.node is None else ():
             if codes.get(refusal.plugin) is not Code.PENDING:
                 codes[refusal.plugin] = refusal.status.code

@@ -82,9 +82,9 @@ def _refusal_instead(attempt: Attempt, plan: Plan, void: EndAttempt) -> Plan:
         told = Status.unschedulable(f"preemption: nobody is evicted, since {void.status.reason}.")
         for decision in decisions:
             decision.post_filter = {name: status or told for name, status in decision.post_filter.items()}
-    if attempt.steps:  # Whatever came between its steps may be the cause, so any event wakes it.
-        for decision in decisions:
-            decision.shared_refusers = {"": Code.UNSCHEDULABLE}
+    for decision in decisions:
+        # Whatever came between its steps may be the cause, and "" has any event wake it.
+        decision.obstacles = {*decision.obstacles, "" if attempt.steps else void.plugin}
     return Plan(refusals=decisions)
 
 
@@ -122,9 +122,10 @@ def _requeue(attempt: Attempt, plan: Plan) -> None:
 def refuse(attempt: Attempt, decision: Decision, *, keeps_nomination: bool = False) -> None:
     state, key = attempt.state, decision.pod.key
     entry = state.pending.queue.get(key)
-    if (
-        decision.result == "error"
-    ):  # It says nothing against the node, for which others may have been evicted.
+    if not keeps_nomination:
+        decision.obstacles |= attempt.obstacles
+    if decision.result == "error":
+        # An error says nothing against the node, for which others may have been evicted.
         keeps_nomination = entry is not None and entry.errors < ERRORS_WITH_ROOM_KEPT
     if not keeps_nomination and state.holds.nomination(key):
         state.holds.release(key)  # Nobody renewed it, so it must block nobody.

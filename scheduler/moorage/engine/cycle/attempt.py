@@ -42,6 +42,7 @@ class Attempt:
         self.steps = 0
         self.work = 0  # Of the steps that have ended.
         self.useless_nodes: dict[Hashable, set[str]] = {}  # See `RoomWanted.useless`.
+        self.obstacles: set[str] = set()  # See `Decision.obstacles`.
         self._forgiven = 0
         self._step_began = state.cluster.work.total
 

@@ -51,7 +51,10 @@ class HeldRoom:
             distant += islice(self._holds.siblings(pod), MAX_DISTANT_HOLDS)
         self._distant = self._applying(distant)
         avoiders = rivals.avoiding_anywhere.under(rivals.avoiding_anywhere.in_use(takes))
-        self._nominees = self._applying(islice(avoiders, MAX_DISTANT_HOLDS))
+        # A sibling that asks for other rules may have a tighter cap, which this pod would fill.
+        siblings = islice(self._holds.nominated_siblings(pod), MAX_DISTANT_HOLDS)
+        unlike = [hold for hold in siblings if hold.pod.annotations != pod.annotations]
+        self._nominees = self._applying([*islice(avoiders, MAX_DISTANT_HOLDS), *unlike])
         self.needs_trial = bool(
             self._avoided or self._distant or self._nominees or self._avoiders_on_node or unknown
         )

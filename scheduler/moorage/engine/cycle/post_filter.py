@@ -27,7 +27,10 @@ def post_filter(trial: Try, decision: Decision, among: Nodes | None = None) -> R
     state, attempt = trial.state, trial.attempt
     nodes, profile = state.cluster.nodes, state.profiles[decision.profile]
     room = RoomWanted(
-        decision, nodes if among is None else among, None if attempt.is_group else attempt.useless_nodes
+        decision,
+        nodes if among is None else among,
+        None if attempt.is_group else attempt.useless_nodes,
+        attempt.obstacles,
     )
     # A Pending pod is about to get what it needs, so nobody is evicted for it.
     if not (profile.post_filter and len(nodes)) or {Code.PENDING, Code.ERROR} & {*decision.refusers.values()}:

@@ -208,6 +208,8 @@ class VictimSearch:
             began = work.total
             victims = guessed if guessed is not None and choice.fits_without(guessed) else choice.by_trial()
             if victims is None or not (victims or choice.leaving):
+                if self._room and choice.refused_by is not None:
+                    self._room.obstacles.add(choice.refused_by)
                 self._rule_out(choice.node, began)
                 continue
             found = Victims(choice.node.name, victims, choice.cost(victims))

@@ -26,6 +26,7 @@ class NodeVictims:
         staying: list[Pod],
     ) -> None:
         self.node, self.leaving = node, leaving
+        self.refused_by: str | None = None  # The plugin that refuses the node even with all of them gone.
         self._state, self._profile, self._disruption, self._pod = state, profile, disruption, pod
         state.cluster.spend(20 + 3 * len(staying), SEARCHING)
         staying.sort(key=disruption.importance)
@@ -73,7 +74,8 @@ class NodeVictims:
         with self._state.cluster.trial(after_evictions=True) as trial:
             for each in (*self.leaving, *self._staying):
                 trial.remove(each)
-            if not self._fits():
+            if refused := refusal_of(self._state, self._profile, self._pod, self.node.name):
+                self.refused_by = refused[0]
                 return None
             victims = []
             for each in self._staying:

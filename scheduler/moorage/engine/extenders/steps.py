@@ -24,7 +24,7 @@ from moorage.engine.state.draft import Eviction
 from moorage.engine.state.holds import held_on
 from moorage.engine.state.state import EngineState
 from moorage.framework.hold import Hold
-from moorage.framework.status import Code, Status
+from moorage.framework.status import Status
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage_queue import Entry
@@ -147,6 +147,7 @@ def _plans_for_one(attempt: Attempt, asked: list[str] | None, result: ExtenderRe
             return [Plan()]  # A node has come to fit during the call, so the pod is tried again.
         # Evictions cannot satisfy an extender that refused a node, unless pods are still leaving it.
         closed = {name for name in result.refused if not state.evictions.leaving_for(entry.key, name)}
+        decision.obstacles.update([Extenders.name] if closed else ())
         nodes, plans = state.cluster.nodes, list[Plan]()
         while True:
             fresh = copy(decision)
@@ -181,7 +182,7 @@ def _ask_about_victims(attempt: Attempt, route: Route, plans: list[Plan]) -> Ste
                 return agreed
     [decision] = plans[0].refusals
     decision.post_filter = {name: status or NO_AGREEMENT for name, status in decision.post_filter.items()}
-    decision.shared_refusers = {Extenders.name: Code.UNSCHEDULABLE}
+    decision.obstacles.add(Extenders.name)
     return Plan(refusals=[decision])
 
 

@@ -24,6 +24,7 @@ class RoomWanted:
     among: Nodes
     # By what was searched for, the nodes where no eviction helps. It outlasts a try that is begun again.
     useless: dict[Hashable, set[str]] | None
+    obstacles: set[str]  # See `Decision.obstacles`. It outlasts the try too.
     node_name: str = ""
     evictions: list[Eviction] = field(default_factory=list)
 

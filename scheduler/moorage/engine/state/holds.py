@@ -127,7 +127,7 @@ class Holds:
         group = None if self.groups is None else self.groups.of(pod)
         filed = self._by_key[pod.key] = _Filed(hold, next(self._serials), consulted, group)
         self._by_node.setdefault(pod.node_name, {})[pod.key] = hold
-        self.rivals.add(hold)
+        self.rivals.add(hold, group)
         self._update(filed)
         if hold.until is not None:
             self._clock.at(hold.until, (Hold, pod.key), partial(self.release, pod.key))
@@ -205,6 +205,12 @@ class Holds:
         group = None if self.groups is None else self.groups.of(pod)
         for node_name, _ in self.members_against(pod).items():
             yield from (hold for hold in self.on(node_name) if self._by_key[hold.pod.key].group == group)
+
+    def nominated_siblings(self, pod: Pod) -> Iterator[Hold]:
+        filed = self.rivals.nominated_in_group
+        return filed.under(
+            filed.in_use([("", self.groups.of(pod))]) if filed and self.groups is not None else ()
+        )
 
     def _is_in(self, scope: Scope, pod: Pod) -> bool:
         try:

@@ -106,7 +106,7 @@ class PendingPods:
             self.queue.fail(key, cost)
         else:
             # Any event may change an extender's mind, and only the backoff keeps it from being asked at each.
-            may_go_early = may_go_early and Extenders.name not in decision.refusers
+            may_go_early = may_go_early and Extenders.name not in {*decision.refusers, *decision.obstacles}
             self.queue.refuse(key, self._refusers(decision), may_go_early=may_go_early, cost=cost)
         reason = "SchedulerError" if decision.result == "error" else "Unschedulable"
         nomination = self._holds.nomination(key)
@@ -135,6 +135,8 @@ class PendingPods:
         for plugin in decision.also_awaited:
             if (refuser := self.hints.refuser(decision.profile, plugin)) != ANYTHING:
                 refusers.setdefault(refuser, False)
+        for plugin in decision.obstacles:
+            refusers.setdefault(self.hints.refuser(decision.profile, plugin), False)
         if decision.post_filter:  # A victim may come to be offered, or cease to be forbidden.
             profile = self._profiles[decision.profile]
             for each in (*profile.forbidding, *profile.offering):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 
+from moorage.cluster.groups import Group
 from moorage.engine.calls import FAULTS
 from moorage.engine.outbox import Outbox
 from moorage.framework.hold import Hold
@@ -49,9 +50,10 @@ class Rivals:
         self.taking = HoldsByKey()
         # What nominated pods avoid. Others were evicted for them, so nobody may get in their way.
         self.avoiding_on_node, self.avoiding_anywhere = HoldsByKey(), HoldsByKey()
+        self.nominated_in_group = HoldsByKey()
         self._outbox = outbox
 
-    def add(self, hold: Hold) -> None:
+    def add(self, hold: Hold, group: Group | None) -> None:
         takes: set[Key] = set()
         on_node: set[Key] = set()
         anywhere: set[Key] = set()
@@ -67,7 +69,8 @@ class Rivals:
         if hold.shown:
             self.avoiding_on_node.add(hold, on_node)
             self.avoiding_anywhere.add(hold, anywhere)
+            self.nominated_in_group.add(hold, {("", group)})
 
     def remove(self, hold: Hold) -> None:
-        for filed in (self.taking, self.avoiding_on_node, self.avoiding_anywhere):
+        for filed in (self.taking, self.avoiding_on_node, self.avoiding_anywhere, self.nominated_in_group):
             filed.remove(hold)
