@@ -12,17 +12,17 @@ SOME_ADDRESS = "*"
 TAKEN = Status.unschedulable("node(s) didn't have free ports for the requested pod ports")
 PORTS = "its host ports"
 
-MAX_TALLIED = 200  # A pod with more uses gets no tally for each, which would make it slow to add and remove.
+MAX_TALLIED = 200  # A pod with more uses gets one tally for them all, so that it is quick to add and remove.
 ANY_PORT, MANY_PORTS = "any port", "many ports"  # Keys for `contention`, in place of such a pod's own.
 
 
-NO_PORTS: Set[HostPort] = frozenset()
+NO_PORTS: frozenset[HostPort] = frozenset()
 
 
 class PortsInUse(Index):
     def __init__(self) -> None:
         self.users: Tallies[HostPort] = Tallies()
-        self.untallied: dict[str, Pod] = {}
+        self.large_users: Tallies[frozenset[HostPort]] = Tallies()  # Replicas share one entry.
 
     def add(self, pod: Pod) -> None:
         if uses := _uses(pod):
@@ -32,14 +32,12 @@ class PortsInUse(Index):
         if uses := _uses(pod):
             self._count(pod, uses, -1)
 
-    def _count(self, pod: Pod, uses: Set[HostPort], sign: int) -> None:
+    def _count(self, pod: Pod, uses: frozenset[HostPort], sign: int) -> None:
         if len(uses) <= MAX_TALLIED:
             for use in uses:
                 self.users.add(use, pod.node_name, sign)
-        elif sign > 0:
-            self.untallied[pod.key] = pod
         else:
-            del self.untallied[pod.key]
+            self.large_users.add(uses, pod.node_name, sign)
 
 
 class NodePorts(Plugin):
@@ -51,9 +49,11 @@ class NodePorts(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if not (rivals := self._rivals(pod)):
             return
-        users, untallied = self._in_use.users, self._in_use.untallied.values()
-        self.cluster.spend((len(untallied) + 1) * (8 + len(rivals)) // 8, PORTS)
-        taken = nodes.named(each.node_name for each in untallied if not rivals.isdisjoint(_uses(each)))
+        users, large = self._in_use.users, self._in_use.large_users
+        self.cluster.spend((len(large) + 1) * (40 + len(rivals)) // 40, PORTS)
+        clashing = [tally for uses, tally in large.items() if not rivals.isdisjoint(uses)]
+        self.cluster.spend(sum(map(len, clashing)) // 4, PORTS)
+        taken = nodes.named(name for tally in clashing for name, _ in tally.items())
         for rival in filter(users.__contains__, rivals):
             self.cluster.spend(array_work(nodes, 3), PORTS)
             taken = taken | (nodes.counts(users[rival]) > 0)
@@ -95,7 +95,7 @@ class NodePorts(Plugin):
         }
 
 
-def _uses(pod: Pod) -> Set[HostPort]:
+def _uses(pod: Pod) -> frozenset[HostPort]:
     """Each port under its own address, and under SOME_ADDRESS for pods that want every address."""
     spec = pod.spec
     if len(spec.containers) == 1 and not (spec.containers[0].ports or spec.init_containers):
@@ -103,7 +103,7 @@ def _uses(pod: Pod) -> Set[HostPort]:
     return pod.derived(_read_uses)
 
 
-def _read_uses(pod: Pod) -> Set[HostPort]:
+def _read_uses(pod: Pod) -> frozenset[HostPort]:
     """A plain init container is over before the app starts, and holds none."""
     sidecars = [container for container in pod.spec.init_containers if container.is_sidecar]
     uses = {
@@ -113,4 +113,4 @@ def _read_uses(pod: Pod) -> Set[HostPort]:
         if port.host_port > 0
         for address in (port.host_ip or EVERY_ADDRESS, SOME_ADDRESS)
     }
-    return uses or NO_PORTS
+    return frozenset(uses) or NO_PORTS

@@ -74,7 +74,7 @@ def test_a_try_that_fills_a_cache_goes_on_in_later_steps_until_the_budget_is_spe
     h = Harness(Learns)
     h.add(node("n"), pod("p"))
     steps = steps_of(h)
-    assert (h.node_of("p"), max(steps) < LONGEST_STEP, sum(steps) < 4_000_000) == (node_name, True, True)
+    assert (h.node_of("p"), max(steps) < LONGEST_STEP, sum(steps) < 11_000_000) == (node_name, True, True)
 
 
 def test_a_namespace_with_costly_pods_gets_a_share_of_the_loop_whatever_their_priority():
@@ -209,3 +209,42 @@ def test_a_hook_that_misbehaves_fails_only_that_pods_attempt(hook, answer, told)
     h = run(node("n"), pod("bad"), pod("good"), plugins=[type("Odd", (Plugin,), {hook: for_the_bad_pod})])
     assert (h.node_of("bad"), h.node_of("good")) == (None, "n")
     assert told in h.message("bad")
+
+
+class TestCostlyVictims:
+    """What a tenant puts in its own pods and budgets neither protects them nor holds up their preemptor."""
+
+    def preempt(self, *more, **fields):
+        h = Harness(validate=False)
+        victims = [pod(f"v{i}", namespace="tenant", cpu="40m", nodeName="n", **fields) for i in range(100)]
+        h.add(node("n"), *victims, *more, pod("p", cpu=2, priority=9))
+        assert max(steps_of(h)) < LONGEST_STEP
+        return len(h.evicted)
+
+    def budget(self, name, selector):
+        metadata = {"name": name, "namespace": "tenant"}
+        return {
+            "apiVersion": "policy/v1",
+            "kind": "PodDisruptionBudget",
+            "metadata": metadata,
+            "spec": {"selector": selector},
+        }
+
+    def test_thousands_of_budgets(self):
+        assert self.preempt(*(self.budget(f"b{i}", {}) for i in range(1500))) == 50
+
+    def test_a_budget_with_a_vast_selector(self):
+        absent = [{"key": f"k{i}", "operator": "DoesNotExist"} for i in range(5000)]
+        assert self.preempt(self.budget("b", {"matchExpressions": absent})) == 50
+
+    def test_hundreds_of_volumes_in_each(self):
+        volumes = [{"name": f"v{i}", "persistentVolumeClaim": {"claimName": f"c{i}"}} for i in range(250)]
+        assert self.preempt(volumes=volumes) == 50
+
+
+def test_replicas_with_a_range_of_host_ports_cost_a_new_one_little():
+    ports = [container(ports=[{"containerPort": each, "hostPort": each} for each in range(7000, 7200)])]
+    h = Harness(validate=False)
+    h.add(*nodes(101), *(pod(f"m{i}", nodeName=f"n{i}", containers=ports) for i in range(100)))
+    h.add(pod("p", containers=ports))
+    assert (sum(steps_of(h)) < 3000, h.node_of("p")) == (True, "n100")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from moorage import Index, Pod, PodAffinityTerm, Tally, Watch
+from moorage import Index, Lru, Pod, PodAffinityTerm, Tally, Watch
 from moorage_plugins.inter_pod_affinity.term_table import TermTable
 from moorage_plugins.inter_pod_affinity.terms import Namespace, has_terms
 
@@ -24,7 +24,6 @@ TOLERATED_WASTE = (
 )
 MAX_REMEMBERED = 32  # Answers for each page.
 MAX_UNMERGED = 2  # Pulls with one key.
-FEW_NODES = 16
 
 
 class Role(Enum):
@@ -108,18 +107,26 @@ class RunningTerms(Index):
     def __init__(self) -> None:
         self._replicas: dict[bytes, _Replicas] = {}
         self.pages: list[_Page] = []
+        self._across_pages: Lru[tuple[object, list[Pull]]] = Lru(MAX_REMEMBERED)
         self._untidy = False  # A page may be mostly waste.
 
     def about(self, pod: Pod, role: Role) -> list[Pull]:
         """The terms that select the pod, but for those whose topology key no node has."""
         if not self.pages:
             return []
-        pulls = [pull for page in self.pages if page.size_in_use for pull in self._on_page(page, pod, role)]
-        if len(pulls) <= MAX_UNMERGED or len(self.pages) == 1:
-            return pulls
-        small = [pull for pull in pulls if len(pull.tally) <= FEW_NODES]
-        self.cluster.spend(_merging_work(small), RUNNING)
-        return _merged(small) + [pull for pull in pulls if len(pull.tally) > FEW_NODES]
+        by_page = [self._on_page(page, pod, role) for page in self.pages if page.size_in_use]
+        if len(by_page := [pulls for pulls in by_page if pulls]) <= 1:
+            return by_page[0] if by_page else []
+        # A page gives the very same list until one of its pods comes or goes.
+        key, missed = tuple(map(id, by_page)), list[Pull]()
+
+        def merge() -> tuple[object, list[Pull]]:
+            missed.extend(pull for pulls in by_page for pull in pulls)
+            return by_page, _merged(missed)  # Keeping the lists keeps their identities from being reused.
+
+        merged = self._across_pages.get(key, merge)[1]
+        self.cluster.spend(_merging_work(missed), RUNNING, cached=True)
+        return merged
 
     def _on_page(self, page: _Page, pod: Pod, role: Role) -> list[Pull]:
         answer = self._answer(page, pod)

@@ -10,6 +10,15 @@ from moorage.model.meta import Fields, Kind, Object
 from moorage.model.pod import Pod
 from moorage.model.selectors import LabelSelector
 
+# A victim's budgets must not make its preemptor too costly. A pod that would take more units of work than this to
+# match against them counts as guarded, which its owner could also have by one small budget.
+MAX_MATCHING = 100
+UNMATCHED = ""  # Stands for such a pod's budgets.
+
+
+class _TooManyBudgets(Exception):
+    pass
+
 
 class BudgetSpec(Fields):
     selector: LabelSelector | None = None
@@ -38,17 +47,27 @@ class Budgets(Index):
 
     def charged_for(self, pod: Pod) -> list[str]:
         """The keys of the budgets that the pod's eviction would count against."""
+        try:
+            keys = self._keys.selecting(pod, self._spend)
+        except _TooManyBudgets:
+            return [UNMATCHED]
         budgets = self.cluster.all(Budget)
-        return [
-            key for key in self._keys.selecting(pod) if pod.name not in budgets[key].status.disrupted_pods
-        ]
+        return [key for key in keys if pod.name not in budgets[key].status.disrupted_pods]
 
     def allowed(self, key: str) -> int:
+        if key == UNMATCHED:
+            return 0
         return self.cluster.all(Budget)[key].status.disruptions_allowed - len(self._evicted.get(key, ()))
+
+    def _spend(self, units: int) -> None:
+        if units > MAX_MATCHING:
+            raise _TooManyBudgets
+        self.cluster.spend(units, "the search for victims")
 
     def charge(self, victim: Pod) -> None:
         for key in self.charged_for(victim):
-            self._evicted.setdefault(key, set()).add(victim.uid)
+            if key != UNMATCHED:
+                self._evicted.setdefault(key, set()).add(victim.uid)
 
     def refund(self, victim: Pod) -> None:
         """Its eviction has failed."""

@@ -170,6 +170,7 @@ class Cluster:
 
     def _tell(self, methods: list[Callable[[Pod], None]], pod: Pod) -> None:
         work = self._work
+        began = work.total
         limit, work.limit = work.limit, math.inf  # An index that was stopped half-way would stay wrong.
         for method in methods:
             try:
@@ -177,6 +178,8 @@ class Cluster:
             except (Exception, SystemExit) as error:
                 self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
         work.limit = limit
+        if work.total != began:
+            work.excuse(work.total - began)
 
 
 def _load(pod: Pod) -> tuple[object, ...]:

@@ -162,7 +162,7 @@ class PodCounts(Index):
         if self._misses % RECENT_SELECTORS == 0:
             self._forget_idle()
         pods = self._likely(selector)
-        work = 25 + len(pods) // 8
+        work = 25 + len(pods) * 2 // 3
         if (scope := selector.namespaces) is not None:
             pods = {key: pod for key, pod in pods.items() if pod.metadata.namespace in scope}
         count = self._counts[selector, terminating] = _Count(selector, terminating, Tally(), pods, self._uses)
@@ -245,7 +245,7 @@ class PodCounts(Index):
             for pod_key, pod in self.cluster.pods.items():
                 if (value := pod.metadata.labels.get(key)) is not None:
                     by_value.setdefault(value, {})[pod_key] = pod
-            self.cluster.spend(len(self.cluster.pods) // 5, COUNTING, cached=True)
+            self.cluster.spend(len(self.cluster.pods) * 2 // 3, COUNTING, cached=True)
         return self._by_label[key]
 
 

@@ -25,18 +25,25 @@ class Work:
         self.cached = 0  # How much of the work since `cap` a second try would be spared.
         self.extensions = 0  # How often the cap has been extended.
         self._cap: float = math.inf
+        self._grace: float = 0
         self._by_cause: dict[str, int] = defaultdict(int)
 
     def cap(self, units: float) -> None:
         """Allow this much from now on. Infinity lifts the cap."""
         self.limit, self.cached, self.extensions = self.total + units, 0, 0
-        self._cap = units
+        self._cap = self._grace = units
         self._by_cause.clear()
 
     def add(self, units: int) -> None:
         """Count work that is no part of the try under way, and so leaves it as much as it had."""
         self.total += units
         self.limit += units
+
+    def excuse(self, units: int) -> None:
+        """That much was caused by other pods, such as victims. It is added to the cap, up to as much again."""
+        excused = min(units, self._grace)
+        self._grace -= excused
+        self.limit += excused
 
     def apart(self, units: int, function: Callable[..., R], *arguments: Any) -> R:
         """Call the function under a cap of its own. As with `add`, the try under way does not pay."""

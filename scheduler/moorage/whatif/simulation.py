@@ -68,6 +68,10 @@ class Simulation:
             None if question.headroom is None else controllers.scalable(question.headroom, question.namespace)
         )
         driver = self._place(server, storage, controllers)
+        if controllers.left_out:
+            self._notes.append(
+                f"The missing pods of {some(controllers.left_out)} are too many, and are left out."
+            )
         loss, notes = lose(lost, server, storage, driver) if lost else (None, [])
         self._notes += notes + driver.notes()
         outcome = Outcome(self._placements(driver), list(driver.evictions), loss, None, self._notes)

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from moorage.testing.control_plane import wait_for
-from moorage.testing.manifests import container, node, pod
+from moorage.testing.manifests import container, node, pod, workload
 from tests.e2e.daemon.support import service_account_token, wait_bound, write_kubeconfig
 from tests.e2e.differential.nodes import random_node
 from tests.e2e.differential.pods import TRAITS, other_namespace, random_pod
@@ -107,3 +107,10 @@ def test_explain_names_the_node_that_the_daemon_then_picks_and_writes_nothing(pl
     plane.start_moorage()
     assert wait_bound(plane, "p") == answer["node"]
     assert explained(plane.kubeconfig, "p").startswith(f"default/p is on {answer['node']}.\nRecorded then: ")
+
+
+def test_a_tenants_workload_with_too_many_replicas_is_named_and_stops_no_simulation(plane):
+    plane.client.create_all([node("n1"), workload("Deployment", pod("vast"), 200_000)])
+    command = [sys.executable, "-m", "moorage", "simulate", "--live", "--kubeconfig", plane.kubeconfig]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Deployment default/vast are too many" in done.stdout) == (0, True)

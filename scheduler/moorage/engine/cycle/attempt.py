@@ -22,7 +22,7 @@ TRY_CAP = 100_000
 TRY_CAP_PER_NODE = 20  # It takes over above 5,000 nodes.
 MEMBER_CAP, NODES_PER_UNIT = 1_200, 5  # What each further member of a group adds to the cap.
 MAX_TRY_CAP = 4_000_000  # Well within the time that a leader has to renew its Lease.
-TRIES_IN_BUDGET = 30
+TRIES_IN_BUDGET = 100
 MAX_BUDGET = 20_000_000
 LONG_STEP = 20_000  # After this much, the next try waits for a step of its own.
 

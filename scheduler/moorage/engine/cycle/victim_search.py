@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from moorage.cluster.held import NodesWithHolds
 from moorage.cluster.nodes import Mask, Nodes, rows_of
 from moorage.cluster.priorities import Priorities
+from moorage.cluster.work import TooCostly
 from moorage.engine.calls import blaming
+from moorage.engine.cycle.attempt import TRY_CAP
 from moorage.engine.cycle.disruption import SEARCHING, Disruption
 from moorage.engine.cycle.victims import NodeVictims
 from moorage.engine.state.state import EngineState
@@ -27,6 +29,7 @@ from moorage.model.pod import Pod
 NO_VICTIMS = "No preemption victims found for incoming pod"
 NO_HELP = "Preemption is not helpful for scheduling"
 NOT_ENOUGH = "node(s) would not fit it even without their pods of lower priority"
+TOO_COSTLY = "node(s) have pods that are too costly to try out"
 # A group's members share this many comparisons of nodes, but each gets a few.
 COMPARED_FOR_A_GROUP, FEWEST_COMPARED = 200, 3
 
@@ -66,6 +69,7 @@ class VictimSearch:
         self._useless = (
             set() if useless is None else useless.setdefault((below, getattr(only, "__code__", only)), set())
         )
+        self._costly = set() if useless is None else useless.setdefault(TOO_COSTLY, set())
         self._offered: dict[str, Pod] = {}
         for plugin in profile.offering:
             with blaming(plugin, "offered_victims"):
@@ -206,7 +210,17 @@ class VictimSearch:
             if best is not None and (cost >= best.cost or work.is_running_short):
                 break
             began = work.total
-            victims = guessed if guessed is not None and choice.fits_without(guessed) else choice.by_trial()
+            try:
+                victims = (
+                    guessed if guessed is not None and choice.fits_without(guessed) else choice.by_trial()
+                )
+            except TooCostly:
+                if (
+                    work.total - began > TRY_CAP // 2
+                ):  # Its pods are to blame, so the next try passes it over.
+                    self._costly.add(choice.node.name)
+                    self._rule_out(choice.node, began)
+                raise
             if victims is None or not (victims or choice.leaving):
                 if self._room and choice.refused_by is not None:
                     self._room.obstacles.add(choice.refused_by)
@@ -263,7 +277,8 @@ class VictimSearch:
         counts = {
             NO_HELP: total - candidates,
             NO_VICTIMS: candidates - with_victims,
-            NOT_ENOUGH: with_victims,
+            NOT_ENOUGH: max(with_victims - len(self._costly), 0),
+            TOO_COSTLY: len(self._costly),
         }
         tally = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items() if count))
         return f"preemption: 0/{total} nodes are available: {tally}."

@@ -7,7 +7,7 @@ from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.model.workloads import WORKLOADS, ReplicaSet
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import InputError
+from moorage.whatif.manifest import CLUSTER, InputError
 from moorage.whatif.standins.objects import Controller
 from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.standins.storage import Storage
@@ -25,6 +25,7 @@ class Controllers:
 
     def __init__(self, server: StandInServer, storage: Storage, inventory: Inventory) -> None:
         self._server, self._storage, self._cluster = server, storage, server.engine.cluster
+        self.left_out: list[str] = []  # Live workloads that lack more pods than can be simulated.
         self._makers: dict[tuple[str, str, str], Maker] = {}  # By namespace, kind and name.
         for manifest in inventory.of(*(each.kind for each in WORKLOADS.values())):
             if not manifest.stored:
@@ -43,7 +44,14 @@ class Controllers:
             number, slots = maker.missing(nodes, taken)
             spec = maker.workload.spec
             ephemeral = sum(each.ephemeral is not None for each in spec.template.spec.volumes)
-            pods, claims = pods + number, claims + number * (len(spec.volume_claim_templates) + ephemeral)
+            new_claims = number * (len(spec.volume_claim_templates) + ephemeral)
+            too_many = pods + number > MAX_NEW_PODS or claims + new_claims > MAX_NEW_CLAIMS
+            if (
+                too_many and maker.manifest.source == CLUSTER
+            ):  # Whoever asks cannot mend another tenant's object.
+                self.left_out.append(f"{maker.manifest.kind} {maker.manifest.key}")
+                continue
+            pods, claims = pods + number, claims + new_claims
             for noun, total, most in (("pods", pods, MAX_NEW_PODS), ("claims", claims, MAX_NEW_CLAIMS)):
                 if total > most:
                     problem = f"brings the new {noun} to {total:,}, and the limit is {most:,}"
