@@ -237,6 +237,9 @@ class TestCostlyVictims:
         absent = [{"key": f"k{i}", "operator": "DoesNotExist"} for i in range(5000)]
         assert self.preempt(self.budget("b", {"matchExpressions": absent})) == 50
 
+    def test_thousands_of_labels_on_each(self):
+        assert self.preempt(self.budget("b", {}), labels={f"k{i}": "" for i in range(10_000)}) == 50
+
     def test_hundreds_of_volumes_in_each(self):
         volumes = [{"name": f"v{i}", "persistentVolumeClaim": {"claimName": f"c{i}"}} for i in range(250)]
         assert self.preempt(volumes=volumes) == 50

@@ -1,7 +1,8 @@
 """Which devices there are, which are taken, and which suit a request.
 
 Nothing is kept up to date for any one request, so a change of a slice costs the same however many claims wait.
-What is costly to work out is kept: each selector's answers, and the outcomes of searches.
+What is costly to work out is kept: each selector's answers, the offers for recent wishes, and the outcomes of
+searches.
 """
 
 from collections import Counter
@@ -26,6 +27,7 @@ from moorage_plugins.dynamic_resources.selectors import YES
 from moorage_plugins.dynamic_resources.table import Condition, DeviceTable, Reachable
 from moorage_plugins.dynamic_resources.verdicts import Verdicts
 
+KEPT_OFFERS = 32
 KEPT_SEARCHES = 256
 KEPT_SHAPES = 4096
 _COUNTING = "counting the devices that suit its claims"
@@ -62,6 +64,7 @@ class DeviceInventory(Index):
         self.searches: Lru[dict[int, int]] = Lru(KEPT_SEARCHES)
         self.verdicts = Verdicts(self.cluster)
         self._table = DeviceTable()
+        self._offers: Lru[Offer] = Lru(KEPT_OFFERS)  # By wish, until a row of the table gets another device.
         self._pools: dict[PoolKey, ResourcePool] = {}
         self._outdated = dict.fromkeys(self._slices)
 
@@ -92,6 +95,14 @@ class DeviceInventory(Index):
 
     def offer(self, wish: Wish, devices: Reachable, *, guess: bool = False) -> Offer:
         """With `guess`, no selector is evaluated: one that has not yet judged a device is taken to accept it."""
+        if guess or not devices.is_whole_table:
+            offer = self._offer_if_none_taken(wish, devices, guess)
+        else:
+            offer = self._offers.get(wish, lambda: self._offer_if_none_taken(wish, devices, guess))
+        self.cluster.spend(5 + devices.work // 8, _COUNTING)
+        return offer if wish.admin else offer._replace(free=offer.free & ~devices.taken)
+
+    def _offer_if_none_taken(self, wish: Wish, devices: Reachable, guess: bool) -> Offer:
         passes = 3 + 2 * len(wish.expressions)
         self.cluster.spend(passes * devices.work + 5 * len(self._table.shared_places), _COUNTING)
         usable, obstacles = devices.present, dict[str, Mask]()
@@ -109,7 +120,7 @@ class DeviceInventory(Index):
             obstacles[reason] = usable & np.isin(devices.conditions, numbers)
             usable = usable & ~obstacles[reason]
         selected = np.any([usable, *obstacles.values()], axis=0) if obstacles else usable
-        return Offer(selected, usable if wish.admin else usable & ~devices.taken, obstacles)
+        return Offer(selected, usable, obstacles)
 
     def _barring_conditions(self, wish: Wish) -> dict[str, list[int]]:
         """By reason, the numbers of the conditions that keep a device from this wish."""
@@ -162,6 +173,7 @@ class DeviceInventory(Index):
             return
         if self._table.is_bloated:
             self._start_afresh()
+        self._offers.clear()
         rules: list[TaintRule] = [rule for kind in TAINT_RULES for rule in self.cluster.all(kind).values()]
         for key in list(self._outdated):
             work = 15 + len(rules) + 2 * self._forget_pool(key)

@@ -109,6 +109,10 @@ class Reachable:
         self.taken: Mask = state == _TAKEN
         self.work = 5 + len(self._rows) // 200  # Of one pass over the arrays.
 
+    @property
+    def is_whole_table(self) -> bool:
+        return self._position_of is None
+
     def device(self, position: int) -> Device:
         return self.table.devices[self._rows[position]]
 

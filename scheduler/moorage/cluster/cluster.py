@@ -143,7 +143,9 @@ class Cluster:
             return old
         self._work.total += PLACING_WORK
         if (pod := new or old) is not None:
-            self._work.total += 2 * len(pod.requests) + len(pod.metadata.labels) // 8
+            self._work.total += (contents := 2 * len(pod.requests) + len(pod.metadata.labels) // 8)
+            if contents > PLACING_WORK:  # Another tenant chose what is in a victim.
+                self._work.excuse(contents)
         same_load = old is not None and new is not None and _load(old) == _load(new)
         if old is not None:
             neighbours = self._by_node[old.node_name]

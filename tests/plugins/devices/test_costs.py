@@ -189,3 +189,26 @@ def test_deciding_not_to_give_an_allocation_back_takes_no_look_at_each_node():
         return work_of(h, h.run)
 
     assert cost(200) < 2 * cost(20)
+
+
+def test_a_second_claim_of_a_kind_does_not_judge_every_device_again():
+    def second_claim(count):
+        h = gpu_nodes(count)
+        for name in "pq":
+            h.add(claim(name, ask(1, f"{ATTRIBUTES}.index < 4")), user(name))
+            work = work_of(h, h.run)
+            assert h.node_of(name)
+        return work
+
+    # A gang's cap grows by a fifth of a unit for each node and member.
+    assert second_claim(1100) - second_claim(100) < 1000 / 5
+
+
+def test_what_is_kept_for_a_kind_of_claim_follows_the_slices():
+    h = gpu_nodes(20)
+    h.add(claim("p", ask(1, f"{ATTRIBUTES}.index == 99")), user("p"))
+    h.run()
+    assert h.node_of("p") is None
+    h.add(eight("n7", index={"int": 99}))
+    settle(h)
+    assert h.node_of("p") == "n7"
