@@ -90,6 +90,12 @@ class SchedulingQueue(Generic[T]):
         return self._overdue or bool(self._backlog.jobs)
 
     @property
+    def only_debtors_are_ready(self) -> bool:
+        """Whether there are active entries, and all are in buckets that have had more than their share."""
+        entry = self._active.first()
+        return entry is not None and not self._awaited and bool(self._shares.rank(entry.bucket))
+
+    @property
     def events_kept(self) -> int:
         return len(self._flights)
 
@@ -329,7 +335,7 @@ class SchedulingQueue(Generic[T]):
         return min(self._initial_backoff * 2.0 ** min(failures - 1, 62), self._max_backoff)
 
     def _pay_for_failure(self, entry: Entry[T], cost: float) -> None:
-        self._shares.failed(entry.bucket)
+        self._shares.failed(entry.bucket, cost)
         self._active.rank_again(entry.bucket)
         seconds = min(cost * BACKOFF_PER_COST, MAX_COST_BACKOFF)
         entry.was_costly = seconds > self._initial_backoff

@@ -13,7 +13,8 @@ DEBT_PER_SECOND = 5
 TOLERATED_DEBT = 0.1  # So that an occasional costly attempt leaves the sort order alone.
 MAX_DEBT = 2  # So that work which held up nobody is soon forgiven.
 # Failed attempts are cheap, but thousands in a row are not. This many are free, and a few more each second.
-FREE_FAILURES, FREE_FAILURES_PER_SECOND = 1000, 100
+FREE_FAILURES, FREE_FAILURES_PER_SECOND = 500, 100
+CHEAP_FAILURE = 0.00025  # One that costs more counts as several.
 FAILURE_COST = 0.005
 
 
@@ -37,13 +38,14 @@ class Shares:
         if owed > TOLERATED_DEBT:
             self._resting.push(bucket, paid_at - TOLERATED_DEBT)
 
-    def failed(self, bucket: Hashable) -> None:
+    def failed(self, bucket: Hashable, cost: float) -> None:
         """An attempt came to nothing."""
         remembered = max(self._forgotten_at.get(bucket, 0) - self._clock, 0) * FREE_FAILURES_PER_SECOND
         if remembered >= FREE_FAILURES:
             self.charge(bucket, FAILURE_COST)
         else:
-            self._forgotten_at[bucket] = self._clock + (remembered + 1) / FREE_FAILURES_PER_SECOND
+            remembered += max(min(cost, ORDINARY_COST) / CHEAP_FAILURE, 1)
+            self._forgotten_at[bucket] = self._clock + remembered / FREE_FAILURES_PER_SECOND
             self._failing.push(bucket, self._forgotten_at[bucket])
 
     def advance(self, seconds: float) -> Iterator[Hashable]:

@@ -86,10 +86,12 @@ def test_a_namespace_with_costly_pods_gets_a_share_of_the_loop_whatever_their_pr
     assert 3 <= sum(name[0] == "c" for name in order[: order.index("p1499")]) <= 20
 
 
-def test_thousands_of_cheap_pods_that_fit_nowhere_do_not_all_go_before_another_namespaces():
-    h = Harness(validate=False)
-    h.add(node("n"), *(pod(f"big{i}", namespace="greedy", cpu=99) for i in range(1500)), pod("plain"))
-    assert 1000 < h.run().index("plain") < 1100
+@pytest.mark.parametrize(("units", "least", "most"), [(0, 300, 600), (2000, 50, 100)])
+def test_cheap_pods_that_fit_nowhere_do_not_all_go_before_another_namespaces(units, least, most):
+    big = [pod(f"big{i}", namespace="greedy", cpu=99, labels={"filter": str(units)}) for i in range(700)]
+    h = Harness(Costly, validate=False)
+    h.add(node("n"), *big, pod("plain"))
+    assert least < h.run().index("plain") < most
 
 
 def test_pods_whose_bindings_keep_failing_let_another_namespaces_pod_pass():

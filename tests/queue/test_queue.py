@@ -59,3 +59,12 @@ def test_one_item_says_no_for_all_that_are_alike_and_each_says_yes_for_itself():
     queue.notify(Signal("event", {"plugin": lambda item: asked.append(item) or item[0] == "b"}, cause="b1"))
     assert [item for item in asked if item[0] == "a"] == ["a1"]
     assert [entry.key for entry in queue if entry.place is Place.BACKOFF] == ["b2"]
+
+
+def test_it_tells_when_only_buckets_in_debt_have_items_ready():
+    queue = queue_with("a", "b")
+    assert not queue.only_debtors_are_ready
+    queue.charge(queue.pop(), 0.1)
+    assert queue.only_debtors_are_ready
+    queue.add("c", "c", bucket="another")
+    assert not queue.only_debtors_are_ready

@@ -24,9 +24,10 @@ log = structlog.get_logger()
 SLICE_SECONDS = 0.005
 BURST_GAP_SECONDS = 0.25
 LONG_SECONDS = 0.02  # The loop rests after a slice that took longer, and charges for such a step.
+RESTS_FOR_DEBTORS = 4  # So the watches and writes may take four fifths of the loop from a namespace in debt.
 RECENT_SECONDS = 2
 NAP_SECONDS = 0.003
-IDLE_CPU_SECONDS = 0.0005  # If a nap took less CPU than this, no other task had work to do.
+IDLE_CPU_SECONDS = 0.0005
 UNFENCED_SECONDS = 1  # How long, in all, other pods wait for the bindings of unfenced ones.
 
 
@@ -76,12 +77,15 @@ class Loop:
         """Leave the event loop to other tasks for up to this long, while they have a use for it.
 
         A request needs several turns of the event loop, and must not wait for a long step before each one.
+        Namespaces in debt wait longer, since another's new pod may be behind theirs in the watch.
         """
         end = monotonic() + seconds
         while monotonic() < end:
-            cpu = thread_time()
-            await asyncio.sleep(NAP_SECONDS)
-            if thread_time() - cpu < IDLE_CPU_SECONDS and not self._client.bindings.ordinary_load:
+            if await _idle_nap() and not self._client.bindings.ordinary_load:
+                return
+        end += (RESTS_FOR_DEBTORS - 1) * seconds
+        while monotonic() < end and self._engine.queue.only_debtors_are_ready:
+            if await _idle_nap():
                 return
 
     async def _await_unfenced(self) -> None:
@@ -204,3 +208,10 @@ class Loop:
     def _ring(self) -> None:
         self._alarm_at = None
         self._store.changed.set()
+
+
+async def _idle_nap() -> bool:
+    """Sleep briefly, and tell whether no other task had work to do."""
+    cpu = thread_time()
+    await asyncio.sleep(NAP_SECONDS)
+    return thread_time() - cpu < IDLE_CPU_SECONDS
