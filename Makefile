@@ -51,7 +51,7 @@ format: $(READY)
 bench: $(READY)  ## Moorage beside kube-scheduler; see docs/operating/performance.md
 	@$(COMPILE)
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
-	$(if $(ARGS),,for part in latency engine whatif awkward 'awkward --engine'; do $(BIN)/python -m benchmarks.$$part || exit; done)
+	$(if $(ARGS),,for part in latency engine whatif shared awkward 'awkward --engine'; do $(BIN)/python -m benchmarks.$$part || exit; done)
 
 soak: $(READY)  ## 20 minutes of churn; fails if the daemon grows or its state goes wrong
 	$(BIN)/python -m benchmarks.soak $(ARGS)

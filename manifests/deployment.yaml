@@ -54,9 +54,17 @@ spec:
       containers:
         - name: moorage
           image: moorage:0.1.0
-          args: [run, --config=/etc/moorage/config.yaml, "--listen=:10251"]
+          args:
+            - run
+            - --config=/etc/moorage/config.yaml
+            - --listen=:10251
+            - --webhook-listen=:10250  # Private GKE clusters let the control plane reach only this port and 443.
+            - --webhook-cert-dir=/etc/moorage-webhook
           ports:
             - {name: http, containerPort: 10251}
+            - {name: webhook, containerPort: 10250}
+          lifecycle:
+            preStop: {sleep: {seconds: 3}}  # Until the Service has stopped sending it reviews.
           # No CPU limit: a throttled leader could miss its renewals.
           resources:
             requests: {cpu: 500m, memory: 512Mi}
@@ -82,9 +90,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/moorage, readOnly: true}
+            - {name: certificate, mountPath: /etc/moorage-webhook, readOnly: true}
       volumes:
         - name: config
           configMap: {name: moorage-config}
+        - name: certificate
+          secret: {secretName: moorage-webhook, optional: true}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -5,6 +5,9 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - deployment.yaml
+  - webhook.yaml
+  - certificate.yaml
+configurations: [name-references.yaml]
 # The ConfigMap's name ends in a hash of the file, so a change to it rolls the pods.
 configMapGenerator:
   - name: moorage-config

@@ -90,6 +90,17 @@ def test_the_example_of_a_hold_keeps_room_from_all_but_repairs():
     assert (h.node_of("urgent"), h.node_of("fix")) == (None, "n")
 
 
+def test_the_example_of_a_clash_refuses_another_schedulers_binding():
+    h = Harness(run_python_of("docs/plugins/holds.md")["OneLicenceANode"])
+    h.add(
+        node("n"),
+        pod("ours", labels={"licence": "x"}),
+        pod("theirs", labels={"licence": "x"}, schedulerName="other"),
+    )
+    h.run()
+    assert "licence of node n is used twice" in h.review_binding("theirs", "n")
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}

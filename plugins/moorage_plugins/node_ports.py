@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Set
 from typing import Any
 
-from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
+from moorage import Change, Clash, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
 from moorage_plugins.support.common import array_work
 
 HostPort = tuple[str, int, str]  # Protocol, port, address.
@@ -68,6 +68,13 @@ class NodePorts(Plugin):
             if uses
             else None
         )
+
+    def find_clashes(self, pod: Pod) -> Iterable[Clash]:
+        rivals = self._rivals(pod)
+        for other in self.cluster.pods_on(pod.node_name) if rivals else ():
+            if other.key != pod.key and (shared := rivals & _uses(other)):
+                protocol, port, _ = min(shared)
+                yield Clash(f"host port {port}/{protocol} of node {pod.node_name} is used twice", [other])
 
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)

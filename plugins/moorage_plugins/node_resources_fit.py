@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
+from moorage import Change, Clash, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
 from moorage_plugins.support.common import array_work
 from moorage_plugins.support.resource_scoring import (
     CPU_AND_MEMORY,
@@ -148,6 +148,19 @@ class NodeResourcesFit(Plugin):
         return not extended or not (
             resource in self._ignored or resource.split("/")[0] in self.ignored_resource_groups
         )
+
+    def find_clashes(self, pod: Pod) -> Iterable[Clash]:
+        if (node := self.cluster.get(Node, pod.node_name)) is None:
+            return
+        overdrawn = (
+            resource
+            for resource in chain(self._enforced(pod), ["pods"])
+            if self.cluster.requested_on(node.name, resource) > node.allocatable.get(resource, 0)
+        )
+        for resource in islice(overdrawn, MAX_LACKING):
+            pods = self.cluster.pods_on(node.name)
+            users = [each for each in pods if resource in each.requests or resource == "pods"]
+            yield Clash(f"node {node.name} is over its allocatable {resource}", users)
 
     def contention(self, pod: Pod) -> None:
         """Other pods matter only through their requests."""

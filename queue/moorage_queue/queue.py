@@ -233,12 +233,12 @@ class SchedulingQueue(Generic[T]):
                 return
             yield
 
-    def fail(self, key: str, cost: float = 0) -> None:
-        """The attempt ended in an error, so no event is needed for the next."""
+    def fail(self, key: str, cost: float = 0, stretch: float = 1) -> None:
+        """The attempt ended in an error, so no event is needed for the next. `stretch` multiplies the backoff."""
         entry = self._entries[key]
         entry.errors += 1
         entry.may_go_early = False
-        entry.ready_at = self._now + self._backoff_after(entry.errors)
+        entry.ready_at = self._now + stretch * self._backoff_after(entry.errors)
         self._pay_for_failure(entry, cost)
         self._move(entry, Place.BACKOFF, {}, "ScheduleAttemptFailure")
 

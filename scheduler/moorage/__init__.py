@@ -10,6 +10,7 @@ from moorage.cluster.nodes import Nodes
 from moorage.cluster.tally import Tallies, Tally
 from moorage.cluster.watch import Watch
 from moorage.framework.api import Api, ApiError
+from moorage.framework.clash import Clash
 from moorage.framework.contention import Contention
 from moorage.framework.events import Change, On
 from moorage.framework.hold import Hold
@@ -31,6 +32,7 @@ __all__ = [
     "Api",
     "ApiError",
     "Change",
+    "Clash",
     "Cluster",
     "Code",
     "Column",

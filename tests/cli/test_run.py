@@ -44,6 +44,13 @@ def test_a_plugin_file_that_does_not_import_is_named(refused):
     assert re.search(r"mine\.py.*no_such_module", message, re.DOTALL)
 
 
+def test_the_webhook_needs_a_right_address_and_a_folder(refused):
+    assert "needs --webhook-cert-dir" in refused("--webhook-listen", ":1")
+    assert "--webhook-listen: expected HOST:PORT" in refused(
+        "--webhook-listen", "1", "--webhook-cert-dir", "."
+    )
+
+
 def test_the_configurations_kubeconfig_is_named_if_it_is_missing(refused):
     message = refused("--config", "my.yaml", files={"my.yaml": HEAD + "clientConnection: {kubeconfig: nope}"})
     assert message == "moorage: kubeconfig nope: No such file or directory\n"

@@ -140,6 +140,20 @@ class Checker:
                 would_do = site in self._open_nodes(view, pod, now, gone)
                 assert not would_do, f"{name} broke a budget, although {gone} on {site} would do"
 
+    def check_foreign(self, view, pod, site, now):
+        """The webhook has admitted another scheduler's binding."""
+        name, others = name_of(pod), view.placed(without=[name_of(pod)])
+        broken = view.broken_rule(pod, site, others)
+        assert not broken, f"{name} was admitted to {site} against the rule {broken}"
+        seats = [
+            (each.pod, site) for each in self._seats(view, pod, now) if each.certain and each.node == site
+        ]
+        has_room = rules.there_is_room(view, pod, view.nodes[site], [*others, *seats])
+        assert has_room or not any(rules.cpu(each) for each, _ in seats), (
+            f"{name} was admitted to a seat on {site}"
+        )
+        self._outrank(priority(pod))
+
     # Debts: nobody is evicted in vain.
 
     def something_changed(self):

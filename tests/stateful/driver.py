@@ -116,6 +116,9 @@ class Driver:
         command = self.binding[name]
         refusal = None if fails == "before" else self._pre_bind(command)
         del self.binding[name]
+        if not (refusal or fails or self.engine.may_send(command)):
+            self._carry_out()
+            return Status.error("it lost its room")
         if refusal or fails:
             self.engine.bind_failed(command, "DefaultBinder", refusal or Status.error("denied"))
             self._carry_out()
@@ -124,6 +127,14 @@ class Driver:
             status = {"conditions": [{"type": "PodScheduled", "status": "True"}], "nominatedNodeName": None}
             self.patch("Pod", name, spec={"nodeName": command.pod.node_name}, status=status)
         return refusal
+
+    def bind_for_another(self, name, site):
+        """As the API server does for another scheduler. Answers whether the webhook admitted it."""
+        admitted = self.engine.review_binding(f"default/{name}", site) is None
+        self._carry_out()
+        if admitted:
+            self.patch("Pod", name, spec={"nodeName": site})
+        return admitted
 
     def answer_extender(self, on_answer):
         call, result = self.calls.pop(0), ExtenderResult()

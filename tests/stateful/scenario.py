@@ -79,6 +79,7 @@ class Scenario:
             "managedResources": [{"name": ACCELERATOR, "ignoredByScheduler": True}],
         }
         self.has_extender = "extender" in self.features
+        self.bound_at = {}  # When the running engine bound each pod.
         self.driver = None
         self.driver = Driver({"extenders": [extender] * self.has_extender}, self._observe)
         self.driver.add(*equipment(random))
@@ -147,6 +148,32 @@ class Scenario:
             self.counts["rivals"] += 1
             self._add_pod(made)
             self.work(random)
+
+    @action(4, pays_debts=True)
+    def race(self, random):
+        """Another scheduler binds a pod. It knows no hold, and has not seen our latest bindings."""
+        vetted = {"port", "anti_affinity", "attached_volume"}
+        made = self._random_pod(random, [0, 0, 1, 3], without=FEATURES.keys() - vetted)
+        made["spec"]["schedulerName"], name = "another", name_of(made)
+        if {"affinity", "spread"} & {
+            *self.features
+        }:  # Nothing keeps it from upsetting those rules of our pods.
+            made["metadata"]["labels"] = {"app": "z"}
+        self._add_pod(made)
+        view, site = self.driver.view(), random.choice(NODES)
+        unseen = [
+            *self.driver.binding,
+            *(each for each, at in self.bound_at.items() if at > self.driver.now - 30),
+        ]
+        if view.broken_rule(made, site, view.placed(without=unseen)):
+            self.driver.remove_pod(name)
+        elif self.driver.bind_for_another(name, site):
+            self.tell(f"another scheduler binds {name} to {site}")
+            self.checker.check_foreign(self.driver.view(), made, site, self.driver.now)
+        else:
+            self.tell(f"another scheduler may not bind {name} to {site}")
+            self.counts["bindings refused"] += 1
+            self.driver.remove_pod(name)
 
     # Pods change and go.
 
@@ -229,6 +256,7 @@ class Scenario:
         self.tell("restart")
         self.counts["restarts"] += 1
         self.driver.restart()
+        self.bound_at.clear()
         self.checker.restarted(self.driver.view(), self.driver.now)
 
     @action(1, pays_debts=True)
@@ -296,6 +324,8 @@ class Scenario:
 
     def _finish_binding(self, name):
         refusal = self.driver.finish_binding(name)
+        if not refusal:
+            self.bound_at[name] = self.driver.now
         self.tell(f"{name} is {f'not bound: {refusal.reason}' if refusal else 'bound'}")
         self.checker.check_room(self.driver.view())
 
@@ -355,6 +385,7 @@ class Scenario:
         spec |= {name: value for name, value in made["spec"]["containers"][0].items() if name == "ports"}
         marks = {**rules.labels(made), **made["metadata"]["annotations"]}
         self.tell(f"pod {name_of(made)}: {rules.requests(made)} {marks} {spec}")
+        self.bound_at.pop(name_of(made), None)
         self.driver.add(*claims, made)
 
     def _add_node(self, name, random):

@@ -4,6 +4,7 @@ For a long run, set STATEFUL_RUNS to the number of seeds, and STATEFUL_SEED to t
 """
 
 import os
+import re
 from collections import Counter
 
 import pytest
@@ -27,6 +28,7 @@ REACHED = {
     "nodes closed by a hold": 2,
     "seats": 0.2,
     "rivals": 0.1,
+    "bindings refused": 0.1,
     "extender calls": 0.2,
     "restarts": 0.5,
     "parked pods checked": 15,
@@ -54,6 +56,10 @@ def holds_are_ignored(patch):
     patch.setattr(Holds, "_is_in", lambda *_: False)
 
 
+def ports_are_not_vetted(patch):
+    patch.setattr(NodePorts, "find_clashes", lambda *_: ())
+
+
 def a_hint_is_missing(patch):
     patch.setattr(NodePorts, "events", lambda _: ())
 
@@ -75,6 +81,7 @@ def volumes_are_not_set_aside(patch):
     [
         (plans_are_not_checked, ["affinity"], "evicted in vain"),
         (holds_are_ignored, ["port", "device"], "evicted in vain|took a seat"),
+        (ports_are_not_vetted, ["port"], "admitted to .* against the rule its_port_is_free"),
         (a_hint_is_missing, ["port"], "stays parked"),
         (ports_are_ignored, ["port"], "against the rule its_port_is_free"),
         # Either two pods are promised the same one, or the binding fails again and again.
@@ -87,10 +94,14 @@ def volumes_are_not_set_aside(patch):
     ],
 )
 def test_a_planted_fault_is_found(monkeypatch, plant, features, finding):
-    def play_all():
+    """A fault may show in several ways, and some run must show it in this one."""
+
+    def findings():
         for seed in range(300):
-            play(seed, script(seed), features=features)
+            try:
+                play(seed, script(seed), features=features)
+            except AssertionError as error:
+                yield str(error)
 
     plant(monkeypatch)
-    with pytest.raises(AssertionError, match=finding):
-        play_all()
+    assert any(re.search(finding, each) for each in findings())

@@ -76,6 +76,13 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Moorage in {{ $labels.namespace }} and another scheduler filled the same room.
+        # A take-over lets a few through, for less than the ten minutes.
+        - alert: MoorageBindingsNotVetted
+          expr: sum by (namespace) (increase(moorage_unreviewed_bindings_total{job="moorage"}[8m])) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Other schedulers bind pods without passing the webhook of Moorage in {{ $labels.namespace }}.
         - alert: MoorageUndecodableObjects
           expr: max by (namespace, kind) (moorage_unreadable_objects{job="moorage"}) > 0
           labels: {severity: warning}

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from moorage import Index, Pod, Watch
 from moorage_plugins.dynamic_resources.claims import has_claims
 from moorage_plugins.dynamic_resources.inventory import DeviceInventory
-from moorage_plugins.dynamic_resources.objects import FINALIZER, Allocation, ResourceClaim
+from moorage_plugins.dynamic_resources.objects import FINALIZER, Allocation, DeviceId, ResourceClaim
 from moorage_plugins.support.freed import Freed
 
 FREED_POOLS: Freed[tuple[str, str]] = Freed("pools")  # Those in which a device became free.
@@ -46,6 +46,16 @@ class Ledger(Index):
 
     def consumers(self, claim: ResourceClaim) -> set[str]:
         return claim.consumers.union(self._relying.get(claim.key, ()))
+
+    def allocated_twice(self, claim: ResourceClaim) -> set[DeviceId]:
+        """Its devices that another claim has too, though they cannot be shared."""
+        allocation = self.allocation(claim)
+        return {
+            device
+            for each in (allocation.devices.results if allocation else ())
+            if not (each.admin_access or each.share_id)
+            and self.inventory.taken[device := (each.driver, each.pool, each.device)] > 1
+        }
 
     def is_relied_on(self, claim: ResourceClaim) -> bool:
         return claim.key in self._relying

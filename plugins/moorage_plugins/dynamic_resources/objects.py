@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+from msgspec import field
+
 from moorage import Fields, Kind, Metadata, NodeSelector, Object
 
 GROUP = "resource.k8s.io"
@@ -184,6 +186,7 @@ class Result(Fields):
     device: str = ""
     admin_access: bool = False
     tolerations: tuple[DeviceToleration, ...] = ()
+    share_id: str = field(default="", name="shareID")  # Set if the device allows several allocations.
 
 
 class AllocatedDevices(Fields):

@@ -11,6 +11,7 @@ from moorage import (
     Api,
     ApiError,
     Change,
+    Clash,
     Contention,
     Mask,
     Node,
@@ -68,6 +69,8 @@ class DynamicResources(Plugin):
             self.cluster.spend(2 + len(claim.status.reserved_for) // 4, "reading its resourceclaims")
             if claim.key in self._ledger.returning:
                 return Status.pending(_being_given_back(claim))
+            if self._has_lost_its_devices(claim, pod):
+                return Status.unresolvable(f'a device of resourceclaim "{claim.name}" is allocated twice')
             if len(self._ledger.consumers(claim) - {pod.uid}) >= MAX_CONSUMERS:
                 return Status.unresolvable(f'resourceclaim "{claim.name}" is in use by {MAX_CONSUMERS} pods')
         try:
@@ -95,8 +98,11 @@ class DynamicResources(Plugin):
         return Contention(takes, avoids_on_node=(_DEVICES,), avoids_anywhere=keys)
 
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
-        """Give back an allocation that nobody uses, if it keeps the pod off a node that would do otherwise."""
+        """Give back an allocation that nobody uses, if another claim has its device or another node would do."""
         claims = claims_of(self.cluster, pod) if has_claims(pod) else []
+        for claim in claims:
+            if self._has_lost_its_devices(claim, pod):
+                return self._give_back(claim)
         unused = [
             (claim, where)
             for claim in claims
@@ -108,9 +114,46 @@ class DynamicResources(Plugin):
             otherwise_fit = ~self.scheduler.refused_by_others(pod, nodes)
             for claim, where in unused:
                 if (otherwise_fit & ~nodes.matching(where)).any():
-                    self.scheduler.when_applied(partial(self._ledger.give_back, claim))
-                    return Status.unresolvable(_being_given_back(claim))
+                    return self._give_back(claim)
         return NOTHING_TO_GIVE_BACK
+
+    def _give_back(self, claim: ResourceClaim) -> Status:
+        self.scheduler.when_applied(partial(self._ledger.give_back, claim))
+        return Status.unresolvable(_being_given_back(claim))
+
+    def _has_lost_its_devices(self, claim: ResourceClaim, pod: Pod) -> bool:
+        return bool(
+            claim.status.allocation and self._ledger.allocated_twice(claim) and self._is_unused(claim, pod)
+        )
+
+    def find_clashes(self, pod: Pod) -> Iterable[Clash]:
+        """A device is allocated before its pod is bound, so to refuse the binding would not free it."""
+        for claim in claims_of(self.cluster, pod) if has_claims(pod) else ():
+            devices = self._ledger.allocated_twice(claim)
+            # Once a pod runs with the claim, further pods that share it make nothing worse.
+            if devices and not any(
+                each.key != pod.key and self._is_bound(each) for each in self._users(claim)
+            ):
+                claims = self.cluster.all(ResourceClaim).values()
+                self.cluster.spend(len(claims) // 2, "finding the other claim of a device")
+                rivals = (
+                    each
+                    for each in claims
+                    if each is not claim and devices & self._ledger.allocated_twice(each)
+                )
+                users = [user for each in rivals for user in self._users(each)]
+                yield Clash(f"device {'/'.join(min(devices))} is allocated twice", users, refusable=False)
+
+    def _users(self, claim: ResourceClaim) -> list[Pod]:
+        """The placed pods that the claim is reserved for."""
+        found = (
+            (self.cluster.pods.get(f"{claim.namespace}/{each.name}"), each)
+            for each in claim.status.reserved_for
+        )
+        return [pod for pod, consumer in found if pod is not None and pod.uid == consumer.uid]
+
+    def _is_bound(self, pod: Pod) -> bool:
+        return bool(self.cluster.all(Pod).get(pod.key, pod).node_name)
 
     def reserve(self, pod: Pod, node: Node) -> Status | None:
         if not pod.spec.resource_claims:

@@ -6,7 +6,21 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from moorage import Contention, Mask, Nodes, On, Plugin, Pod, PodCounts, Refusal, Scores, Status, Tally
+from moorage import (
+    Clash,
+    Contention,
+    Mask,
+    Node,
+    Nodes,
+    On,
+    Plugin,
+    Pod,
+    PodCounts,
+    Refusal,
+    Scores,
+    Status,
+    Tally,
+)
 from moorage_plugins.inter_pod_affinity.hints import Hints
 from moorage_plugins.inter_pod_affinity.running import RUNNING, Pull, Role, RunningTerms
 from moorage_plugins.inter_pod_affinity.terms import (
@@ -80,6 +94,35 @@ class InterPodAffinity(Plugin):
         if hostnames_are_unique(self.cluster.nodes):
             return Contention(takes, on_host, anywhere)
         return Contention(takes, (), on_host + anywhere)
+
+    def find_clashes(self, pod: Pod) -> Iterable[Clash]:
+        repelling = required_terms(self.cluster, pod)[1]
+        pulls = [*self._pulls((term, 1) for term in repelling), *self._running.about(pod, Role.REPELS)]
+        if not pulls or (node := self.cluster.get(Node, pod.node_name)) is None:
+            return
+        everywhere, here = self.cluster.nodes, self.cluster.only(node.name)
+        self.cluster.spend(len(pulls) * array_work(everywhere, 8), TERMS)
+        near = np.zeros(len(everywhere), np.bool_)
+        for key, tally, _ in pulls:
+            if key in node.labels:
+                near |= (everywhere.counts(tally) > 0) & (
+                    everywhere.label(key).codes == here.label(key).codes
+                )
+        for there in everywhere.select(near):
+            shared = {key for key, _ in node.labels.items() & there.labels.items()}
+            self.cluster.spend(5 + len(self.cluster.pods_on(there.name)), TERMS)
+            others = [
+                other
+                for other in self.cluster.pods_on(there.name)
+                if other.key != pod.key
+                and (self._repels(pod, other, shared) or self._repels(other, pod, shared))
+            ]
+            if others:
+                yield Clash("a required pod anti-affinity is broken", others)
+
+    def _repels(self, pod: Pod, other: Pod, shared_keys: set[str]) -> bool:
+        terms = required_terms(self.cluster, pod)[1]
+        return any(term.key in shared_keys and self._namespaces.selects(term, other) for term in terms)
 
     def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
         if not (self._running.pages or has_terms(pod)):

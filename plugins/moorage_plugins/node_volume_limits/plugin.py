@@ -6,7 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage import Change, Contention, Mask, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
+from moorage import (
+    Change,
+    Clash,
+    Contention,
+    Mask,
+    Node,
+    Nodes,
+    Object,
+    On,
+    Plugin,
+    Pod,
+    Refusal,
+    Status,
+    Watch,
+)
 from moorage_plugins.node_volume_limits.slots import FREED_DRIVERS, Disk, Slots
 from moorage_plugins.support.storage.claims import MAX_INDEXED_VOLUMES
 from moorage_plugins.support.storage.objects import (
@@ -94,6 +108,18 @@ class NodeVolumeLimits(Plugin):
             return None
         limited = any(driver in self._slots.limited for driver in self._drivers(pod))
         return Contention(takes=_SLOTS, avoids_on_node=_SLOTS if limited else ())
+
+    def find_clashes(self, pod: Pod) -> Iterable[Clash]:
+        slots, node = self._slots, pod.node_name
+        added = (
+            disk
+            for disk in (slots.disks_of(pod) if has_storage(pod) else ())
+            if slots.pods.get(disk, {}).get(node) == 1 and node not in slots.attachments.get(disk, ())
+        )
+        for driver in sorted({disk.driver for disk in added}):
+            if slots.limited[driver][node] and slots.filled[driver][node] > slots.limits[driver][node]:
+                users = [each for each in self.cluster.pods_on(node) if driver in self._drivers(each)]
+                yield Clash(f"node {node} is over its limit of attached {driver} volumes", users)
 
     def _drivers(self, pod: Pod) -> set[str]:
         return {disk.driver for disk in self._slots.disks_of(pod)}

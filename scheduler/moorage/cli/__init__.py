@@ -4,6 +4,7 @@ import gc
 
 import typer
 
+from moorage.cli.certificate import certificate
 from moorage.cli.explain import explain
 from moorage.cli.plugins import plugins
 from moorage.cli.run import run
@@ -15,6 +16,7 @@ app.command()(run)
 app.command()(explain)
 app.command()(simulate)
 app.command()(plugins)
+app.command()(certificate)
 
 
 @app.callback()

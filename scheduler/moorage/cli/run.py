@@ -1,10 +1,12 @@
 """`moorage run`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from moorage.cli.options import Config, Kubeconfig, Plugins, kubeconfig_of, refuse
+from moorage.daemon.address import Address, ListenError, Listening
 
 
 def run(
@@ -30,11 +32,26 @@ def run(
         str,
         typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health. Port 0 picks a free one."),
     ] = "127.0.0.1:10251",
+    webhook_listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Where to serve the webhook that vets other schedulers' bindings."
+        ),
+    ] = None,
+    webhook_cert_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of the webhook's tls.crt and tls.key.")
+    ] = None,
 ) -> None:
     """Schedule a cluster's pods until stopped."""
     from moorage.framework.config import ConfigError, load_settings
 
-    host, port = _address(listen)
+    listening = Listening(_address("--listen", listen))
+    if webhook_listen is not None:
+        if webhook_cert_dir is None:
+            refuse(ValueError("--webhook-listen needs --webhook-cert-dir, the folder of tls.crt and tls.key"))
+        listening = Listening(
+            listening.routes, (_address("--webhook-listen", webhook_listen), webhook_cert_dir)
+        )
     try:
         settings = load_settings(
             config,
@@ -49,19 +66,18 @@ def run(
     kubeconfig = kubeconfig_of(kubeconfig, settings)
 
     from moorage.daemon import lifecycle
-    from moorage.daemon.routes import ListenError
     from moorage.kube.kubeconfig import CredentialsError
     from moorage.kube.timing import Timeouts
 
     try:
-        code = lifecycle.run(settings, kubeconfig, host, port, Timeouts())
+        code = lifecycle.run(settings, kubeconfig, listening, Timeouts())
     except (ConfigError, CredentialsError, ListenError) as error:
         refuse(error)
     raise typer.Exit(code)
 
 
-def _address(text: str) -> tuple[str, int]:
+def _address(flag: str, text: str) -> Address:
     host, colon, port = text.rpartition(":")
     if not (colon and port.isdecimal() and int(port) < 65536):
-        refuse(ValueError(f"--listen: expected HOST:PORT, such as 127.0.0.1:10251, not {text!r}"))
-    return host.strip("[]"), int(port)
+        refuse(ValueError(f"{flag}: expected HOST:PORT, such as 127.0.0.1:10251, not {text!r}"))
+    return Address(host.strip("[]"), int(port))

@@ -65,7 +65,10 @@ class Binder:
     async def _run(self, binding: _Binding) -> None:
         command = binding.command
         pod, profile = command.pod, command.profile
-        failure = await self._bind(binding)
+        failure = await self._pre_bind(command)
+        if failure is None and self._store.may_send(command):
+            binding.posted = True
+            failure = await self._bind(command)
         seconds = monotonic() - binding.began
         if self._open.get(pod.uid) is binding:
             del self._open[pod.uid]
@@ -76,6 +79,8 @@ class Binder:
                 profile.name, "error" if status.code is Code.ERROR else "unschedulable", seconds
             )
             log.warning("binding failed", pod=pod.key, node=pod.node_name, plugin=plugin, error=status.reason)
+            return
+        if not binding.posted:  # It has lost its room, and the engine has put it back in the queue.
             return
         self.bound_at = monotonic()
         self._store.bound(command)
@@ -90,14 +95,15 @@ class Binder:
             except (Exception, SystemExit):
                 log.exception("post_bind raised", plugin=hooked.name, pod=pod.key)
 
-    async def _bind(self, binding: _Binding) -> tuple[str, Status] | None:
+    async def _pre_bind(self, command: Bind) -> tuple[str, Status] | None:
         """Returns the plugin that refused, and why."""
-        command = binding.command
         for plugin in command.profile.pre_bind:
             status = await self._call(plugin.name, plugin.pre_bind, command)
             if status is not None and status.code is not Code.SKIP:
                 return plugin.name, status
-        binding.posted = True
+        return None
+
+    async def _bind(self, command: Bind) -> tuple[str, Status] | None:
         if extender := self._extenders.binder_of(command.pod):
             refusal = await self._extenders.bind(extender, command.pod)
             return None if refusal is None else (extender.name, refusal)

@@ -10,6 +10,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from moorage.daemon import logs, memory
+from moorage.daemon.address import Listening
 from moorage.daemon.background import supervise
 from moorage.daemon.leadership import Leadership
 from moorage.daemon.loop import Loop
@@ -17,6 +18,7 @@ from moorage.daemon.metrics import Metrics
 from moorage.daemon.readings import Readings
 from moorage.daemon.routes import serving
 from moorage.daemon.store import EngineStore
+from moorage.daemon.webhook.server import Webhook
 from moorage.framework.config import Settings
 from moorage.framework.hooks import overrides
 from moorage.kube.client import ApiClient
@@ -32,23 +34,24 @@ log = structlog.get_logger()
 
 # With settling and giving the Lease back, it stays inside a pod's default grace period of 30 s.
 FLUSH_SECONDS = 5
+UNGUARDED = "on shared nodes they can take the room of a pod that was just bound, of a preemptor or of a seat"
 
 
-def run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> int:
+def run(settings: Settings, kubeconfig: Path | None, listening: Listening, timeouts: Timeouts) -> int:
     """Gives the exit code. Bad input raises ConfigError, CredentialsError or ListenError."""
     logs.configure()
     memory.tune()
     options = {"use_uvloop": find_spec("uvloop") is not None}
-    return anyio.run(_run, settings, kubeconfig, host, port, timeouts, backend_options=options)
+    return anyio.run(_run, settings, kubeconfig, listening, timeouts, backend_options=options)
 
 
-async def _run(settings: Settings, kubeconfig: Path | None, host: str, port: int, timeouts: Timeouts) -> int:
+async def _run(settings: Settings, kubeconfig: Path | None, listening: Listening, timeouts: Timeouts) -> int:
     store = EngineStore(settings)
     credentials = await Credentials.load(kubeconfig)
     connection = settings.client_connection
     async with ApiClient(Server(credentials, timeouts), connection.qps, connection.burst) as client:
-        daemon = Daemon(store, client, settings)
-        async with serving(host, port, daemon.metrics.registry, daemon.stuck, daemon.unready):
+        daemon = Daemon(store, client, settings, listening)
+        async with serving(listening.routes, daemon.metrics.registry, daemon.stuck, daemon.unready):
             log.info("starting", server=credentials.current.server, profiles=list(store.engine.profiles))
             for warning in settings.warnings:
                 log.warning(warning)
@@ -56,7 +59,9 @@ async def _run(settings: Settings, kubeconfig: Path | None, host: str, port: int
 
 
 class Daemon:
-    def __init__(self, store: EngineStore, client: ApiClient, settings: Settings) -> None:
+    def __init__(
+        self, store: EngineStore, client: ApiClient, settings: Settings, listening: Listening
+    ) -> None:
         self._engine = engine = store.engine
         self._client = client
         self.metrics = Metrics(engine.profiles)
@@ -77,6 +82,12 @@ class Daemon:
         self._plugin_tasks = anyio.CancelScope()
         election = settings.leader_election
         self._leadership = Leadership(client, election, self._abort) if election.leader_elect else None
+        lease = self._leadership.election if self._leadership else None
+        self._webhook = (
+            Webhook(*listening.webhook, store, lease, client.server, self.metrics)
+            if listening.webhook
+            else None
+        )
         self.metrics.registry.register(
             Readings(
                 engine,
@@ -118,6 +129,7 @@ class Daemon:
                         tasks.start_soon(mirror.run)
                     for part in (loop, loop.reporter, loop.recorder):
                         tasks.start_soon(part.run)
+                    self._start_webhook(tasks)
                     tasks.start_soon(self._start, tasks)
                     await self._stopping.wait()
                     await self._finish()
@@ -132,8 +144,14 @@ class Daemon:
         log.info("stopped", unsettled_bindings=unsettled, unwritten=unwritten)
         return 1 if self._leadership and self._leadership.lost else 0
 
+    def _start_webhook(self, background: TaskGroup) -> None:
+        if self._webhook:
+            background.start_soon(self._webhook.run)
+        if reason := self._webhook.certificate.trouble if self._webhook else "--webhook-listen is not set":
+            log.warning("other schedulers' bindings are not vetted", reason=reason, unguarded=UNGUARDED)
+
     def _leading(self) -> bool:
-        return self._leadership.election.leading if self._leadership else self._loop.started
+        return self._leadership.election.leading if self._leadership else self._engine.started
 
     def _abort(self) -> None:
         self._everything.cancel()

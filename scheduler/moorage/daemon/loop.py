@@ -38,7 +38,6 @@ class Loop:
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or self.reporter.backlog.busy)
         self.evictor = Evictor(store, client, self.recorder)
-        self.started = False
         self.turned_at = monotonic()
         self._store = store
         self._engine = store.engine
@@ -103,7 +102,6 @@ class Loop:
         self._unfenced, self._unfenced_until = set(unfenced), monotonic() + UNFENCED_SECONDS
         for key in unfenced:
             self._engine.put_unfenced_first(key)
-        self.started = True
         self._engine.start(server_version)
         self._store.changed.set()
 
@@ -154,7 +152,7 @@ class Loop:
             match command:
                 case Problem():
                     log.error("a plugin failed", error=command.message)
-                case _ if not self.started:
+                case _ if not self._engine.started:
                     pass
                 case Decision():
                     self._decided(command, monotonic() - began)

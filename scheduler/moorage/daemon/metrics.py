@@ -12,6 +12,7 @@ from prometheus_client import (
 )
 
 RESULTS = ("scheduled", "unschedulable", "error")
+REVIEW_RESULTS = ("admitted", "refused", "forwarded", "late", "malformed")
 MOST_ATTEMPTS = 15
 
 
@@ -51,6 +52,17 @@ class Metrics:
         )
         self.preemptions = Counter(
             "scheduler_preemption_attempts", "Attempts that ended with a nomination.", registry=registry
+        )
+        self.reviews = Counter(
+            "moorage_binding_reviews", "What became of the webhook's calls.", ["result"], registry=registry
+        )
+        for result in REVIEW_RESULTS:
+            self.reviews.labels(result)
+        self.review_seconds = Histogram(
+            "moorage_binding_review_duration_seconds",
+            "Time from a review's arrival to its answer.",
+            buckets=(0.003, 0.01, 0.03, 0.1, 0.3, 1, 2),
+            registry=registry,
         )
         self._waits = Histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",

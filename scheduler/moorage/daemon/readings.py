@@ -56,8 +56,13 @@ class Readings(Collector):
         )
         yield CounterMetricFamily(
             "moorage_node_overfills_total",
-            "Pods whose binding left a node over its allocatable.",
+            "Pods whose binding booked room a second time.",
             self.engine.overfills.count,
+        )
+        yield CounterMetricFamily(
+            "moorage_unreviewed_bindings_total",
+            "Other schedulers' pods that were bound without the leader's having admitted them.",
+            self.engine.unreviewed_bindings,
         )
 
     def _writes(self) -> Iterator[Metric]:

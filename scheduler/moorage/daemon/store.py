@@ -40,6 +40,22 @@ class EngineStore:
     def retain(self, kind: type[Object], keys: set[str]) -> None:
         self._enter().retain(kind, keys)
 
+    def review_binding(self, key: str, node_name: str, uid: str, dry_run: bool) -> str | None:
+        began = monotonic()
+        try:
+            return self._enter().review_binding(key, node_name, uid=uid, dry_run=dry_run)
+        except Exception as error:
+            self.fail(error)
+            return None
+        finally:
+            self.longest_step.ended(began)
+
+    def may_send(self, command: Bind) -> bool:
+        if self.engine.may_send(command):
+            return True
+        self.changed.set()
+        return False
+
     def bound(self, command: Bind) -> None:
         self._enter().bound(command)
 

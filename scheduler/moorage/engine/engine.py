@@ -19,13 +19,15 @@ from moorage.engine.cycle.schedule_one import schedule_one
 from moorage.engine.decision import Decision, Diagnosis
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
+from moorage.engine.sharing.clashes import may_send
+from moorage.engine.sharing.overfills import Overfills
+from moorage.engine.sharing.review import RETRY, review
 from moorage.engine.state.gaps import Gaps
-from moorage.engine.state.overfills import Overfills
 from moorage.engine.state.pod_changes import follow_pod
 from moorage.engine.state.state import EngineState
 from moorage.engine.state.subscriptions import Subscriptions
 from moorage.framework.config import Settings
-from moorage.framework.events import event_of
+from moorage.framework.events import Event, event_of
 from moorage.framework.hold import Hold
 from moorage.framework.hooks import grouping_of
 from moorage.framework.profile import Profile
@@ -53,7 +55,7 @@ class Engine:
         self._state = state = EngineState(settings, now, sweep_after)
         self.cluster, self.queue, self.profiles = state.cluster, state.pending.queue, state.profiles
         self.overfills = Overfills(state)
-        self._started = False
+        self.started = False
         self._last_pod = Pod()
         self._last_step: tuple[Entry[Pod], float] | None = None  # Whose it was, and its counted seconds.
         state.outbox.on_work = on_work
@@ -127,7 +129,7 @@ class Engine:
 
     def start(self, server_version: tuple[int, int] = (1, 34)) -> None:
         """Every first list is in, so attempts may begin."""
-        self._started = True
+        self.started = True
         # Only from 1.35 does a binding clear the nominated node.
         self._state.assumptions.nominating = server_version >= (1, 35)
         for profile in self.profiles.values():
@@ -146,13 +148,17 @@ class Engine:
         """Their writes are backed up. Attempt none of their pods, until a later call leaves them out."""
         self.queue.pause(namespaces)
 
+    def may_send(self, command: Bind) -> bool:
+        """Ask between `pre_bind` and `bind`. On False the pod has lost its room, and no answer is expected."""
+        return may_send(self._state, command)
+
     def bound(self, command: Bind) -> None:
         self._state.assumptions.bound(command)
 
     def bind_failed(self, command: Bind, plugin: str, status: Status) -> None:
         if entry := self.queue.get(command.pod.key):
             self.queue.charge(entry, FAILED_BINDING_SECONDS)
-        self._state.assumptions.failed(command, plugin, status)
+        self._state.assumptions.failed(command, plugin, status, contested=RETRY in status.reason)
 
     def extenders_answered(self, command: CallExtenders, result: ExtenderResult) -> None:
         self._state.extender_requests.answered(command, result)
@@ -169,14 +175,24 @@ class Engine:
             verdict = ("", Status.error(f"preemption: cannot evict pod {command.victim.key}: {reason}"))
             self._state.pending.requeue(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
 
+    def knows_pod(self, key: str, uid: str = "") -> bool:
+        pod = self.cluster.get(Pod, key)
+        return pod is not None and uid in ("", pod.uid)
+
+    def review_binding(self, key: str, node_name: str, *, uid: str = "", dry_run: bool = False) -> str | None:
+        """Vet another scheduler's binding. Returns why it is refused, or None to admit it."""
+        if not self.knows_pod(key, uid):
+            return None
+        return review(self._state, self.cluster.all(Pod)[key], node_name, dry_run)
+
     # What comes out.
 
     def step(self) -> bool:
         """Take one capped step of one attempt, if there is one to take. Most attempts are a single step."""
         self._state.outbox.catch_up()
-        entry, self._last_step = self.queue.pop() if self._started else None, None
+        entry, self._last_step = self.queue.pop() if self.started else None, None
         if entry is None:
-            return self._started and self.queue.is_behind
+            return self.started and self.queue.is_behind
         work = self.cluster.work
         began = work.total
         attempt, steps = self._attempts.pop(entry) if entry in self._attempts else self._begin(entry)
@@ -215,6 +231,11 @@ class Engine:
         """The keys of the pods that only rules of our own hold back."""
         return self._state.pending.unseen_by_autoscalers
 
+    @property
+    def unreviewed_bindings(self) -> int:
+        """How many pods other schedulers have bound without `review_binding` having admitted them."""
+        return self._state.foreign.unreviewed
+
     def holds(self) -> list[Hold]:
         return list(self._state.holds)
 
@@ -239,10 +260,20 @@ class Engine:
 
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
-        events = follow_pod(self._state, key, new) if kind is Pod else [event_of(old, new)]
-        if kind is Pod and self._started:
-            self.overfills.pod_changed(old, new)
+        events = self._follow_pod(key, old, new) if kind is Pod else [event_of(old, new)]
         for listener in self._subscriptions.listeners.get(kind, ()):
             self._state.outbox.guarded(listener, old, new)
         for event in events:
             self._state.pending.announce(event, key if kind is Pod else "")
+
+    def _follow_pod(self, key: str, old: Pod | None, new: Pod | None) -> list[Event]:
+        state = self._state
+        if not (self.started and new and new.node_name) or new.finished or (old and old.node_name):
+            return follow_pod(state, key, new)
+        if old:
+            state.foreign.note_binding(new)
+        unopposed = state.assumptions.lands_unopposed(new)
+        events = follow_pod(state, key, new)
+        if not unopposed:
+            self.overfills.pod_bound(new)
+        return events

@@ -12,7 +12,7 @@ HOOKS_AT: dict[str, tuple[str, ...]] = {
     "preEnqueue": ("pre_enqueue",),
     "queueSort": ("queue_sort",),
     "preFilter": ("pre_filter",),
-    "filter": ("filter", "filter_nodes", "together"),
+    "filter": ("filter", "filter_nodes", "together", "find_clashes"),
     "postFilter": ("post_filter",),
     "prefer": ("prefer", "prefer_nodes"),
     "preScore": ("pre_score",),

@@ -11,6 +11,7 @@ from moorage.cluster.grouping import Quorum
 from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.watch import Watch
 from moorage.framework.api import Api
+from moorage.framework.clash import Clash
 from moorage.framework.contention import Contention
 from moorage.framework.events import On
 from moorage.framework.preemption import Guard, Loss
@@ -149,6 +150,15 @@ class Plugin:
     def normalize_score(self, pod: Pod, scores: Scores) -> Scores:
         """Bring this plugin's scores of all the scored nodes into the range from 0 to 100."""
         return scores
+
+    # Sharing nodes with other schedulers.
+
+    def find_clashes(self, pod: Pod) -> Iterable[Clash]:
+        """The pod, which may be any scheduler's, takes up room on its node. What is now booked twice?
+
+        Another scheduler's binding is refused if it clashes with a hold or with a pod that we have just bound.
+        """
+        return ()
 
     # Shaping preemption, whichever plugin's `post_filter` carries it out. These must not change anything.
 

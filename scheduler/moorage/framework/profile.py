@@ -45,6 +45,7 @@ class Profile:
         self.contending = [each for each in self.filters if overrides(type(each), "contention")]
         # The filters that may depend on any pod. The engine takes out those that hear of no pod's changes.
         self.reading_any_pod = {each.name for each in self.filters if each not in self.contending}
+        self.clashing = at("filter", "find_clashes")
         self.post_filter = at("postFilter")
         self.forbidding, self.offering, self.naming_losses, self.guarding = (
             [plugin for plugin in self.plugins if overrides(type(plugin), hook)]

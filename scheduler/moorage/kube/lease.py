@@ -61,6 +61,7 @@ class Election:
         watch = Watch(Lease, namespace=settings.resource_namespace)
         self.mirror = Mirror(watches, watch, self._alarm, fields=f"metadata.name={settings.resource_name}")
         self._stored: dict[str, Any] | None = None  # Whole, so that a write keeps what others put on it.
+        self._annotations: dict[str, str] = {}
         self._spec = LeaseSpec()
         self._free_at = -math.inf  # When the last holder's term is surely over.
         self._leads_until = -math.inf
@@ -68,6 +69,16 @@ class Election:
     @property
     def leading(self) -> bool:
         return _now() < self._leads_until
+
+    @property
+    def shown(self) -> Lease | None:
+        """As the watch last showed it."""
+        return self._alarm.lease
+
+    def annotate(self, name: str, value: str) -> None:
+        """Have this on the Lease while we hold it, from now on."""
+        self._annotations[name] = value
+        self._alarm.rung.set()
 
     def check(self) -> None:
         """Called before each write. A process that was frozen may resume a write before it notices its term is over."""
@@ -149,7 +160,11 @@ class Election:
     async def _write(self, **fields: object) -> None:
         lease = self._stored or {"metadata": {"name": self._settings.resource_name}}
         spec = {**lease.get("spec", {}), "renewTime": _timestamp(), **fields}
-        body = msgspec.json.encode({**lease, "spec": spec})
+        metadata = {
+            **lease["metadata"],
+            "annotations": lease["metadata"].get("annotations", {}) | self._annotations,
+        }
+        body = msgspec.json.encode({**lease, "metadata": metadata, "spec": spec})
         if self._stored:
             reply = await self.lane.request("PUT", object_path(Lease.kind, self.key), body)
         else:
@@ -190,10 +205,13 @@ class _Alarm:
 
     def __init__(self, identity: str) -> None:
         self.rung = asyncio.Event()
+        self.lease: Lease | None = None
         self._identity = identity
 
     def upsert(self, obj: Object) -> None:
-        if isinstance(obj, Lease) and obj.spec.holder_identity != self._identity:
+        assert isinstance(obj, Lease)
+        self.lease = obj
+        if obj.spec.holder_identity != self._identity:
             self.rung.set()
 
     def delete(self, kind: type[Object], key: str) -> None:

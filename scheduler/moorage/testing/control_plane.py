@@ -20,6 +20,7 @@ from moorage.testing.kubelet import Kubelet
 from moorage.testing.manifests import Manifest
 from moorage.testing.processes import Process, ProcessGroup, free_port
 from moorage.testing.waiting import wait_for
+from moorage.testing.webhook import register_webhook
 
 __all__ = ["ApiError", "ControlPlane", "ControlPlaneError", "Process", "wait_for"]
 
@@ -44,7 +45,7 @@ class ControlPlane:
         self.version = version
         self._saved = saved
         self.token = secrets.token_hex(16)
-        self.moorage_token = self.token  # What `start_moorage` signs in with.
+        self.moorage_token = secrets.token_hex(16)  # What `start_moorage` signs in with.
         self._controllers = controllers
         self._wants_kubelet = kubelet
         self._kubelets: list[Kubelet] = []
@@ -134,6 +135,12 @@ class ControlPlane:
             env=env,
         )
 
+    def register_webhook(self) -> list[str]:
+        """Has other schedulers' bindings vetted by the Moorage that is started with the arguments which it gives."""
+        path = "/apis/authentication.k8s.io/v1/tokenreviews"
+        review = self.client.request("POST", path, {"spec": {"token": self.moorage_token}})
+        return register_webhook(self.client, self.folder, review["status"]["user"]["username"])
+
     def start_kube_scheduler(self, config: Manifest | None = None, *flags: str) -> Process:
         """Starts kube-scheduler and does not wait. It elects no leader unless `config` says so."""
         config = config or {}
@@ -208,7 +215,9 @@ class ControlPlane:
         self._key_file = self.folder / "apiserver.key"
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
-        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        users = {"admin": self.token, "moorage": self.moorage_token}
+        lines = [f"{token},{name},{name},system:masters\n" for name, token in users.items()]
+        (self.folder / "tokens.csv").write_text("".join(lines))
         self._write_kubeconfig(self.kubeconfig, self.token)
         self._http = urllib3.PoolManager(
             headers={"Authorization": f"Bearer {self.token}"},

@@ -1,6 +1,7 @@
 """A short story on a real, local control plane: `python -m moorage.testing.demo`."""
 
 import time
+from typing import Any
 
 from moorage.testing.client import Client
 from moorage.testing.control_plane import ControlPlane, wait_for
@@ -16,7 +17,7 @@ def main() -> None:
     with (
         ending_tidily(interrupted_code=130),
         ControlPlane(controllers=["deployment", "replicaset", "statefulset"], kubelet=True) as plane,
-        plane.start_moorage() as moorage,
+        plane.start_moorage(*plane.register_webhook()) as moorage,
     ):
         moorage.wait_ready()
         _place_a_deployment(plane.client)
@@ -25,6 +26,7 @@ def main() -> None:
         _keep_a_quorum(plane.client)
         _return_members(plane.client)
         _nest_levels(plane.client)
+        _share_a_node(plane)
     console.print("\nAll stopped. To try it yourself with kubectl: make sandbox", style="dim")
 
 
@@ -89,6 +91,28 @@ def _nest_levels(client: Client) -> None:
     client.create(workload("StatefulSet", pod("api", cpu="100m", annotations=rules), 8))
     _wait_rolled_out(client, "StatefulSet", "api")
     console.print(cluster_tree(client, "app=api"))
+
+
+def _share_a_node(plane: ControlPlane) -> None:
+    _heading("7. kube-scheduler shares these nodes. Its pod wants the room that is kept for a stable member")
+    client = plane.client
+    plane.start_kube_scheduler().wait_ready()
+    client.create(node("d1", cpu=2, zone="zone-d"))
+    there: dict[str, Any] = {"cpu": 2, "nodeSelector": {ZONE: "zone-d"}}
+    rules = {"moorage.dev/stable": "required"}
+    client.create(workload("StatefulSet", pod("cache", annotations=rules, **there), 1))
+    _wait_rolled_out(client, "StatefulSet", "cache")
+    client.create(pod("batch", schedulerName="default-scheduler", **there))
+    _refusal(client, "batch")
+    # The member stays away for as long as its template has a scheduling gate.
+    gates = [{"name": "example.com/restarting"}]
+    client.patch("StatefulSet", "cache", {"spec": {"template": {"spec": {"schedulingGates": gates}}}})
+    refusal = wait_for(lambda: _refusal(client, "batch").partition("denied the request: ")[2], "the webhook")
+    console.print(f"batch waits: {refusal}", style="yellow")
+    wait_for(lambda: "cache-0" in _nodes_of(client, "cache"), "the member's successor")
+    client.patch("Pod", "cache-0", {"spec": {"schedulingGates": None}})
+    home = wait_for(lambda: _nodes_of(client, "cache").get("cache-0"), "the member to return")
+    console.print(f"cache-0 is back on {home}", style="green")
 
 
 def _heading(text: str) -> None:

@@ -147,6 +147,10 @@ class Harness:
                 self.engine.bind_failed(command, plugin, failure)
                 self._carry_out()
             return
+        if not self.engine.may_send(command):
+            with self._changing(self._manifests["Pod", command.pod.key], "not bound"):
+                self._carry_out()
+            return
         self.engine.bound(command)
         self.patch(
             self._manifests["Pod", command.pod.key],
@@ -154,6 +158,14 @@ class Harness:
             spec={"nodeName": command.pod.node_name},
             status={"conditions": [{"type": "PodScheduled", "status": "True"}], "nominatedNodeName": None},
         )
+
+    def review_binding(self, name: str, node_name: str, *, dry_run: bool = False) -> str | None:
+        """Another scheduler asks to bind its pod. Gives the webhook's refusal, or None if it admits the binding."""
+        key = _key(name)
+        with self._changing({"apiVersion": "v1", "kind": "Pod", "metadata": _metadata(key)}, "reviewed"):
+            refusal = self.engine.review_binding(key, node_name, dry_run=dry_run)
+            self._carry_out()
+        return refusal
 
     # Looking. A pod's name is `namespace/name` outside the default namespace.
 
@@ -308,6 +320,11 @@ def _events(old: Object | None, new: Object | None) -> list[Event]:
 
 def _key(name: str, namespace: str = "default") -> str:
     return name if "/" in name else key_of(namespace, name)
+
+
+def _metadata(key: str) -> Manifest:
+    namespace, _, name = key.partition("/")
+    return {"namespace": namespace, "name": name}
 
 
 def _covers(watch: Watch[Any], obj: Object) -> bool:

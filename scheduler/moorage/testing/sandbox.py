@@ -29,10 +29,13 @@ CONTROLLERS = [
 
 
 def main() -> None:
-    console.print("Starting etcd, kube-apiserver, kube-controller-manager and Moorage...", style="dim")
+    console.print(
+        "Starting etcd, kube-apiserver, kube-controller-manager, kube-scheduler and Moorage...", style="dim"
+    )
     with ending_tidily(interrupted_code=0), ControlPlane(CONTROLLERS, kubelet=True) as plane:
         plane.client.create_all(six_nodes())
-        with plane.start_moorage(*sys.argv[1:]) as moorage:
+        with plane.start_moorage(*plane.register_webhook(), *sys.argv[1:]) as moorage:
+            plane.start_kube_scheduler().wait_ready()
             moorage.wait_ready()
             console.print(cluster_tree(plane.client))
             _print_instructions(plane, moorage)

@@ -40,3 +40,11 @@ def test_an_awkward_tenant_costs_the_daemon_neither_its_lease_nor_its_restart():
     [row] = [line for line in done.stdout.splitlines() if line.startswith("| parked_claims")]
     probes, _, lease, restart, _ = (cell.strip() for cell in row.split("|")[2:-1])
     assert (int(probes) >= 3, lease, float(restart) > 0) == (True, "kept", True)
+
+
+def test_a_small_shared_cluster_is_filled_through_the_webhook_and_not_overfilled():
+    """Rates and times are reported, but a busy machine must not fail the test."""
+    done = run("benchmarks.shared")
+    assert done.returncode == ("MISSED" in done.stdout), done.stderr
+    rows = [[cell.strip() for cell in line.split("|")[1:3]] for line in done.stdout.splitlines()]
+    assert ["nodes overfilled", "0"] in rows

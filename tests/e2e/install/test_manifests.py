@@ -12,6 +12,7 @@ from tests.e2e.install.support import (
     DOCS,
     apply,
     copy_manifests,
+    deploy,
     overlay,
     start_as_deployed,
     template,
@@ -73,6 +74,12 @@ def test_the_account_reads_no_secret_and_keeps_to_its_own_config_maps_and_lease(
             for verb in ("list", "create")
         ),
         {"resource": "pods", "verb": "create", "namespace": "moorage-system"},
+        {
+            "group": "admissionregistration.k8s.io",
+            "resource": "validatingwebhookconfigurations",
+            "verb": "patch",
+            "name": "moorage-webhook",
+        },
         {**lease, "namespace": "moorage-system", "name": "other"},
         {**lease, "namespace": "kube-system", "name": "moorage"},
     ]
@@ -92,8 +99,11 @@ def test_a_change_of_configuration_rolls_the_pods_and_removal_leaves_nothing(pla
     assert template(plane) != before
 
     plane.kubectl("delete", "-k", folder, "--wait=false")
+    admission = (
+        "validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings"
+    )
     assert "moorage" not in plane.kubectl(
-        "get", "clusterroles,clusterrolebindings,priorityclasses", "-o=name"
+        "get", f"clusterroles,clusterrolebindings,priorityclasses,{admission}", "-o=name"
     )
     assert plane.client.get("Namespace", "moorage-system")["status"]["phase"] == "Terminating"
 
@@ -121,12 +131,10 @@ def test_the_documented_overlay_sets_the_image_and_mounts_a_plugin(plane, tmp_pa
 
 def test_the_documented_second_deployment_leads_too_and_keeps_to_its_pool(plane, tmp_path):
     write_examples("operating/node-pools.md", tmp_path)
-    apply(plane, account.MANIFESTS)
-    apply(plane, tmp_path / "batch")
     taint = {"key": "example.com/pool", "value": "batch", "effect": "NoSchedule"}
     pooled = node("pooled", cpu=2, labels={"example.com/pool": "batch"}, taints=[taint])
     plane.client.create_all([pooled, node("roomy", cpu=400), pod("web", cpu=1)])
-    daemons = [start_as_deployed(plane, tmp_path, name) for name in ("moorage-system", "moorage-batch")]
+    daemons = [deploy(plane, tmp_path), deploy(plane, tmp_path, tmp_path / "batch", "moorage-batch")]
     plane.kubectl("apply", "-f", tmp_path / "pod.yaml")
 
     assert (wait_bound(plane, "report"), wait_bound(plane, "web")) == ("pooled", "roomy")

@@ -41,6 +41,8 @@ def test_the_demo_places_a_deployment_finds_a_refused_pod_a_new_node_and_shows_t
     assert sorted(sum(count for at, count in per_node("etcd") if at == zone) for zone in "abc") == [1, 2, 2]
     assert len(re.findall(r"etcd-\d (\w+) -> \1", demo.stdout)) == 5
     assert per_node("api") == [("a", 4), ("b", 2), ("c", 2)]
+    assert "batch waits: Moorage is keeping this room for another pod" in demo.stdout
+    assert "cache-0 is back on d1" in demo.stdout
 
 
 def test_the_sandbox_runs_a_given_plugin_and_the_commands_that_it_prints_work(tmp_path):

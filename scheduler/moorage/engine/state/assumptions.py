@@ -4,8 +4,10 @@ An assumed pod takes up room. That ends only by a known failure or by the watch,
 binding whose outcome is unknown may still land.
 """
 
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import partial
+from zlib import crc32
 
 from moorage.cluster.state import ClusterState
 from moorage.cluster.work import TooCostly
@@ -24,6 +26,7 @@ from moorage.model.pod import Pod, placed_on
 from moorage_queue import Entry
 
 MAX_PERMIT_SECONDS = 900
+UNSEEN_SECONDS = 30  # For how long another scheduler may not have seen a binding of ours.
 
 
 @dataclass(slots=True, eq=False)
@@ -32,6 +35,9 @@ class Assumption:
     awaited: dict[str, float] = field(default_factory=dict)  # Plugins in `permit`, and their time-outs.
     keeps_room: bool = False  # After a failed binding, since the rest of its group is being bound.
     bound: bool = False  # The API server has said so, but the watch has not.
+    arrivals: int | None = (
+        None  # `Assumptions.arrivals` at its commit, unless it had to wait before its binding.
+    )
 
 
 class Assumptions:
@@ -39,6 +45,9 @@ class Assumptions:
         self, cluster: ClusterState, pending: PendingPods, holds: Holds, clock: Clock, outbox: Outbox
     ) -> None:
         self.nominating = False  # Whether to show a pod's node on it while its binding is held up.
+        self.unsent: set[str] = set()  # The keys of those that wait in `permit` or `pre_bind`.
+        self.arrivals = 0  # How many pods have been seen bound that we had not assumed there.
+        self._landed: OrderedDict[str, float] = OrderedDict()  # By UID, when our latest pods were seen bound.
         self._holds = holds
         self._cluster, self._pending, self._clock, self._outbox = cluster, pending, clock, outbox
         self._assumed: dict[str, Assumption] = {}
@@ -86,7 +95,11 @@ class Assumptions:
         self._pending.stop_reporting(pod.key)
         self._pending.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
-        if self.nominating and (assumption.awaited or self._has_work_before_binding(assumption.command)):
+        if not (assumption.awaited or self._has_work_before_binding(assumption.command)):
+            assumption.arrivals = self.arrivals
+            return
+        self.unsent.add(pod.key)
+        if self.nominating:
             self._pending.tell(Report(unbound, "", "", pod.node_name))
 
     def allow(self, pod: Pod, plugin: str) -> None:
@@ -104,12 +117,25 @@ class Assumptions:
         pod = command.pod
         if assumption := self._current(command):
             assumption.bound = True
+            self.unsent.discard(pod.key)
             self._pending.remove(pod.key)
         note = f"Successfully assigned {pod.key} to {pod.node_name}"
         self._outbox.send(Notify(pod, "Normal", "Scheduled", "Binding", note, command.profile.name))
 
-    def failed(self, command: Bind, plugin: str, status: Status) -> None:
-        """Forget the pod, and put it back in the queue."""
+    def displace(self, key: str, problem: str) -> None:
+        """An unsent pod has lost its room to another scheduler's, and is placed anew."""
+        assumption = self._assumed[key]
+        assumption.keeps_room, command = False, assumption.command
+        self._outbox.send(Cancel(command.pod))
+        reason = f"it lost its room on {command.pod.node_name} before it was bound: {problem}"
+        self.failed(command, "", Status.error(reason), contested=True)
+
+    def failed(self, command: Bind, plugin: str, status: Status, *, contested: bool = False) -> None:
+        """Forget the pod, and put it back in the queue.
+
+        If another scheduler `contested` the room, both may have given way. So that they do not come back at the
+        same moment, the backoff is up to twice as long, by a share that differs from pod to pod.
+        """
         assumption = self._current(command)
         if assumption is None or assumption.bound:
             return
@@ -123,7 +149,8 @@ class Assumptions:
         names = self._cluster.node_names
         decision = Decision(command.pod, command.profile.name, names, verdict=(plugin, status))
         # Assuming this pod woke others, and assuming those may wake it again. The backoff breaks that cycle.
-        self._pending.requeue(decision, may_go_early=False)
+        stretch = 1 + crc32(f"{command.pod.uid}/{command.attempts}".encode()) / 2**32 if contested else 1
+        self._pending.requeue(decision, may_go_early=False, stretch=stretch)
         self._pending.announce(event_of(command.pod, None), key)
 
     def settle(self, key: str, node_name: str) -> None:
@@ -137,6 +164,30 @@ class Assumptions:
         else:
             self._outbox.send(Cancel(pod))
             self._unreserve(assumption)
+
+    def stands(self, command: Bind) -> bool:
+        return self._current(command) is not None
+
+    def lands_unopposed(self, pod: Pod) -> bool:
+        """Whether the pod, now seen bound, was sent at once, and nobody else has bound any pod since."""
+        assumption = self._assumed.get(pod.key)
+        if assumption is None or assumption.command.pod.node_name != pod.node_name:
+            self.arrivals += 1
+            return False
+        return assumption.arrivals == self.arrivals
+
+    def note_landing(self, pod: Pod) -> None:
+        landed, now = self._landed, self._clock.now
+        while landed and next(iter(landed.values())) <= now - UNSEEN_SECONDS:
+            landed.popitem(last=False)
+        landed[pod.uid] = now
+
+    def was_just_sent(self, pod: Pod) -> bool:
+        """Whether its binding is ours, and is under way or so recent that another scheduler may not know of it."""
+        if pod.key in self._assumed:
+            return pod.key not in self.unsent
+        landed = self._landed.get(pod.uid)
+        return landed is not None and landed > self._clock.now - UNSEEN_SECONDS
 
     def _reserve(self, assumption: Assumption) -> None:
         pod, node, profile = assumption.command.pod, assumption.command.node, assumption.command.profile
@@ -179,6 +230,7 @@ class Assumptions:
 
     def _drop(self, key: str) -> Assumption:
         assumption = self._assumed.pop(key)
+        self.unsent.discard(key)
         self._clock.cancel(assumption)
         return assumption
 

@@ -37,6 +37,7 @@ class Evictions:
         self._cluster, self._assumptions, self._clock, self._outbox = cluster, assumptions, clock, outbox
         self._activate = activate
         self._under_way: dict[str, Evict] = {}  # Until the watch shows the victim terminating.
+        self._postponed: set[str] = set()  # Of those, the ones whose own binding has yet to land.
         self._failed: dict[str, FailedEviction] = {}
         self._awaited: dict[str, set[str]] = {}  # By nominated pod, the keys of those that must go first.
         self._awaiting: dict[str, set[str]] = {}  # The reverse.
@@ -75,9 +76,26 @@ class Evictions:
         # A pod that waits in `permit` has not started, and need only lose its place.
         if not self._assumptions.reject(victim, eviction.plugin, f"preempted by pod {preemptor.key}"):
             command = self._under_way[victim.key] = Evict(victim, preemptor)
-            self._outbox.send(command)
-            if self.budgets is not None:
-                self.budgets.charge(victim)
+            if victim.key in self._assumptions or self._cluster.all(Pod)[victim.key].node_name:
+                self._send(command)
+            else:  # Only a review says that it is on this node, and a review can be forged.
+                self._postponed.add(victim.key)
+
+    def admission_ended(self, key: str, bound_to: str) -> None:
+        """Another scheduler's admitted pod is now bound to that node, or with "" has lost its room."""
+        if key not in self._postponed:
+            return
+        self._postponed.remove(key)
+        if self._under_way[key].victim.node_name == bound_to:
+            self._send(self._under_way[key])
+        else:
+            self.settle(key)
+            self.left(key)
+
+    def _send(self, command: Evict) -> None:
+        self._outbox.send(command)
+        if self.budgets is not None:
+            self.budgets.charge(command.victim)
 
     def failed(self, command: Evict, reason: str) -> bool:
         """Whether the victim is still there, and so whether the failure matters."""
@@ -95,6 +113,7 @@ class Evictions:
     def settle(self, key: str) -> None:
         """The watch shows that the pod is terminating, finished or gone."""
         self._under_way.pop(key, None)
+        self._postponed.discard(key)
         self._failed.pop(key, None)
 
     def wake_when_gone(self, nominee: str, leaving: Iterable[str]) -> None:

@@ -97,13 +97,18 @@ class PendingPods:
         if event.change and self.queue.is_listening:
             self.queue.notify(self.hints.signal(event, cause))
 
-    def requeue(self, decision: Decision, *, may_go_early: bool = True, cost: float = 0) -> None:
-        """Put the pod back, and say why on it. `cost` is the attempt's work in seconds."""
+    def requeue(
+        self, decision: Decision, *, may_go_early: bool = True, cost: float = 0, stretch: float = 1
+    ) -> None:
+        """Put the pod back, and say why on it.
+
+        `cost` is the attempt's work in seconds, and `stretch` multiplies the backoff after an error.
+        """
         key, message = decision.pod.key, decision.message
         entry = self.queue.get(key)
         assert entry is not None
         if decision.result == "error":
-            self.queue.fail(key, cost)
+            self.queue.fail(key, cost, stretch)
         else:
             # Any event may change an extender's mind, and only the backoff keeps it from being asked at each.
             may_go_early = may_go_early and Extenders.name not in {*decision.refusers, *decision.obstacles}

@@ -1,9 +1,12 @@
 """Bringing a pod's room and its place in the queue in line with what the API server shows of it."""
 
+from functools import partial
+
 from moorage.engine.commands import Cancel
+from moorage.engine.state.foreign import ForeignPods
 from moorage.engine.state.state import EngineState
 from moorage.framework.events import Change, Event, event_of
-from moorage.model.pod import Pod
+from moorage.model.pod import Pod, placed_on
 
 
 def follow_pod(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
@@ -17,34 +20,77 @@ def follow_pod(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
 
 def _stop_waiting(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
     placed = pod if pod is not None and pod.node_name and not pod.finished else None
-    assumed = key in state.assumptions
+    assumed, admitted, entry = (
+        key in state.assumptions,
+        state.foreign.forget(key),
+        state.pending.queue.get(key),
+    )
     if assumed:
         state.assumptions.settle(key, pod.node_name if pod else "")
-    elif entry := state.pending.queue.get(key):
+    elif entry:
         state.outbox.send(Cancel(entry.item))
+    if placed and (assumed or entry):  # A standby notes it too, for when it takes over.
+        state.assumptions.note_landing(placed)
     state.pending.remove(key)
     before = state.cluster.place(key, placed)
     if placed is None:
         state.evictions.left(key)
+    elif admitted:
+        state.evictions.admission_ended(key, placed.node_name)
     if placed or state.holds.nomination(key):
         state.holds.release(key)
-    if placed and not before and state.holds:
+    if placed and (admitted or not before) and state.holds:
         state.holds.claim(placed)
-    if before and placed and before.node_name != placed.node_name:
-        return [event_of(before, None), event_of(None, placed)]
-    if before is None and placed is None:
-        return []
-    event = event_of(before, placed)
-    if not assumed:
-        return [event]
+    events = _events(before, placed)
+    if not (assumed and len(events) == 1):
+        return events
+    [event] = events
     # The condition that our own binding sets is no news.
     return [] if event.change is Change.CONTENT else [event._replace(change=event.change & ~Change.CONTENT)]
 
 
 def _keep_waiting(state: EngineState, pod: Pod) -> list[Event]:
     assumed = pod.key in state.assumptions
-    if pod.spec.scheduler_name in state.profiles and (not assumed or state.pending.queue.get(pod.key)):
+    if pod.spec.scheduler_name not in state.profiles:
+        state.foreign.follow_nomination(pod)
+    elif not assumed or state.pending.queue.get(pod.key):
         state.pending.put(pod)
-    # A pod that was bound is unbound again only after etcd was restored from a backup.
-    before = None if assumed else state.cluster.place(pod.key, None)
-    return [event_of(before, None)] if before else []
+    if assumed:
+        return []
+    # Unless it was admitted, it took up room only if it was bound before etcd was restored from a backup.
+    placed = (
+        placed_on(pod, state.cluster.pods[pod.key].node_name) if pod.key in state.foreign.admitted else None
+    )
+    return _events(state.cluster.place(pod.key, placed), placed)
+
+
+def admit(state: EngineState, placed: Pod) -> bool:
+    """Have another scheduler's pod take up room ahead of its binding. False if it has had its time for that."""
+    key, until = placed.key, state.foreign.room_until(placed.key)
+    if until <= state.clock.now:
+        return False
+    state.foreign.admitted.add(key)
+    state.clock.at(until, (ForeignPods, key), partial(_lapse, state, key))
+    _move_admitted(state, key, placed)
+    return True
+
+
+def _lapse(state: EngineState, key: str) -> None:
+    state.foreign.admitted.remove(key)
+    _move_admitted(state, key, None)
+
+
+def _move_admitted(state: EngineState, key: str, placed: Pod | None) -> None:
+    before = state.cluster.place(key, placed)
+    if before and placed and before.node_name == placed.node_name:
+        return
+    if before:
+        state.evictions.admission_ended(key, "")
+    for event in _events(before, placed):
+        state.pending.announce(event, key)
+
+
+def _events(before: Pod | None, after: Pod | None) -> list[Event]:
+    if before and after and before.node_name != after.node_name:
+        return [event_of(before, None), event_of(None, after)]
+    return [event_of(before, after)] if before or after else []

@@ -7,6 +7,7 @@ from moorage.engine.calls import FAULTS
 from moorage.engine.outbox import Outbox
 from moorage.framework.hold import Hold
 from moorage.framework.plugin import Plugin
+from moorage.model.pod import Pod
 
 Key = tuple[str, Hashable]  # A plugin's name, and one of its keys.
 UNKNOWN = object()  # Stands for every key of a plugin whose hook raised.
@@ -70,6 +71,17 @@ class Rivals:
             self.avoiding_on_node.add(hold, on_node)
             self.avoiding_anywhere.add(hold, anywhere)
             self.nominated_in_group.add(hold, {("", group)})
+
+    def avoided_anywhere_by(self, pod: Pod) -> Iterator[Hold]:
+        """The holds that may be in the pod's way from any node."""
+        keys: set[Key] = set()
+        for name, plugin in self.plugins.items() if self.taking else ():
+            try:
+                if contention := plugin.contention(pod):
+                    keys.update((name, key) for key in contention.avoids_anywhere)
+            except FAULTS as error:
+                self._outbox.problem(f"{name}.contention for pod {pod.key}", error)
+        return self.taking.under(self.taking.in_use(keys))
 
     def remove(self, hold: Hold) -> None:
         for filed in (self.taking, self.avoiding_on_node, self.avoiding_anywhere, self.nominated_in_group):

@@ -13,6 +13,7 @@ from moorage.engine.outbox import Outbox
 from moorage.engine.state.assumptions import Assumptions
 from moorage.engine.state.draft import Draft
 from moorage.engine.state.evictions import Evictions
+from moorage.engine.state.foreign import ForeignPods
 from moorage.engine.state.holds import Holds
 from moorage.engine.state.pending import PendingPods
 from moorage.framework.config import Settings
@@ -35,6 +36,9 @@ class EngineState:
         self.assumptions = Assumptions(self.cluster, self.pending, self.holds, self.clock, self.outbox)
         self.evictions = Evictions(
             self.cluster, self.assumptions, self.clock, self.outbox, self.pending.queue.activate
+        )
+        self.foreign = ForeignPods(
+            self.profiles, self.holds, self.clock, settings.leader_election.resource_namespace
         )
         self.extender_requests = ExtenderRequests(
             settings.extender_concurrency, partial(self.pending.queue.resume, at_once=True)

@@ -1,0 +1,13 @@
+# The fields that kustomize must also rewrite when an overlay sets a namespace, a namePrefix or a nameSuffix.
+nameReference:
+  - kind: Namespace
+    fieldSpecs:
+      - {kind: ValidatingWebhookConfiguration, path: webhooks/namespaceSelector/matchExpressions/values}
+  - kind: ValidatingWebhookConfiguration
+    fieldSpecs:
+      - {kind: ClusterRole, path: rules/resourceNames}
+      - {kind: ValidatingAdmissionPolicy, path: spec/matchConstraints/resourceRules/resourceNames}
+      - {kind: Job, path: spec/template/spec/containers/args}
+  - kind: ValidatingAdmissionPolicy
+    fieldSpecs:
+      - {kind: ValidatingAdmissionPolicyBinding, path: spec/policyName}

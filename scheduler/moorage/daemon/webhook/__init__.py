@@ -1,0 +1,1 @@
+"""The admission webhook through which other schedulers' bindings pass, and its certificate."""

@@ -1,0 +1,1 @@
+"""Sharing nodes with other schedulers: vetting their bindings, and noticing what gets through."""
