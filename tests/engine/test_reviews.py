@@ -203,7 +203,8 @@ def test_the_watch_settles_an_admission(end):
         h.patch(theirs(), spec={"nodeName": "n" if end == "bound" else "far"})
     h.advance(60)
     h.run()
-    assert (h.node_of("ours"), h.engine.unreviewed_bindings) == (None if end == "bound" else "n", 0)
+    assert h.node_of("ours") == (None if end == "bound" else "n")
+    assert h.engine.unreviewed_bindings == (end == "bound elsewhere")
 
 
 def test_only_a_known_pod_that_can_be_bound_takes_room():
@@ -228,9 +229,54 @@ def test_an_admitted_pod_is_evicted_only_once_it_is_really_there(lands):
     assert (nominated(h, "ours"), h.evicted) == ("n", [])
     if lands:
         h.patch(theirs(), spec={"nodeName": "n"})
+        h.run()
     h.advance(30)
     finish_evictions(h)
     assert (h.node_of("ours"), h.evicted) == ("n", ["theirs"] * lands)
+
+
+@pytest.mark.parametrize("priority", [0, 9])
+def test_no_running_pod_is_evicted_for_room_that_only_a_review_has_taken(priority):
+    h = run(
+        *nodes(2),
+        theirs("running", cpu=4, nodeName="n1"),
+        *(theirs(name, cpu=2, priority=priority) for name in "ab"),
+    )
+    for name in "ab":
+        h.review_binding(name, "n0")
+    h.add(pod("ours", cpu=4, priority=5))
+    h.run()
+    h.advance(30)
+    h.run()
+    assert (h.node_of("ours"), h.evicted) == ("n0", [])
+
+
+def test_nobody_is_evicted_beside_an_admitted_pod_that_may_yet_spoil_the_plan():
+    h = cluster(theirs("running", cpu=2, nodeName="n"), theirs(cpu=2, priority=9))
+    h.review_binding("theirs", "n")
+    h.add(ours(cpu=4, priority=5))
+    h.run()
+    h.patch(theirs(), spec={"nodeName": "n"})
+    h.run()
+    assert (nominated(h, "ours"), h.evicted) == ("", [])
+
+
+def test_a_review_for_another_node_does_not_lift_their_nomination():
+    h = cluster({**theirs(cpu=4), "status": {"nominatedNodeName": "n"}}, ours(cpu=1), check_hints=True)
+    h.review_binding("theirs", "far")
+    h.advance(11)
+    h.run()
+    assert h.node_of("ours") is None
+    h.patch(theirs(), spec={"nodeName": "far"})
+    h.run()
+    assert (h.node_of("ours"), h.engine.holds()) == ("n", [])
+
+
+def test_a_hold_on_a_node_that_goes_is_in_nobodys_way():
+    h = cluster({**theirs(**SHUNS), "status": {"nominatedNodeName": "same-zone"}}, ours(**SHUNNED))
+    h.delete(node("same-zone"))
+    h.run()
+    assert h.node_of("ours") == "n"
 
 
 def test_the_binding_that_an_extender_sends_for_us_is_admitted():
@@ -276,13 +322,13 @@ def test_only_as_many_waiting_pods_lose_their_room_as_must_and_the_lowest_first(
     assert h.binding == ["default/high"]
 
 
-def test_a_member_that_loses_its_room_keeps_no_nomination_there():
+def test_a_gang_of_which_nothing_is_sent_gives_way_as_a_whole():
     h = Harness(Prepares)
     h.auto_bind = False
     h.add(*nodes(2), *gang(2, cpu=3), theirs(cpu=2, priority=1))
     h.run()
     h.review_binding("theirs", "n0")
-    assert (len(h.binding), h.engine.holds()) == (1, [])
+    assert (h.binding, h.engine.holds()) == ([], [])
 
 
 def test_pods_that_another_moorage_refuses_do_not_come_back_together():
@@ -328,6 +374,7 @@ def test_a_binding_with_no_review_is_counted_unless_its_pod_is_in_our_own_namesp
     waiting = [theirs(), theirs("own", namespace="kube-system")]
     h = cluster(*waiting, ours())
     h.add(theirs("direct", nodeName="n"))
+    h.review_binding("theirs", "far")
     for each in waiting:
         h.patch(each, spec={"nodeName": "n"})
     assert h.engine.unreviewed_bindings == 1

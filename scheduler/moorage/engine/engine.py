@@ -261,6 +261,8 @@ class Engine:
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
         events = self._follow_pod(key, old, new) if kind is Pod else [event_of(old, new)]
+        if kind is Node and old and not (new and new.labels == old.labels):
+            self._state.holds.node_left_its_domains(key)
         for listener in self._subscriptions.listeners.get(kind, ()):
             self._state.outbox.guarded(listener, old, new)
         for event in events:

@@ -54,10 +54,9 @@ def start_both(plane, tmp_path, webhook=True):
 
 
 def a_burst_fills_each_place_once(plane, moorage):
-    plane.client.create_all(of_both(200, cpu=1))
-    wait_all_answered(plane)
+    plane.client.create_all(node(f"n{i}", cpu=8) for i in range(30))
     with schedulers_frozen(plane):
-        plane.client.create_all(node(f"n{i}", cpu=8) for i in range(30))
+        plane.client.create_all(of_both(200, cpu=1))
 
     assert set(wait_taken(plane, 240).values()) == {8}, "booked twice"
 

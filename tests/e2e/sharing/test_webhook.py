@@ -32,7 +32,7 @@ def post(moorage, tmp_path):
     with urllib3.HTTPSConnectionPool(
         "127.0.0.1", webhook_port(moorage), ssl_context=tls, server_hostname=name, retries=False
     ) as http:
-        yield lambda body: http.request("POST", "/", body=body)
+        yield lambda body, headers=None: http.request("POST", "/", body=body or None, headers=headers)
 
 
 def review(name, node_name="n"):
@@ -72,7 +72,9 @@ def test_bad_requests_and_idle_connections_stop_neither_scheduling_nor_vetting(p
     nested = '{"request": {"uid": "u", "x": ' + "[" * 100_000 + "]" * 100_000 + "}}"
     for body in ("", "[]", '{"request": {"uid": 1}}', nested, b"\xff"):
         assert post(body).status == 400
-    assert post(" " * 300_000).status == 413
+    assert post("", {"Content-Length": "300000"}).status == 413
+    assert post("", {"Transfer-Encoding": "chunked"}).status == 411
+    assert post("", {"Padding": "x" * 9000}).status == 431
     assert post('{"request": {"uid": "u", "object": null}}').json()["response"]["allowed"]
     with ExitStack() as connections:
         for number in range(MAX_CONNECTIONS + 50):

@@ -1,13 +1,17 @@
 """The AdmissionReview that the API server sends about a binding, and the one that answers it."""
 
+from typing import Annotated
+
 import msgspec
 
 from moorage.model.meta import Fields, key_of
 
+_Name = Annotated[str, msgspec.Meta(max_length=253)]
+
 
 class _Named(Fields):
-    name: str = ""
-    uid: str = ""
+    name: _Name = ""
+    uid: _Name = ""
 
 
 class _Binding(Fields):
@@ -16,8 +20,8 @@ class _Binding(Fields):
 
 
 class Request(Fields):
-    uid: str
-    namespace: str = ""
+    uid: _Name
+    namespace: _Name = ""
     dry_run: bool = False
     object: _Binding | None = None
 

@@ -13,7 +13,7 @@ from moorage.kube.lease import Election
 
 ANNOTATION = "moorage.dev/webhook"
 FORWARDED = (
-    "Moorage-Forwarded"  # A header. Replicas that disagree on who leads must not pass a review around.
+    "moorage-forwarded"  # A header. Replicas that disagree on who leads must not pass a review around.
 )
 
 

@@ -4,10 +4,11 @@ import asyncio
 import socket
 import ssl
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from moorage.daemon.address import Address, ListenError
+from moorage.daemon.webhook.exchange import MAX_HEAD_BYTES, Handler, converse
 from moorage.kube.timing import RateLimit
 
 MAX_CONNECTIONS = 512  # Well below the usual limit on open files, which the watches and the Lease also need.
@@ -25,15 +26,14 @@ class Listener:
             raise ListenError(address, error) from None
         self.socket.setblocking(False)
         self.address = Address(*self.socket.getsockname()[:2])
-        # By descriptor, each connection and its peer's host. The one that has been idle longest comes first.
-        self._open: dict[int, tuple[socket.socket, str]] = {}
+        self._open: dict[socket.socket, str] = {}  # Each with its peer's host. The idlest comes first.
 
     async def run(
-        self, protocol: Callable[[], asyncio.Protocol], tls: Callable[[], ssl.SSLContext | None]
+        self, handle: Handler, on_bad: Callable[[], None], tls: Callable[[], ssl.SSLContext | None]
     ) -> None:
         """While there is no certificate a connection is closed at once, so that the API server does not wait."""
         loop, rate = asyncio.get_running_loop(), RateLimit(ACCEPTS_PER_SECOND, MAX_CONNECTIONS)
-        async with asyncio.TaskGroup() as handshakes:
+        async with asyncio.TaskGroup() as serving:
             while True:
                 await rate.wait()
                 with suppress(OSError):  # The peer has gone already, or descriptors have run out.
@@ -42,34 +42,43 @@ class Listener:
                         connection.close()
                         continue
                     self._make_room()
-                    self._open.pop(connection.fileno(), None)
-                    self._open[connection.fileno()] = (connection, peer[0])
-                    handshakes.create_task(_hand_over(connection, protocol, context))
+                    self._open[connection] = peer[0]
+                    serving.create_task(self._serve(connection, context, handle, on_bad))
                 await asyncio.sleep(0)
 
-    def note_use(self, transport: asyncio.BaseTransport | None) -> None:
-        if transport and (used := transport.get_extra_info("socket")) and used.fileno() in self._open:
-            self._open[used.fileno()] = self._open.pop(used.fileno())
+    async def _serve(
+        self, connection: socket.socket, tls: ssl.SSLContext, handle: Handler, on_bad: Callable[[], None]
+    ) -> None:
+        async def note_use(headers: Mapping[bytes, bytes], body: bytes) -> bytes:
+            if connection in self._open:
+                self._open[connection] = self._open.pop(connection)
+            return await handle(headers, body)
+
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_HEAD_BYTES)
+        try:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            transport, protocol = await loop.connect_accepted_socket(
+                lambda: asyncio.StreamReaderProtocol(reader),
+                connection,
+                ssl=tls,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS,
+            )
+            try:
+                await converse(
+                    reader, asyncio.StreamWriter(transport, protocol, reader, loop), note_use, on_bad
+                )
+            finally:
+                transport.abort()  # An orderly close would go on reading whatever the peer sends.
+        except OSError:
+            connection.close()
+        finally:
+            self._open.pop(connection, None)
 
     def _make_room(self) -> None:
         """The peer with the most connections loses one, so that it cannot keep the API server out."""
-        if len(self._open) < MAX_CONNECTIONS:
-            return
-        self._open = {number: each for number, each in self._open.items() if each[0].fileno() != -1}
         if len(self._open) >= MAX_CONNECTIONS:
-            [(greediest, _)] = Counter(host for _, host in self._open.values()).most_common(1)
-            idlest = next(number for number, (_, host) in self._open.items() if host == greediest)
+            [(greediest, _)] = Counter(self._open.values()).most_common(1)
+            idlest = next(each for each, host in self._open.items() if host == greediest)
+            del self._open[idlest]
             with suppress(OSError):
-                self._open.pop(idlest)[0].shutdown(socket.SHUT_RDWR)
-
-
-async def _hand_over(
-    connection: socket.socket, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext
-) -> None:
-    try:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        await asyncio.get_running_loop().connect_accepted_socket(
-            protocol, connection, ssl=tls, ssl_handshake_timeout=HANDSHAKE_SECONDS, ssl_shutdown_timeout=1
-        )
-    except OSError:
-        connection.close()
+                idlest.shutdown(socket.SHUT_RDWR)

@@ -1,22 +1,23 @@
 """Answers the API server's reviews, from a thread of its own. Whatever goes wrong, the binding is admitted."""
 
 import asyncio
-import logging
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from time import monotonic
 
 import aiohttp
 import anyio
 import structlog
-from aiohttp import web
 
 from moorage.daemon.address import Address
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.side_thread import run_on, side_loop
 from moorage.daemon.store import EngineStore
 from moorage.daemon.webhook.admission import Request, answer, read_request
+from moorage.daemon.webhook.exchange import BadRequest
 from moorage.daemon.webhook.leader import FORWARDED, advertise, forward, other_leader, reachable_at
 from moorage.daemon.webhook.listener import MAX_CONNECTIONS, Listener
 from moorage.daemon.webhook.mounted import MountedCertificate
@@ -30,13 +31,10 @@ log = structlog.get_logger()
 
 # Counted from a request's arrival. The API server gives up at 2 s.
 UNKNOWN_POD_SECONDS, FORWARD_SECONDS, ANSWER_SECONDS = 1, 1.5, 1.8
-MAX_BODY_BYTES = 256 * 1024  # A review has about 1 kB.
 REQUESTS_PER_SECOND = 2000
 # A thread waits this long for a busy one's interpreter lock, after each of its system calls. Python's 5 ms would
 # make the handshakes of a hundred new connections take seconds.
 SWITCH_SECONDS = 0.0002
-
-_silent = logging.Logger("webhook", logging.CRITICAL)  # Each malformed request would log a traceback.
 
 
 class Webhook:
@@ -87,36 +85,30 @@ class Webhook:
     # From here on, it runs on the webhook's thread.
 
     async def _serve(self, stopping: asyncio.Event) -> None:
-        server = web.Server(
-            self._handle, logger=_silent, access_log=None, lingering_time=0, auto_decompress=False
-        )
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS // 2)
-        ) as self._http:
-            accepting = asyncio.create_task(self._listener.run(server, lambda: self.certificate.context))
+        connector = aiohttp.TCPConnector(limit=MAX_CONNECTIONS // 2)
+        async with aiohttp.ClientSession(connector=connector) as self._http:
+            on_bad = self._metrics.reviews.labels("malformed").inc
+            accepting = asyncio.create_task(
+                self._listener.run(self._handle, on_bad, lambda: self.certificate.context)
+            )
             await stopping.wait()
             accepting.cancel()
             await asyncio.wait([accepting])
-            server.pre_shutdown()
-            await server.shutdown(0.1)
 
-    async def _handle(self, call: web.BaseRequest) -> web.Response:
+    async def _handle(self, headers: Mapping[bytes, bytes], body: bytes) -> bytes:
         began = monotonic()
-        self._listener.note_use(call.transport)
         await self._rate.wait()
+        await asyncio.sleep(
+            0
+        )  # Requests that a peer has sent ahead must not keep the other connections waiting.
         try:
-            async with asyncio.timeout(began + ANSWER_SECONDS - monotonic()):
-                body = await call.clone(client_max_size=MAX_BODY_BYTES).read()
             request = read_request(body)
-        except (*UNDECODABLE, OSError, web.HTTPException) as error:
-            self._metrics.reviews.labels("malformed").inc()
-            too_large = isinstance(error, web.HTTPRequestEntityTooLarge)
-            text = f"expected an AdmissionReview of at most {MAX_BODY_BYTES} bytes"
-            return web.Response(status=413 if too_large else 400, text=text)
-        reply = None if FORWARDED in call.headers else await self._ask_leader(body, began)
+        except UNDECODABLE:
+            raise BadRequest(HTTPStatus.BAD_REQUEST) from None
+        reply = None if FORWARDED.encode() in headers else await self._ask_leader(body, began)
         reply = reply or await self._ask_engine(request, began)
         self._metrics.review_seconds.observe(monotonic() - began)
-        return web.Response(body=reply, content_type="application/json")
+        return reply
 
     async def _ask_leader(self, body: bytes, began: float) -> bytes | None:
         """None if that is this replica, or it does not answer. A standby then reviews by what it knows itself."""

@@ -20,9 +20,10 @@ def apply(attempt: Attempt, plan: Plan) -> Steps[None]:
     if plan.needs_check:
         plan = yield from attempt.run(check, attempt, plan)
     state = attempt.state
+    group = [each.entry.key for each in plan.placements] if attempt.is_group else None
     for entry, _, decision, assumption in plan.placements:
         assert assumption is not None
-        assumption.keeps_room = attempt.is_group
+        assumption.group = group
         state.assumptions.commit(assumption, entry.item)
         state.outbox.send(decision)
     if plan.holds or plan.evictions:
@@ -90,7 +91,10 @@ def _refusal_instead(attempt: Attempt, plan: Plan, void: EndAttempt) -> Plan:
 
 def _make_room(state: EngineState, plan: Plan) -> None:
     holds, queue = state.holds, state.pending.queue
-    for eviction in plan.evictions:
+    # If the plan counts on the going of a pod that was only admitted, it is made anew once that is settled.
+    nodes = {placement.node_name for placement in plan.holds} if state.foreign.admitted else ()
+    unsettled = {each.key for name in nodes for each in state.cluster.pods_on(name)} & state.foreign.admitted
+    for eviction in () if unsettled else plan.evictions:
         state.evictions.begin(eviction)
     awaited = {each.victim.key for each in plan.evictions if each.victim.key in state.cluster.pods}
     highest = max((each.victim.priority for each in plan.evictions), default=None)
@@ -103,7 +107,7 @@ def _make_room(state: EngineState, plan: Plan) -> None:
                 queue.activate(other.pod.key)
         holds.nominate(entry.item, node_name, highest_victim=highest)
     for index, placement in enumerate(plan.holds):  # The attempt of one takes the others along.
-        state.evictions.wake_when_gone(placement.entry.key, () if index else awaited)
+        state.evictions.wake_when_gone(placement.entry.key, () if index else unsettled or awaited)
 
 
 def _requeue(attempt: Attempt, plan: Plan) -> None:

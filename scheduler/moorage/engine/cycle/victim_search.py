@@ -30,6 +30,7 @@ NO_VICTIMS = "No preemption victims found for incoming pod"
 NO_HELP = "Preemption is not helpful for scheduling"
 NOT_ENOUGH = "node(s) would not fit it even without their pods of lower priority"
 TOO_COSTLY = "node(s) have pods that are too costly to try out"
+LOWEST = -(2**31)  # Of priorities.
 # A group's members share this many comparisons of nodes, but each gets a few.
 COMPARED_FOR_A_GROUP, FEWEST_COMPARED = 200, 3
 
@@ -132,6 +133,13 @@ class VictimSearch:
                 self._below, *(each.priority for each in self._offered.values())
             )
             has_victims |= offering
+        if admitted := self._state.foreign.admitted:  # They may yet go for nothing, whatever their priority.
+            self._cluster.spend(len(admitted) // 4, SEARCHING)
+            highest[
+                nodes.named(
+                    {self._cluster.pods[key].node_name for key in admitted if key in self._cluster.pods}
+                )
+            ] = LOWEST
         return Prospects(has_victims, highest, victims)
 
     def _obstacles(self, candidates: Nodes) -> tuple[list[Obstacle], bool]:
@@ -185,8 +193,11 @@ class VictimSearch:
         node, row, began = nodes[index], rows_of(nodes)[index], self._cluster.work.total
         pods, evictions = self._cluster.pods_on(node.name), self._state.evictions
         self._cluster.spend(8 + len(pods), SEARCHING)
-        leaving, staying = [], []
+        admitted = self._state.foreign.admitted
+        leaving, staying = [each for each in pods if each.key in admitted] if admitted else [], []
         for each in filter(self._is_eligible, pods):
+            if each.key in admitted:
+                continue
             if each.metadata.deletion_timestamp is None and each.key not in evictions:
                 staying.append(each)
             elif evictions.is_leaving(each):

@@ -30,7 +30,7 @@ def review(state: EngineState, pod: Pod, node_name: str, dry_run: bool) -> str |
     placed = placed_on(pod, node_name)
     refusal = _refusal(state, placed)
     if not (dry_run or is_ours):
-        state.foreign.note_review(pod, refused=refusal is not None)
+        state.foreign.note_review(placed, refused=refusal is not None)
         if refusal is None and admit(state, placed):
             give_way_to(state, placed)
     return refusal

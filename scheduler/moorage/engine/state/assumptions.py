@@ -33,7 +33,8 @@ UNSEEN_SECONDS = 30  # For how long another scheduler may not have seen a bindin
 class Assumption:
     command: Bind
     awaited: dict[str, float] = field(default_factory=dict)  # Plugins in `permit`, and their time-outs.
-    keeps_room: bool = False  # After a failed binding, since the rest of its group is being bound.
+    # The keys of the pods that were placed as one. After a failed binding each keeps its room, as the rest are bound.
+    group: list[str] | None = None
     bound: bool = False  # The API server has said so, but the watch has not.
     arrivals: int | None = (
         None  # `Assumptions.arrivals` at its commit, unless it had to wait before its binding.
@@ -123,12 +124,17 @@ class Assumptions:
         self._outbox.send(Notify(pod, "Normal", "Scheduled", "Binding", note, command.profile.name))
 
     def displace(self, key: str, problem: str) -> None:
-        """An unsent pod has lost its room to another scheduler's, and is placed anew."""
-        assumption = self._assumed[key]
-        assumption.keeps_room, command = False, assumption.command
-        self._outbox.send(Cancel(command.pod))
-        reason = f"it lost its room on {command.pod.node_name} before it was bound: {problem}"
-        self.failed(command, "", Status.error(reason), contested=True)
+        """An unsent pod has lost its room, and is placed anew. So is its group, if none of that is sent."""
+        lost = self._assumed[key]
+        whole = lost.group and all(
+            each in self.unsent and self._assumed[each].group is lost.group for each in lost.group
+        )
+        for assumption in [self._assumed[each] for each in lost.group or ()] if whole else [lost]:
+            assumption.group, command = None, assumption.command
+            self._outbox.send(Cancel(command.pod))
+            who = "it" if assumption is lost else f"pod {lost.command.pod.name}"
+            reason = f"{who} lost its room on {lost.command.pod.node_name} before it was bound: {problem}"
+            self.failed(command, "", Status.error(reason), contested=True)
 
     def failed(self, command: Bind, plugin: str, status: Status, *, contested: bool = False) -> None:
         """Forget the pod, and put it back in the queue.
@@ -142,7 +148,7 @@ class Assumptions:
         key = command.pod.key
         self._drop(key)
         self.abandon(assumption)
-        if assumption.keeps_room:
+        if assumption.group:
             self._holds.nominate(command.pod, command.pod.node_name)
         if status.code not in REFUSING:
             status = Status.error(status.reason or f"{plugin} answered {status.code.value} while binding")

@@ -1,6 +1,6 @@
 """Victims of preemption, from the decision to evict them until they are gone, and who is waiting for that."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 from moorage.cluster.budgets import Budgets
@@ -32,12 +32,12 @@ class Evictions:
         clock: Clock,
         outbox: Outbox,
         activate: Callable[[str], None],
+        admitted: Container[str],
     ) -> None:
         self.budgets: Budgets | None = None  # They are watched only if some plugin has a `post_filter`.
         self._cluster, self._assumptions, self._clock, self._outbox = cluster, assumptions, clock, outbox
-        self._activate = activate
+        self._activate, self._admitted = activate, admitted
         self._under_way: dict[str, Evict] = {}  # Until the watch shows the victim terminating.
-        self._postponed: set[str] = set()  # Of those, the ones whose own binding has yet to land.
         self._failed: dict[str, FailedEviction] = {}
         self._awaited: dict[str, set[str]] = {}  # By nominated pod, the keys of those that must go first.
         self._awaiting: dict[str, set[str]] = {}  # The reverse.
@@ -46,6 +46,9 @@ class Evictions:
         return key in self._under_way
 
     def is_leaving(self, pod: Pod) -> bool:
+        """A pod that was only admitted counts too: nobody is evicted on the word of a review, which can be forged."""
+        if pod.key in self._admitted:
+            return True
         due = pod.metadata.deletion_timestamp
         return (
             pod.key in self._under_way if due is None else due.timestamp() + STUCK_SECONDS > self._clock.now
@@ -71,31 +74,19 @@ class Evictions:
 
     def begin(self, eviction: Eviction) -> None:
         victim, preemptor = self._cluster.pods.get(eviction.victim.key), eviction.preemptor
-        if victim is None or victim.uid != eviction.victim.uid or victim.terminating or victim.key in self:
+        if (
+            victim is None
+            or victim.uid != eviction.victim.uid
+            or victim.terminating
+            or self.is_leaving(victim)
+        ):
             return
         # A pod that waits in `permit` has not started, and need only lose its place.
         if not self._assumptions.reject(victim, eviction.plugin, f"preempted by pod {preemptor.key}"):
             command = self._under_way[victim.key] = Evict(victim, preemptor)
-            if victim.key in self._assumptions or self._cluster.all(Pod)[victim.key].node_name:
-                self._send(command)
-            else:  # Only a review says that it is on this node, and a review can be forged.
-                self._postponed.add(victim.key)
-
-    def admission_ended(self, key: str, bound_to: str) -> None:
-        """Another scheduler's admitted pod is now bound to that node, or with "" has lost its room."""
-        if key not in self._postponed:
-            return
-        self._postponed.remove(key)
-        if self._under_way[key].victim.node_name == bound_to:
-            self._send(self._under_way[key])
-        else:
-            self.settle(key)
-            self.left(key)
-
-    def _send(self, command: Evict) -> None:
-        self._outbox.send(command)
-        if self.budgets is not None:
-            self.budgets.charge(command.victim)
+            self._outbox.send(command)
+            if self.budgets is not None:
+                self.budgets.charge(victim)
 
     def failed(self, command: Evict, reason: str) -> bool:
         """Whether the victim is still there, and so whether the failure matters."""
@@ -113,7 +104,6 @@ class Evictions:
     def settle(self, key: str) -> None:
         """The watch shows that the pod is terminating, finished or gone."""
         self._under_way.pop(key, None)
-        self._postponed.discard(key)
         self._failed.pop(key, None)
 
     def wake_when_gone(self, nominee: str, leaving: Iterable[str]) -> None:
@@ -126,7 +116,7 @@ class Evictions:
                 self._awaiting.setdefault(key, set()).add(nominee)
 
     def left(self, key: str) -> None:
-        """The pod takes up no room any more."""
+        """The pod takes up no room any more, or it was admitted and is now bound."""
         for nominee in self._awaiting.pop(key, ()):
             self._awaited[nominee].remove(key)
             if not self._awaited[nominee]:

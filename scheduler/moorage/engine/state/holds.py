@@ -136,6 +136,11 @@ class Holds:
         if filed := self._remove(key):
             self._tell_of_end(filed)
 
+    def node_left_its_domains(self, node_name: str) -> None:
+        """It is gone or has other labels, so its holds are no longer in the way of pods on other nodes."""
+        for hold in self.on(node_name):
+            self._tell_of_end(self._by_key[hold.pod.key])
+
     def claim(self, pod: Pod) -> None:
         """The pod has been placed. It ends its own hold on another node, and uses up its group's on this one."""
         if (own := self.get(pod.key)) and own.pod.node_name != pod.node_name:

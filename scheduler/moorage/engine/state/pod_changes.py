@@ -33,10 +33,8 @@ def _stop_waiting(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
         state.assumptions.note_landing(placed)
     state.pending.remove(key)
     before = state.cluster.place(key, placed)
-    if placed is None:
+    if placed is None or admitted:
         state.evictions.left(key)
-    elif admitted:
-        state.evictions.admission_ended(key, placed.node_name)
     if placed or state.holds.nomination(key):
         state.holds.release(key)
     if placed and (admitted or not before) and state.holds:
@@ -52,7 +50,7 @@ def _stop_waiting(state: EngineState, key: str, pod: Pod | None) -> list[Event]:
 def _keep_waiting(state: EngineState, pod: Pod) -> list[Event]:
     assumed = pod.key in state.assumptions
     if pod.spec.scheduler_name not in state.profiles:
-        state.foreign.follow_nomination(pod)
+        state.foreign.follow_nomination(pod, state.cluster.pods.get(pod.key))
     elif not assumed or state.pending.queue.get(pod.key):
         state.pending.put(pod)
     if assumed:
@@ -85,7 +83,8 @@ def _move_admitted(state: EngineState, key: str, placed: Pod | None) -> None:
     if before and placed and before.node_name == placed.node_name:
         return
     if before:
-        state.evictions.admission_ended(key, "")
+        state.evictions.left(key)
+    state.foreign.follow_nomination(state.cluster.all(Pod)[key], placed)
     for event in _events(before, placed):
         state.pending.announce(event, key)
 

@@ -34,11 +34,16 @@ class EngineState:
             settings, self.profiles, self.holds, self.outbox, sweep_after, self.cluster.work
         )
         self.assumptions = Assumptions(self.cluster, self.pending, self.holds, self.clock, self.outbox)
-        self.evictions = Evictions(
-            self.cluster, self.assumptions, self.clock, self.outbox, self.pending.queue.activate
-        )
         self.foreign = ForeignPods(
             self.profiles, self.holds, self.clock, settings.leader_election.resource_namespace
+        )
+        self.evictions = Evictions(
+            self.cluster,
+            self.assumptions,
+            self.clock,
+            self.outbox,
+            self.pending.queue.activate,
+            self.foreign.admitted,
         )
         self.extender_requests = ExtenderRequests(
             settings.extender_concurrency, partial(self.pending.queue.resume, at_once=True)
