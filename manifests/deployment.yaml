@@ -57,6 +57,7 @@ spec:
           args:
             - run
             - --config=/etc/moorage/config.yaml
+            - --default-lease-name=moorage  # The Role allows no other, whatever an overlay's config.yaml names its profiles.
             - --listen=:10251
             - --webhook-listen=:10250  # Private GKE clusters let the control plane reach only this port and 443.
             - --webhook-cert-dir=/etc/moorage-webhook

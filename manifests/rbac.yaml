@@ -24,6 +24,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # How large a stable member's seat may be.
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   # Gangs.
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
   # Volumes.

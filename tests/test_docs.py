@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from moorage.testing import Harness, node, pod
+from moorage.testing.manifests import member, workload
+from tests.plugins.support import HOST, in_zones, spread
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
@@ -118,3 +120,28 @@ def test_the_index_lists_every_page():
     index = ROOT / "docs/README.md"
     listed = {index.parent / file for file in re.findall(r"\]\(([^)#]+)", index.read_text())}
     assert set(MANUAL) - listed == {index}
+
+
+def test_the_annotations_in_the_readme_do_what_it_says():
+    shown = dict(
+        re.findall(r"^\| \[`(moorage\.dev/[\w-]+): (.*?)`\]", (ROOT / "README.md").read_text(), re.MULTILINE)
+    )
+
+    def placed(name, replicas):
+        h, asks = in_zones("abc", each=3), {f"moorage.dev/{name}": shown.pop(f"moorage.dev/{name}")}
+        db = workload("StatefulSet", pod("db", cpu="500m", annotations=asks), replicas)
+        h.add(db, *(member(db, i) for i in range(replicas)))
+        h.run()
+        assert {reason for i in range(replicas) for reason, _ in h.events(f"db-{i}")} == {"Scheduled"}
+        return h, db
+
+    assert spread(placed("ha", 3)[0]) == {"a": 1, "b": 1, "c": 1}
+    h, _ = placed("placement", 9)
+    assert (spread(h), list(spread(h, HOST).values())) == ({"a": 3, "b": 3, "c": 3}, [3, 3, 3])
+    h, db = placed("stable", 1)
+    home = h.node_of("db-0")
+    h.delete(pod("db-0"))
+    assert [hold.pod.node_name for hold in h.engine.holds()] == [home]
+    h.add(node("roomier", cpu=9999), member(db, 0))
+    h.run()
+    assert (h.node_of("db-0"), shown) == (home, {})

@@ -1,9 +1,12 @@
 """`moorage.dev/placement` and `moorage.dev/max-per`: nested spreading and packing, and limits per domain."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
-from moorage import Groups, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
+from moorage import Groups, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
 from moorage_plugins.support.annotations import (
     MAX_PER,
     PLACEMENT,
@@ -14,7 +17,9 @@ from moorage_plugins.support.annotations import (
     limits_of,
     refusing_malformed,
 )
-from moorage_plugins.support.domains import Cap, Members, cap_events, members_to_rank, over_cap, own_revision
+from moorage_plugins.support.domains import Cap, Members, cap_events, members_to_rank, over_cap, rollout_of
+
+MAX_COMPARED = 500  # Label keys, in looking for the one that was meant.
 
 
 class PlacementTree(Plugin):
@@ -35,7 +40,7 @@ class PlacementTree(Plugin):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         for cap, members in self._caps(pod):
-            yield from over_cap(cap, nodes, members, own_revision(self._groups, pod, *members[1:]))
+            yield from over_cap(cap, nodes, members, rollout_of(self._groups, pod, *members[1:]))
 
     def contention(self, pod: Pod) -> None:
         """Evicting a member gains nothing, and members that have a hold are counted through `held_members`."""
@@ -48,6 +53,17 @@ class PlacementTree(Plugin):
                 yield from (_rank(level, nodes, members) for members in tallies)
             yield from map(nodes.counts, tallies)
 
+    def permit(self, pod: Pod, node: Node) -> None:
+        known = self.cluster.node_label_keys
+        for key in (level.path[-1] for level in (levels_of(pod) if PLACEMENT in pod.annotations else ())):
+            if key not in known:
+                self.cluster.spend(len(known), "the labels of its levels")
+                nearest = _nearest(key, frozenset(islice(known, MAX_COMPARED)))
+                note = f"No node has the label {key}, so that level of {PLACEMENT} does nothing"
+                self.scheduler.warn(
+                    pod, "UnknownTopologyKey", f"{note}: did you mean {nearest}?" if nearest else note
+                )
+
     def events(self) -> Iterable[On[Any]]:
         return cap_events(self._groups, self._caps)
 
@@ -58,9 +74,25 @@ class PlacementTree(Plugin):
             return  # `pre_filter` has refused the pod, and only its hints ask.
         if not limits:
             return
-        placed, held = self._groups.counts(self._groups.of(pod)), self.scheduler.held_members(pod)
+        # A terminating member still counts, as it does under anti-affinity.
+        group = self._groups.of(pod)
+        others = filter(None, [self.scheduler.held_members(pod), self._groups.leaving(group)])
+        members = [self._groups.counts(group), *others]
         for key, most in limits.items():
-            yield Cap(key, most, f"max-per allows {most}"), [placed, held] if held else [placed]
+            yield Cap(key, most, f"max-per allows {most}"), members
+
+
+@lru_cache(maxsize=64)
+def _nearest(key: str, known: frozenset[str]) -> str | None:
+    """By the last word first, so that `zone` and Swarm's `node.labels.zone` find topology.kubernetes.io/zone."""
+    by_word = {_last_word(each): each for each in sorted(known)}
+    if words := get_close_matches(_last_word(key), by_word, n=1, cutoff=0.5):
+        return by_word[words[0]]
+    return next(iter(get_close_matches(key, known, n=1, cutoff=0)), None)
+
+
+def _last_word(key: str) -> str:
+    return key.rpartition("/")[2].rpartition(".")[2].lower()
 
 
 def _rank(level: Level, nodes: Nodes, members: Tally) -> Scores:

@@ -9,6 +9,7 @@ from moorage.cluster.matching import PodCounts, PodSelector, SelectorMap
 from moorage.cluster.nodes import Nodes
 from moorage.cluster.tally import Tallies, Tally
 from moorage.cluster.watch import Watch
+from moorage.framework.annotation import Annotation
 from moorage.framework.api import Api, ApiError
 from moorage.framework.clash import Clash
 from moorage.framework.contention import Contention
@@ -18,6 +19,7 @@ from moorage.framework.plugin import Plugin, Refusal, Scores
 from moorage.framework.preemption import Cost, Guard, Loss, Victims
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Code, Status
+from moorage.framework.terminal import Connection, Terminal
 from moorage.framework.together import Together
 from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
@@ -29,6 +31,7 @@ from moorage.model.volumes import DiskSources
 from moorage.model.workloads import StatefulSet, Workload, split_ordinal
 
 __all__ = [
+    "Annotation",
     "Api",
     "ApiError",
     "Change",
@@ -36,6 +39,7 @@ __all__ = [
     "Cluster",
     "Code",
     "Column",
+    "Connection",
     "Container",
     "Contention",
     "Cost",
@@ -76,6 +80,7 @@ __all__ = [
     "Taint",
     "Tallies",
     "Tally",
+    "Terminal",
     "Together",
     "Victims",
     "Watch",

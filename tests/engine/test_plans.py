@@ -307,6 +307,12 @@ class TestRefusedEviction:
         assert waits == [5, 10, 20, 40]
         assert "cannot evict pod default/druid-0: denied" in h.message("p")
 
+    def test_another_namespaces_preemptor_is_not_told_its_name(self):
+        h, _ = self.refusing(pod("p", namespace="other", cpu=4, priority=9))
+        told = [h.message("other/p"), *(note for _, note in h.events("other/p"))]
+        assert "cannot evict a pod of another namespace on a" in told[0]
+        assert [each for each in told if "druid" in each or "denied" in each] == []
+
     @pytest.mark.parametrize("waiting", [[URGENT], gang(1, cpu=4, priority=9)], ids=["pod", "gang"])
     def test_another_is_chosen_if_there_is_one(self, waiting):
         h, waits = self.refusing(node("b"), on("b", "y", priority=5), *waiting)

@@ -1,9 +1,14 @@
 """Reading kubeconfig files."""
 
+import json
 import os
+import tempfile
+from base64 import b64encode
 
 import pytest
+from cryptography import x509
 
+from moorage.daemon.webhook.issuer import self_signed
 from moorage.kube.credentials import Credentials
 from moorage.kube.kubeconfig import CredentialsError
 
@@ -85,3 +90,42 @@ async def test_a_wrong_file_is_named_with_the_cause_and_without_its_secrets(path
         await Credentials.load(path)
     assert str(path) in str(error.value)
     assert "SECRET" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "proxy",
+    [
+        "me:SECRET@proxy:3128",
+        "http://me:SECRET@proxy:port",
+        "http://me:SEC/RET@proxy",
+        "http://me:1/SECRET@proxy",
+    ],
+)
+async def test_a_malformed_proxy_is_refused_without_its_password(path, proxy):
+    path.write_text(FILE.replace('"https://a.invalid"', f'"https://a.invalid", proxy-url: "{proxy}"'))
+    with pytest.raises(CredentialsError, match="proxy-url must be a URL") as error:
+        await Credentials.load(path)
+    assert "SEC" not in str(error.value)
+
+
+@pytest.mark.parametrize("given_by", ["data", "exec"])
+async def test_a_private_key_is_never_left_in_the_temporary_folder(path, tmp_path, monkeypatch, given_by):
+    certificate, key = self_signed([x509.DNSName("me")])
+    (scratch := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    if given_by == "data":
+        user = {
+            "client-certificate-data": b64encode(certificate).decode(),
+            "client-key-data": b64encode(key).decode(),
+        }
+    else:
+        version = "client.authentication.k8s.io/v1"
+        status = {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}
+        (tmp_path / "answer").write_text(
+            json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status})
+        )
+        user = {"exec": {"apiVersion": version, "command": "cat", "args": [str(tmp_path / "answer")]}}
+    path.write_text(FILE.replace("{token: SECRET}", json.dumps(user)))
+
+    assert (await Credentials.load(path)).current.tls_source[-2:] == (certificate, key)
+    assert list(scratch.iterdir()) == []

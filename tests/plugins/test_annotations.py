@@ -35,7 +35,11 @@ SPREAD = f"spread={ZONE}"
 )
 def test_a_malformed_value_holds_back_that_pod_alone_and_shows_a_right_one(name, value, problem):
     h, sound = in_zones("a"), {"ha": "quorum", "ha_replicas": "3", "placement": SPREAD, "stable": "preferred"}
-    h.add(pod("bad", annotations=rules(**sound | {name: value})), pod("good", annotations=rules(**sound)))
+    group = {"labels": rules(group="g")}
+    h.add(
+        pod("bad", annotations=rules(**sound | {name: value}), **group),
+        pod("good", annotations=rules(**sound), **group),
+    )
     h.run()
     assert (h.node_of("bad"), bool(h.node_of("good"))) == (None, True)
     assert f"annotation moorage.dev/{name.replace('_', '-')}: " in h.message("bad")

@@ -94,6 +94,7 @@ def test_precedence_is_filters_failing_previous_node_ha_tree_and_then_scores():
         placement="spread=rack",
         max_per=f"{HOST}=3",
     )
+    db["spec"]["podManagementPolicy"] = "Parallel"  # Its members are not made in order here.
     places = {"previous": ("a", "1"), "ha": ("b", "1"), "tree": ("a", "2"), "score": ("a", "1")}
     h.add(
         *(

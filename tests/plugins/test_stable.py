@@ -58,7 +58,7 @@ def test_preferred_goes_elsewhere_says_why_and_remembers_the_new_node():
     ("cure", "ends_on"),
     [
         (lambda h: h.patch(node("home"), spec={"unschedulable": False}), "home"),
-        (lambda h: h.delete(node("home")), "roomy"),
+        (lambda h: (h.delete(node("home")), h.run(), h.advance(600)), "roomy"),
     ],
 )
 def test_required_waits_for_its_node_unless_that_leaves(cure, ends_on):
@@ -66,6 +66,7 @@ def test_required_waits_for_its_node_unless_that_leaves(cure, ends_on):
     h.patch(node("home"), spec={"unschedulable": True})
     assert recreate(h, db) is None
     assert "1 node(s) are not its previous node, home" in h.message("db-0")
+    assert "moorage stable forget default/db-0" in h.message("db-0")
     cure(h)
     h.run()
     assert h.node_of("db-0") == ends_on
@@ -175,7 +176,9 @@ class TestTheRecord:
     def test_stays_under_the_size_limit_with_ten_thousand_of_the_longest_names(self):
         memory = Harness().engine.cluster.index(NodeMemory)
         for ordinal in range(10_000):
-            memory.remember(f"{'n' * 63}/{'s' * 248}-{ordinal}", "x" * 253)
+            memory[f"{'n' * 63}/{'s' * 248}-{ordinal}"] = node_records.Entry(
+                node="x" * 253, first_pod="u" * 36
+            )
         records = [
             node_records.manifest(name, "kube-system", memory.content(name)) for name in memory.unsaved()
         ]

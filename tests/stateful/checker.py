@@ -1,8 +1,9 @@
 """What must hold whatever happens. It judges the engine's commands by the manifests and by `rules.py`."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import combinations, permutations
 
 from moorage.engine.commands import Bind, Evict
 from tests.stateful import rules
@@ -126,19 +127,42 @@ class Checker:
             budget = budgets.get(rules.labels(each).get("app"))
             return budget and budget["status"]["disruptionsAllowed"]
 
-        if any(allowance(each) == 0 for each in victims):
-            self.counts["budgets broken"] += 1
-            spare = [
-                each
-                for each, _ in view.placed()
-                if priority(each) < priority(pod) and allowance(each) is None
-            ]
-            # A cap on a group is never met by evicting one of its own members.
-            spare = [each for each in spare if rules.group(each) != rules.group(pod)]
-            for site in view.nodes if rules.ACCELERATOR not in rules.requests(pod) else ():
-                gone = [name_of(each) for each in spare if view.sites[name_of(each)] == site]
-                would_do = site in self._open_nodes(view, pod, now, gone)
-                assert not would_do, f"{name} broke a budget, although {gone} on {site} would do"
+        broke_a_budget = any(allowance(each) == 0 for each in victims)
+        took_a_majority = any(self._takes_majority(view, each, victims) for each in victims)
+        self.counts["budgets broken"] += broke_a_budget
+        self.counts["members evicted"] += any(annotation(each, "ha") for each in victims)
+        if not (broke_a_budget or took_a_majority) or rules.ACCELERATOR in rules.requests(pod):
+            return
+        # A cap on a group is never met by evicting one of its own members.
+        spare = [
+            each
+            for each, _ in view.placed()
+            if priority(each) < priority(pod)
+            and allowance(each) is None
+            and rules.group(each) != rules.group(pod)
+        ]
+        for site in view.nodes:
+            here = [each for each in spare if view.sites[name_of(each)] == site]
+            for going in (some for size in range(len(here) + 1) for some in combinations(here, size)):
+                if not any(self._takes_majority(view, each, going) for each in going):
+                    gone = list(map(name_of, going))
+                    would_do = site in self._open_nodes(view, pod, now, gone)
+                    harm = "broke a budget" if broke_a_budget else "took a quorum's majority"
+                    assert not would_do, f"{name} {harm}, although {gone} on {site} would do"
+
+    @staticmethod
+    def _takes_majority(view, member, going):
+        if not annotation(member, "ha") or terminating(member):
+            return False
+        members = [
+            each
+            for each, _ in view.placed(without=list(map(name_of, going)))
+            if rules.owner(each) == rules.owner(member)
+        ]
+        return (
+            sum(not terminating(each) for each in members)
+            <= view.objects["StatefulSet"][rules.owner(member)]["spec"]["replicas"] // 2
+        )
 
     def check_foreign(self, view, pod, site, now):
         """The webhook has admitted another scheduler's binding."""
@@ -205,9 +229,16 @@ class Checker:
             self.seats[name].certain = False
 
     def _seats(self, view, pod, now):
+        """A `required` member that waits has one for as long, against all but others of its kind."""
+        waiting = {
+            name_of(each): Seat(each, self.homes[name_of(each)][1], math.inf, certain=not nominated(each))
+            for each in view.pending()
+            if annotation(each, "stable") == "required" and name_of(each) in self.homes
+        }
+        seats = {name: seat for name, seat in self.seats.items() if name not in waiting}
         return [
             seat
-            for name, seat in self.seats.items()
+            for name, seat in (seats if name_of(pod) in waiting else seats | waiting).items()
             if seat.until > now
             and priority(seat.pod) >= priority(pod)
             and name not in (name_of(pod), *view.sites)
@@ -227,7 +258,7 @@ class Checker:
 
     def _refusal(self, view, pod, site, others):
         home = self.homes.get(name_of(pod), (None, None))[1]
-        if annotation(pod, "stable") == "required" and home in view.nodes and site != home:
+        if annotation(pod, "stable") == "required" and home and site != home:
             return "it_returns_to_its_node"
         return view.broken_rule(pod, site, others)
 

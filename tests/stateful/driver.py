@@ -151,7 +151,8 @@ class Driver:
 
     def restart(self):
         """A new engine gets the stored objects. Open bindings and calls are lost."""
-        self.advance(0.1)  # Records are written a moment after the change.
+        for _ in range(2):  # A `preferred` member's record is written a moment after its binding.
+            self.advance(0.05)
         self._stop_tasks()
         self.binding.clear()
         self.calls.clear()
@@ -205,6 +206,9 @@ class Driver:
         for plugin in command.profile.pre_bind:
             task = self._loop.create_task(plugin.pre_bind(command.pod, command.node, Api(self)))
             self._run_tasks()
+            for _ in range(3):  # Records are written a moment after the change.
+                if not task.done():
+                    self.advance(0.03)
             assert task.done(), f"{plugin.name} waits in pre_bind for {command.pod.name}"
             if task.result():
                 return task.result()

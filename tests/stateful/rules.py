@@ -198,7 +198,7 @@ def members_near(view, pod, node, key, others):
 @rule
 def its_group_stays_within_max_per(view, pod, node, others):
     key, _, cap = (annotation(pod, "max-per") or "").partition("=")
-    return not key or members_near(view, pod, node, key, others) < int(cap)
+    return not key or sum(group(each) == group(pod) for each in view.near(node, key, others)) < int(cap)
 
 
 @rule

@@ -16,6 +16,9 @@ from tests.stateful.rules import ACCELERATOR, FAULTY, HOST, ZONE, name_of, prior
 
 ACTIONS = {}
 LONGEST_BACKOFF = 11
+PROFILE = {
+    "pluginConfig": [{"name": "StableScheduling", "args": {"nodeGraceSeconds": 10**6}}]
+}  # No run is as long.
 PATIENCE = 1000  # Turns, after which a scheduler that is still busy is taken to spin.
 
 
@@ -81,7 +84,9 @@ class Scenario:
         self.has_extender = "extender" in self.features
         self.bound_at = {}  # When the running engine bound each pod.
         self.driver = None
-        self.driver = Driver({"extenders": [extender] * self.has_extender}, self._observe)
+        self.driver = Driver(
+            {"extenders": [extender] * self.has_extender, "profiles": [PROFILE]}, self._observe
+        )
         self.driver.add(*equipment(random))
         for name in NODES:
             self._add_node(name, random)
@@ -205,6 +210,19 @@ class Scenario:
         if running := [name for name in self.driver.view().sites if name.startswith("stable-")]:
             self.tell(f"delete {(name := random.choice(running))}")
             self.driver.remove_pod(name)
+
+    @action(1)
+    def lose_a_members_node(self, random):
+        """Its Node object goes, and its pods with it. `change_node` may bring it back."""
+        sites = self.driver.view().sites
+        if homes := sorted(
+            {site for name, site in sites.items() if name.startswith("stable-")}
+            & self.driver.all("Node").keys()
+        ):
+            self.tell(f"node {(home := random.choice(homes))} goes, with its pods")
+            self.driver.delete("Node", home)
+            for name in [name for name, site in sites.items() if site == home]:
+                self.driver.remove_pod(name)
 
     @action(1)
     def fail_binding(self, random):
@@ -411,4 +429,5 @@ class Scenario:
             }
             template = pod(name, cpu=random.randint(1, 2), labels={"app": app}, annotations=asks)
             template["spec"] |= {"priority": level, "priorityClassName": name}
-            yield workload("StatefulSet", template, random.choice([3, 3, 5] if name == "quorum" else [2, 3]))
+            replicas = random.choice([3, 3, 5] if name == "quorum" else [2, 3])
+            yield workload("StatefulSet", template, replicas, podManagementPolicy="Parallel")

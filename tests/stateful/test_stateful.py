@@ -12,7 +12,9 @@ import pytest
 from moorage.engine.cycle import apply, schedule_group
 from moorage.engine.state.holds import Holds
 from moorage_plugins.dynamic_resources import DynamicResources
+from moorage_plugins.high_availability import HighAvailability
 from moorage_plugins.node_ports import NodePorts
+from moorage_plugins.stable_scheduling.ties import Ties
 from moorage_plugins.volume_binding import VolumeBinding
 from tests.stateful.scenario import play, script, shortest_story
 
@@ -27,6 +29,7 @@ REACHED = {
     "budgets broken": 0.1,
     "nodes closed by a hold": 2,
     "seats": 0.2,
+    "members evicted": 0.1,
     "rivals": 0.1,
     "bindings refused": 0.1,
     "extender calls": 0.2,
@@ -60,6 +63,14 @@ def ports_are_not_vetted(patch):
     patch.setattr(NodePorts, "find_clashes", lambda *_: ())
 
 
+def quorums_are_not_guarded(patch):
+    patch.setattr(HighAvailability, "eviction_guards", lambda *_: ())
+
+
+def a_node_that_is_gone_is_not_awaited(patch):
+    patch.setattr(Ties, "grace_ends", lambda *_: None)
+
+
 def a_hint_is_missing(patch):
     patch.setattr(NodePorts, "events", lambda _: ())
 
@@ -82,6 +93,8 @@ def volumes_are_not_set_aside(patch):
         (plans_are_not_checked, ["affinity"], "evicted in vain"),
         (holds_are_ignored, ["port", "device"], "evicted in vain|took a seat"),
         (ports_are_not_vetted, ["port"], "admitted to .* against the rule its_port_is_free"),
+        (quorums_are_not_guarded, ["toleration"], "took a quorum's majority"),
+        (a_node_that_is_gone_is_not_awaited, ["toleration"], "it_returns_to_its_node"),
         (a_hint_is_missing, ["port"], "stays parked"),
         (ports_are_ignored, ["port"], "against the rule its_port_is_free"),
         # Either two pods are promised the same one, or the binding fails again and again.

@@ -266,7 +266,7 @@ def test_a_replica_that_is_being_resized_is_not_taken_for_its_neighbour():
 
 def test_a_setting_that_has_no_effect_is_told(tmp_path):
     config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-    config["profiles"] = [{"pluginConfig": [{"name": "NodeResourceFit"}]}]
+    config["profiles"] = [{"pluginConfig": [{"name": "NodeResourcesAllocatable"}]}]
     (tmp_path / "config.json").write_text(json.dumps(config))
     flags = ["--config", str(tmp_path / "config.json"), "--kubeconfig", str(tmp_path / "none")]
     for command in (["simulate", "--live"], ["explain", "p"]):

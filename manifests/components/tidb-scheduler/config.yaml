@@ -1,6 +1,7 @@
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 leaderElection:
+  resourceName: moorage
   resourceNamespace: moorage-system
 profiles:
   - schedulerName: moorage

@@ -50,6 +50,7 @@ class Gang(Plugin):
     """Binds no member until enough of them fit together, and holds nothing meanwhile."""
 
     reads = (GANG, GANG_SIZE, GANG_KEY)
+    reads_labels = (POD_GROUP_LABEL,)
     # Coscheduling's arguments. No member ever waits in `permit` here, so they have no effect.
     permit_waiting_time_seconds: int = 0
     pod_group_backoff_seconds: int = 0

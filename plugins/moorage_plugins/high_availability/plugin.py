@@ -10,6 +10,7 @@ import numpy as np
 from moorage import (
     Change,
     Groups,
+    Guard,
     Metadata,
     Node,
     Nodes,
@@ -39,6 +40,7 @@ from moorage_plugins.support.annotations import (
     read_key,
     refusing_malformed,
 )
+from moorage_plugins.support.common import HOST, ZONE, is_ready
 from moorage_plugins.support.domains import (
     Cap,
     Members,
@@ -47,7 +49,7 @@ from moorage_plugins.support.domains import (
     domain_totals,
     members_to_rank,
     over_cap,
-    own_revision,
+    rollout_of,
     workload_events,
 )
 
@@ -101,7 +103,9 @@ class HighAvailability(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         refused = None
         for cap, members, held in self._caps(pod):
-            for mask, status in over_cap(cap, nodes, members, own_revision(self._groups, pod, held)):
+            for mask, status in over_cap(
+                cap, nodes, members, rollout_of(self._groups, pod, *filter(None, [held]))
+            ):
                 yield mask if refused is None else mask & ~refused, status  # One reason for each node.
                 refused = mask if refused is None else mask | refused
 
@@ -109,9 +113,24 @@ class HighAvailability(Plugin):
         """Evicting a member gains nothing, and members that have a hold are counted through `held_members`."""
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
-        key = self._key(pod)
-        for members in members_to_rank(self._groups, pod, self._members(pod, key)):
-            yield domain_counts(nodes, members, key)
+        """With no key the cap is by node, so that a cluster of one zone will do. Zones then rank first."""
+        stated = self._stated_key(pod)
+        for key in [stated] if stated else [ZONE, HOST] if ZONE in self.cluster.node_label_keys else [HOST]:
+            for members in members_to_rank(self._groups, pod, self._members(pod, key)):
+                yield domain_counts(nodes, members, key)
+
+    def eviction_guards(self, victim: Pod) -> Iterable[Guard]:
+        if rule_of(victim) is None or not (quorum := self._groups.quorum(victim)).needs_majority:
+            return
+        group, size = self._groups.of(victim), quorum.size
+        members = self._groups.members(group).values()
+        self.cluster.spend(5 + len(members) // 2, _COUNTING)
+        with suppress(Malformed):
+            size = self._size(victim)
+        # A member that is not Ready has no vote. While none is, as when all are starting, each counts.
+        voters = [each for each in members if is_ready(each)]
+        if not voters or is_ready(victim):
+            yield Guard(group, voters or members, keep=(size or len(members)) // 2 + 1)
 
     def reserve(self, pod: Pod, node: Node) -> None:
         if rule_of(pod) is None or not self._ties.is_tied(pod, key := self._key(pod)):
@@ -156,12 +175,15 @@ class HighAvailability(Plugin):
         return Cap(key, most, why, of=f" of {size}")
 
     def _key(self, pod: Pod) -> str:
+        return self._stated_key(pod) or HOST
+
+    def _stated_key(self, pod: Pod) -> str | None:
         if HA_KEY in pod.annotations:
             return read_key(HA_KEY, pod.annotations[HA_KEY])
         cluster = tidb.cluster_of(self.cluster, pod)
         if cluster and cluster.annotations.get(tidb.HA_KEY):
             return read_key(tidb.HA_KEY, cluster.annotations[tidb.HA_KEY])
-        return "kubernetes.io/hostname"
+        return None
 
     def _size(self, pod: Pod) -> int | None:
         if stated := _stated_size(pod, self._groups.workloads(pod)):

@@ -1,4 +1,4 @@
-"""StatefulSet members whose bound volumes tie them to one domain, whether or not they run."""
+"""StatefulSet members whose volumes, bound or being made, tie them to one domain, whether or not they run."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
@@ -39,8 +39,10 @@ class VolumeTies(Index):
 
     def __init__(self) -> None:
         self._groups = self.cluster.index(Groups)
-        self._bound: dict[str, dict[int, str]] = {}  # Names of volumes, by their claim's stem and ordinal.
-        self._claims: dict[str, set[tuple[str, int]]] = {}  # The same, the other way round.
+        self._tying: dict[str, dict[int, Claim]] = {}  # Claims, by their stem and ordinal.
+        self._claims: dict[
+            str, set[tuple[str, int]]
+        ] = {}  # The same stems and ordinals, by their volume's name.
         self._absentees: dict[str, dict[tuple[Group, str], Absentees]] = {}  # By set, group and topology key.
         self._node_changes = 0
 
@@ -49,16 +51,16 @@ class VolumeTies(Index):
         if not (isinstance(workload, StatefulSet) and workload.spec.volume_claim_templates):
             return False
         ordinal = split_ordinal(pod.name)[1]
-        return ordinal is not None and self._anchor(self._volumes(workload, ordinal), key) is not None
+        return ordinal is not None and self._anchor(workload, ordinal, key) is not None
 
     def absent(self, workload: StatefulSet, group: Group, key: str) -> Absentees:
         """Only the members whose pods or volumes have changed since the last call are looked at."""
         absentees, members = self._kept(workload, group, key), self._groups.members(group)
         for ordinal in list(absentees.unsure):
             away = f"{workload.key}-{ordinal}" not in members and ordinal in workload.ordinals
-            volumes = self._volumes(workload, ordinal) if away else []
-            absentees.settle(ordinal, self._anchor(volumes, key))
-            self.cluster.spend(1 + len(volumes) * (30 + len(self.cluster.nodes) // 100), _TYING, cached=True)
+            absentees.settle(ordinal, self._anchor(workload, ordinal, key) if away else None)
+            claims = len(workload.spec.volume_claim_templates) * away
+            self.cluster.spend(1 + claims * (30 + len(self.cluster.nodes) // 100), _TYING, cached=True)
         return absentees
 
     def is_counted(self, pod: Pod, group: Group, key: str) -> bool:
@@ -115,18 +117,28 @@ class VolumeTies(Index):
         return [f"{workload.namespace}/{each.metadata.name}-{workload.name}" for each in templates]
 
     def _ordinals(self, workload: StatefulSet) -> set[int]:
-        """Those that have a bound claim. A set may ask for two billion replicas, so its own range is no guide."""
-        bound = [self._bound.get(stem, {}) for stem in self._stems(workload)]
+        """Those that have a tying claim. A set may ask for two billion replicas, so its own range is no guide."""
+        bound = [self._tying.get(stem, {}) for stem in self._stems(workload)]
         self.cluster.spend(sum(map(len, bound)) // 16, _TYING)
         return set().union(*bound)
 
     def _volumes(self, workload: StatefulSet, ordinal: int) -> list[PersistentVolume]:
-        names = (self._bound.get(stem, {}).get(ordinal, "") for stem in self._stems(workload))
+        names = (claim.spec.volume_name for claim in self._claims_of(workload, ordinal) if claim.bound)
         return [volume for name in names if (volume := self.cluster.get(PersistentVolume, name))]
 
-    def _anchor(self, volumes: list[PersistentVolume], key: str) -> str | None:
-        """A node that can use all the volumes, if all such nodes are in one domain."""
-        confining = [each for each in volumes if each.spec.node_affinity.required or zones_of(each)]
+    def _claims_of(self, workload: StatefulSet, ordinal: int) -> list[Claim]:
+        return [claim for stem in self._stems(workload) if (claim := self._tying.get(stem, {}).get(ordinal))]
+
+    def _anchor(self, workload: StatefulSet, ordinal: int, key: str) -> str | None:
+        """A node that can use all the member's volumes, if all such nodes are in one domain."""
+        for claim in self._claims_of(workload, ordinal):
+            if (node := self.cluster.get(Node, claim.being_made_on)) and key in node.labels:
+                return node.name
+        confining = [
+            each
+            for each in self._volumes(workload, ordinal)
+            if each.spec.node_affinity.required or zones_of(each)
+        ]
         if not confining:
             return None
         nodes = self.cluster.nodes
@@ -143,16 +155,16 @@ class VolumeTies(Index):
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         if old and (numbered := _numbered(old)):
             stem, ordinal = numbered
-            del self._bound[stem][ordinal]
-            if not self._bound[stem]:
-                del self._bound[stem]
+            del self._tying[stem][ordinal]
+            if not self._tying[stem]:
+                del self._tying[stem]
             self._claims[old.spec.volume_name].remove(numbered)
             if not self._claims[old.spec.volume_name]:
                 del self._claims[old.spec.volume_name]
             self._doubt_owners(stem, ordinal)
         if new and (numbered := _numbered(new)):
             stem, ordinal = numbered
-            self._bound.setdefault(stem, {})[ordinal] = new.spec.volume_name
+            self._tying.setdefault(stem, {})[ordinal] = new
             self._claims.setdefault(new.spec.volume_name, set()).add(numbered)
             self._doubt_owners(stem, ordinal)
 
@@ -190,9 +202,9 @@ class VolumeTies(Index):
         return (stem for stem, _ in self._claims_if_moved(old, new))
 
     def _rebound(self, pod: Pod, old: Claim | None, new: Claim | None) -> bool:
-        """Another member's claim can only get in the pod's way by being bound."""
+        """Another member's claim can only get in the pod's way by being bound, unless it was being made."""
         numbered = new and _numbered(new)
-        if numbered and numbered[1] != split_ordinal(pod.name)[1]:
+        if numbered and numbered[1] != split_ordinal(pod.name)[1] and not (old and old.being_made_on):
             return False
         return not set(_stem_if_rebound(old, new)).isdisjoint(self._stems_of_group(pod))
 
@@ -206,7 +218,10 @@ class VolumeTies(Index):
                 away = f"{workload.key}-{ordinal}" not in members and ordinal in workload.ordinals
                 volumes = self._volumes(workload, ordinal) if away else []
                 self.cluster.spend(1 + 4 * len(volumes), _TYING)
-                if any(volume.reaches(node) for volume in volumes for node in nodes):
+                made_on = (
+                    {claim.being_made_on for claim in self._claims_of(workload, ordinal)} if away else ()
+                )
+                if any(node.name in made_on or any(each.reaches(node) for each in volumes) for node in nodes):
                     return True
         return False
 
@@ -218,14 +233,18 @@ def _doubt(kept: Iterable[Absentees], ordinal: int | None) -> None:
 
 
 def _numbered(claim: Claim) -> tuple[str, int] | None:
-    """The stem and ordinal of a bound claim whose name ends in a number."""
-    stem, ordinal = split_ordinal(claim.key) if claim.bound else ("", None)
+    """The stem and ordinal of a claim that is bound or being made, and whose name ends in a number."""
+    stem, ordinal = split_ordinal(claim.key) if claim.bound or claim.being_made_on else ("", None)
     return None if ordinal is None else (stem, ordinal)
 
 
 def _stem_if_rebound(old: Claim | None, new: Claim | None) -> list[str]:
     before, after = old and _numbered(old), new and _numbered(new)
-    return [each[0] for each in (before, after) if each] if before != after else []
+    return [each[0] for each in (before, after) if each] if _tie(old) != _tie(new) else []
+
+
+def _tie(claim: Claim | None) -> tuple[bool, str]:
+    return (claim.bound, claim.being_made_on) if claim else (False, "")
 
 
 def _layout(workload: StatefulSet) -> Hashable:

@@ -1,14 +1,15 @@
 """`moorage.dev/stable`: a recreated pod returns to its previous node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Set
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
+import anyio
 from msgspec import Meta
 
 from moorage import (
     Api,
     Change,
-    Metadata,
     Node,
     Nodes,
     Object,
@@ -20,14 +21,25 @@ from moorage import (
     StatefulSet,
     Status,
     Watch,
-    split_ordinal,
 )
+from moorage_plugins.stable_scheduling.asking import has_generated_name, is_required, mode_of
+from moorage_plugins.stable_scheduling.follower import Follower
 from moorage_plugins.stable_scheduling.node_memory import NodeMemory
-from moorage_plugins.stable_scheduling.node_records import LABEL, LABEL_VALUE, Record, record_name
+from moorage_plugins.stable_scheduling.node_records import Record, record_name
 from moorage_plugins.stable_scheduling.record_keeper import RecordKeeper
-from moorage_plugins.stable_scheduling.seats import PriorityClass, Seats
+from moorage_plugins.stable_scheduling.seats import Seats
+from moorage_plugins.stable_scheduling.ties import Ties
 from moorage_plugins.support import tidb
-from moorage_plugins.support.annotations import STABLE, Malformed, is_off, read_stable, refusing_malformed
+from moorage_plugins.support.annotations import STABLE, Malformed, read_stable, refusing_malformed
+from moorage_plugins.support.storage.claims import claim_keys, claims_of, key_of_changed
+from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+from moorage_plugins.support.storage.watches import storage_watch
+
+STORE_SECONDS = 30
+NOTHING_TO_ADD = Status.unresolvable("")
+NEVER_RETURNS = Status.unresolvable(
+    f"{STABLE}: required cannot hold for a pod whose name is generated, since no later pod has it: use a StatefulSet"
+)
 
 
 class StableScheduling(Plugin):
@@ -36,12 +48,14 @@ class StableScheduling(Plugin):
     reads = (STABLE,)
     hold_seconds: Annotated[float, Meta(ge=0, le=3600)] = 30
     forget_after_seconds: Annotated[float, Meta(ge=1)] = 3600  # Counted from when the workload is gone.
+    node_grace_seconds: Annotated[float, Meta(ge=0, le=10**9)] = 600
+    max_records: Annotated[int, Meta(ge=0)] = 500  # In one namespace, besides those of its StatefulSets.
 
     def __init__(self) -> None:
         self._memory = self.cluster.index(NodeMemory)
-        self._seats = Seats(self.cluster, self.scheduler, self.hold_seconds)
-        self._members: dict[str, set[str]] = {}  # By StatefulSet, the keys of its bound pods.
-        self._started = False
+        self._ties = Ties(self.cluster, self.scheduler, self.node_grace_seconds, self.max_records)
+        seats = Seats(self.cluster, self.scheduler, self.hold_seconds)
+        self._follower = Follower(self.cluster, self.scheduler, self._ties, seats)
 
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
@@ -60,18 +74,35 @@ class StableScheduling(Plugin):
             read_stable(pod.annotations[STABLE])
         if mode_of(pod.metadata) is None:
             return Status.skip()
-        name = record_name(pod.key)
-        if name in self._memory.unreadable and not self._previous(pod):
-            record = f"ConfigMap {self.scheduler.namespace}/{name}"
-            trouble = f"{record}, which remembers its node, {self._memory.unreadable[name]}"
-            if self.requirement(pod):
+        required, previous = is_required(pod.metadata), self._ties.previous_node(pod)
+        if required and has_generated_name(pod):
+            return NEVER_RETURNS
+        if not (previous or has_generated_name(pod)) and (trouble := self._trouble_with_record(pod)):
+            if required:
                 return Status.unresolvable(trouble)
             self.scheduler.warn(pod, "UnableToRunOnPreviousNode", trouble)
-        return None if self.cluster.get(Node, self._previous(pod)) else Status.skip()
+        if not previous or self._ties.claim_elsewhere(pod, previous):
+            return Status.skip()
+        if self.cluster.get(Node, previous):
+            return None
+        if required and (end := self._ties.grace_ends(pod.key)):
+            until = f"{datetime.fromtimestamp(end, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            return Status.unresolvable(
+                f"its previous node, {previous}, has left the cluster, and is awaited until {until}"
+            )
+        return Status.skip()
+
+    def _trouble_with_record(self, pod: Pod) -> str | None:
+        if trouble := self._memory.unreadable.get(name := record_name(pod.key)):
+            return f"ConfigMap {self.scheduler.namespace}/{name}, which remembers its node, {trouble}"
+        if not self._ties.can_remember(pod.key):
+            records = f"{self.max_records} stable records that are no StatefulSet's"
+            return f"its node cannot be remembered: its namespace has reached the limit of {records}"
+        return None
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        if self.requirement(pod):
-            previous = self._previous(pod)
+        if is_required(pod.metadata):
+            previous = self._ties.previous_node(pod)
             yield (
                 ~nodes.named([previous]),
                 Status.unresolvable(f"node(s) are not its previous node, {previous}"),
@@ -80,127 +111,103 @@ class StableScheduling(Plugin):
     def contention(self, pod: Pod) -> None:
         """No other pod matters to this filter."""
 
+    def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
+        """It makes no room. It tells the way out here, since other filters may hide this one's reason."""
+        if is_required(pod.metadata) and self._follower.awaited_node(pod):
+            return Status.unresolvable(f"To let it go to another node: moorage stable forget {pod.key}")
+        return NOTHING_TO_ADD
+
+    def preempts_first_on(self, pod: Pod) -> str | None:
+        return self._ties.previous_node(pod) if mode_of(pod.metadata) else None
+
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
-        yield 1 - nodes.named([self._previous(pod)])
+        yield 1 - nodes.named([self._ties.previous_node(pod)])
 
     def permit(self, pod: Pod, node: Node) -> None:
-        previous = self._previous(pod) if mode_of(pod.metadata) else ""
+        previous = self._ties.previous_node(pod) if mode_of(pod.metadata) else ""
         if previous not in ("", node.name):
             refusal = self.scheduler.refusal(pod, previous)
-            why = (
-                refusal.reason
-                if refusal
-                else "its group's pods are failing there, or another node ranked higher"
-            )
+            why = self._ties.claim_elsewhere(pod, previous) or (refusal and refusal.reason)
+            why = why or "its group's pods are failing there, or another node ranked higher"
             self.scheduler.warn(pod, "UnableToRunOnPreviousNode", f"Cannot return to {previous}: {why}")
 
-    def events(self) -> Iterable[On[Any]]:
-        yield _on_named(Node, Change.DELETE, self._previous)
-        yield _on_named(Record, Change.ANY, lambda pod: record_name(pod.key))
-        yield tidb.on_change(_tidb_member_moved)
+    # Binding. A `required` member is recorded first, so that no crash can come between the two.
 
-    def _previous(self, pod: Pod) -> str:
-        cluster = tidb.cluster_of(self.cluster, pod)
-        return (cluster.previous_node(pod.name) if cluster else "") or self._memory.node_of(pod.key)
+    def pre_bind_pre_flight(self, pod: Pod, node: Node) -> Status | None:
+        is_new = is_required(pod.metadata) and not self._memory.is_stored(pod.key, node.name)
+        return None if is_new else Status.skip()
 
-    # Remembering.
+    async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
+        if self.pre_bind_pre_flight(pod, node):
+            return None
+        self._ties.tie(pod, on_trial=True)
+        is_stored = False
+        try:
+            with anyio.move_on_after(STORE_SECONDS):
+                is_stored = await self._memory.stored(pod.key, node.name)
+        finally:
+            if not is_stored:
+                self._ties.undo(pod)
+        if (
+            is_stored or record_name(pod.key) in self._memory.unreadable
+        ):  # Then it is returning, by our memory.
+            return None
+        return Status.error(
+            f"its node could not be stored in ConfigMap {self.scheduler.namespace}/{record_name(pod.key)}"
+        )
+
+    def unreserve(self, pod: Pod, node: Node) -> None:
+        """A pod that is gone may have been bound first, so its tie stays."""
+        shown = self.cluster.get(Pod, pod.key) if STABLE in pod.annotations else None
+        if shown and shown.uid == pod.uid and not shown.node_name:
+            self._ties.undo(pod)
+
+    # Following the cluster.
 
     def watches(self) -> Iterable[Watch[Any]]:
-        selector = f"{LABEL}={LABEL_VALUE}"
-        yield Watch(Record, self._record_changed, namespace=self.scheduler.namespace, label_selector=selector)
-        yield Watch(Pod, self._pod_changed)
-        yield Watch(StatefulSet, self._workload_changed)
-        yield Watch(PriorityClass)
-        yield tidb.WATCH
+        return [*self._follower.watches(), tidb.WATCH, storage_watch(Claim), storage_watch(PersistentVolume)]
 
     def start(self) -> None:
-        self._started = True
-        for pod in self.cluster.all(Pod).values():
-            self._remember(pod)
-        for key, node_name in self._memory:
-            self._keep_seat(key, node_name, self.cluster.get(Pod, key))
+        self._follower.start()
 
     async def run(self, api: Api) -> None:
         if self._memory.on_unsaved is None:  # One profile writes for all.
-            keeper = RecordKeeper(self._memory, self.scheduler, self._may_return, self.forget_after_seconds)
-            await keeper.run(api)
+            await RecordKeeper(self._memory, self.scheduler, self._ties, self.forget_after_seconds).run(api)
 
-    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        self._remember(new or old)
-        self._file_member(old, new)
-        # A pod that has ended frees its room at once, some time before its controller removes the object.
-        left = new is None or (new.finished and not (old and old.finished))
-        if self._started and old and old.node_name and left:
-            self._keep_seat(old.key, old.node_name, old)
+    def likeness(self, pod: Pod) -> Hashable:
+        """Every pod that reached `post_filter` is parked under this plugin, and those that are not stable are alike."""
+        return None if mode_of(pod.metadata) else ()
 
-    def _file_member(self, old: Pod | None, new: Pod | None) -> None:
-        if old and self._members and old.key in self._members.get(set_key := old.key.rpartition("-")[0], ()):
-            self._members[set_key].remove(old.key)
-            if not self._members[set_key]:
-                del self._members[set_key]
-        if new and new.node_name and (owner := new.controller) and owner.kind == "StatefulSet":
-            self._members.setdefault(new.key.rpartition("-")[0], set()).add(new.key)
+    def events(self) -> Iterable[On[Any]]:
+        yield _on(
+            Node, Change.ADD | Change.DELETE | Change.LABELS, lambda pod: [self._ties.previous_node(pod)]
+        )
+        yield _on(Record, Change.ANY, lambda pod: [f"{self.scheduler.namespace}/{record_name(pod.key)}"])
+        yield _on(Claim, Change.ADD | Change.CONTENT | Change.ANNOTATIONS, claim_keys)
+        yield _on(PersistentVolume, Change.ADD | Change.CONTENT | Change.LABELS, self._volume_names)
+        for kind, change in ((Record, Change.DELETE), (StatefulSet, Change.ADD)):
+            yield On(kind, change, awaits=self._room_for_a_record, touches=lambda old, new: [Record])
+        yield tidb.on_change(_tidb_member_moved)
 
-    def _workload_changed(self, old: StatefulSet | None, new: StatefulSet | None) -> None:
-        self._seats.workload_changed(old, new)
-        if self._started and new and self._asks(new) and not (old and self._asks(old)):
-            for key in self._members.get(new.key, ()):
-                self._remember(self.cluster.get(Pod, key))
+    def _volume_names(self, pod: Pod) -> list[str]:
+        return [claim.spec.volume_name for claim in claims_of(self.cluster, pod)]
 
-    def _record_changed(self, old: Record | None, new: Record | None) -> None:
-        record = new or old
-        assert record is not None
-        if self._memory.records.get(record.name) is new:
-            return  # Profiles share the memory, and another has told it already.
-        for key in self._memory.record_changed(record.name, new):
-            if (pod := self.cluster.get(Pod, key)) and pod.node_name:
-                self._memory.remember(key, pod.node_name)
-        if trouble := self._memory.unreadable.get(record.name):
-            self.scheduler.log_error(f"ConfigMap {record.key} {trouble}; it is left as it is")
-
-    def _remember(self, pod: Pod | None) -> None:
-        if pod is None or not pod.node_name:
-            return
-        owner = pod.controller
-        in_set = owner is not None and owner.kind == "StatefulSet"
-        if pod.metadata.generate_name and not in_set:
-            return  # A generated name never returns.
-        workload = self._workload(pod.key) if in_set else None
-        if self._asks(pod) or (workload and self._asks(workload)):
-            self._memory.remember(pod.key, pod.node_name)
-
-    def _keep_seat(self, key: str, node_name: str, like: Pod | None) -> None:
-        workload = self._workload(key)
-        if workload and self._asks(workload):
-            self._seats.keep(key, node_name, workload, like)
-
-    def _may_return(self, key: str) -> bool:
-        return bool(self.cluster.get(Pod, key) or self._workload(key))
-
-    def _workload(self, key: str) -> StatefulSet | None:
-        return self.cluster.get(StatefulSet, split_ordinal(key)[0])
-
-    def _asks(self, asker: Pod | StatefulSet) -> bool:
-        pod = asker if isinstance(asker, Pod) else asker.spec.template
-        return pod.spec.scheduler_name == self.scheduler.profile and mode_of(pod.metadata) is not None
+    def _room_for_a_record(self, pod: Pod) -> list[Hashable]:
+        return [Record] if is_required(pod.metadata) and not self._ties.can_remember(pod.key) else []
 
 
-def mode_of(metadata: Metadata) -> str | None:
-    """The annotation's value, not yet checked. None if the pod is not stable."""
-    mode = metadata.annotations.get(
-        STABLE, "preferred" if tidb.component_of(metadata.labels) == "tidb" else None
-    )
-    return None if mode is None or is_off(mode) else mode
+def _on(kind: type[Object], change: Change, keys_for: Callable[[Pod], Iterable[str]]) -> On[Any]:
+    """A change of the objects whose keys `keys_for` gives, if the pod is stable."""
 
+    def awaits(pod: Pod) -> list[str]:
+        return list(keys_for(pod)) if mode_of(pod.metadata) else []
 
-def _on_named(kind: type[Object], change: Change, name_for: Callable[[Pod], str]) -> On[Any]:
-    """A change of the one object whose name `name_for` gives."""
     return On(
         kind,
         change,
-        lambda pod, old, new: (new or old or pod).name == name_for(pod),
-        awaits=lambda pod: [name_for(pod)],
-        touches=lambda old, new: [each.name for each in (old, new) if each],
+        lambda pod, old, new: (new or old or pod).key in awaits(pod),
+        awaits=awaits,
+        touches=key_of_changed,
     )
 
 

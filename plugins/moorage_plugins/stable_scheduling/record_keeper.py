@@ -1,24 +1,22 @@
 """The background task that brings the records in line with the memory, and drops what will not return."""
 
 import asyncio
-from collections.abc import Callable
 
 import anyio
 
 from moorage import Api, ApiError, Scheduler
 from moorage_plugins.stable_scheduling.node_memory import NodeMemory
-from moorage_plugins.stable_scheduling.node_records import Record, manifest
+from moorage_plugins.stable_scheduling.node_records import NOTHING, Record, record_name, write
+from moorage_plugins.stable_scheduling.ties import Ties
 
 RETRY_SECONDS = 2
-WRITES_AT_ONCE = 8
+WRITES_AT_ONCE = 16
 
 
 class RecordKeeper:
-    def __init__(
-        self, memory: NodeMemory, scheduler: Scheduler, may_return: Callable[[str], bool], forget_after: float
-    ) -> None:
+    def __init__(self, memory: NodeMemory, scheduler: Scheduler, ties: Ties, forget_after: float) -> None:
         self._memory, self._scheduler = memory, scheduler
-        self._may_return, self._forget_after = may_return, forget_after
+        self._ties, self._forget_after = ties, forget_after
         self._orphaned_at: dict[str, float] = {}
         # The version that we last patched, and when. A second write conflicts until the watch shows a newer one.
         self._tried: dict[str, tuple[Record | None, float]] = {}
@@ -42,13 +40,19 @@ class RecordKeeper:
             self._memory.on_unsaved = None
 
     def forget_orphans(self) -> None:
-        now = anyio.current_time()
+        """A namespace that has too many records loses those of orphans sooner, though not at the first sight."""
+        now, known = anyio.current_time(), self._orphaned_at
         self._orphaned_at = {
-            key: self._orphaned_at.get(key, now) for key, _ in self._memory if not self._may_return(key)
+            key: known.get(key, now) for key in self._memory if not self._ties.may_return(key)
         }
-        for key, since in self._orphaned_at.items():
-            if now - since >= self._forget_after:
-                self._memory.remember(key, "")
+        excess: dict[str, int] = {}
+        for key, since in sorted(self._orphaned_at.items(), key=lambda each: each[1]):
+            namespace = key.partition("/")[0]
+            if namespace not in excess:
+                excess[namespace] = -self._ties.records_left(namespace)
+            if now - since >= self._forget_after or (key in known and excess[namespace] > 0):
+                self._memory[key] = NOTHING
+                excess[namespace] -= not self._memory.content(record_name(key))
 
     async def _save_all(self, api: Api) -> None:
         now, records = anyio.current_time(), self._memory.records
@@ -68,25 +72,15 @@ class RecordKeeper:
                 tasks.start_soon(save_some)
 
     async def _save(self, api: Api, name: str) -> None:
-        record, nodes = self._memory.records.get(name), self._memory.content(name)
+        record = self._memory.records.get(name)
         if name in self._memory.unreadable:
             return
         self._tried[name] = (record, anyio.current_time())
         try:
-            if record is None:
-                if nodes:
-                    await api.create(Record, manifest(name, self._scheduler.namespace, nodes))
-            elif nodes:
-                # The patch fails if the record has changed since we read it, as a newer release may have done.
-                condition = {"resourceVersion": record.metadata.resource_version}
-                await api.patch(
-                    Record, record.key, {"metadata": condition, "data": manifest(name, "", nodes)["data"]}
-                )
-            else:
-                await api.delete(Record, record.key, uid=record.uid)
+            await write(api, self._scheduler.namespace, name, record, self._memory.sending(name))
             self._last_error = ""
         except ApiError as error:
-            raced = record is not None and error.status in (404, 409)
+            raced = error.status == 409 or (record is not None and error.status == 404)
             if not raced and str(error.status) != self._last_error:
                 self._last_error = str(error.status)
                 self._scheduler.log_error(

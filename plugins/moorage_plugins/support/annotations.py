@@ -6,20 +6,34 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache, wraps
 from typing import NamedTuple, TypeVar
 
-from moorage import Pod, Status
+from moorage import Annotation, Pod, Status
+from moorage_plugins.support.common import ZONE
 
 T = TypeVar("T")
 
-HA = "moorage.dev/ha"
-HA_KEY = "moorage.dev/ha-topology-key"
-HA_REPLICAS = "moorage.dev/ha-replicas"
-STABLE = "moorage.dev/stable"
-PLACEMENT = "moorage.dev/placement"
-WEIGHTS = "moorage.dev/spread-weights"
-MAX_PER = "moorage.dev/max-per"
-GANG = "moorage.dev/gang"
-GANG_SIZE = "moorage.dev/gang-size"
-GANG_KEY = "moorage.dev/gang-topology-key"
+HA = Annotation(
+    "moorage.dev/ha",
+    example="quorum",
+    values=r"quorum|copies *= *\d+",
+    also_called=("high-availability", "quorum", "copies"),
+    needs_group=True,
+)
+HA_KEY = Annotation("moorage.dev/ha-topology-key", example=ZONE, needs=HA)
+HA_REPLICAS = Annotation("moorage.dev/ha-replicas", example="5", needs=HA, on_workload=True)
+STABLE = Annotation("moorage.dev/stable", example="required", values="required")
+PLACEMENT = Annotation("moorage.dev/placement", example=f"spread={ZONE}, pack=example.com/rack")
+WEIGHTS = Annotation(
+    "moorage.dev/spread-weights", example="example.com/datacenter=east:2, example.com/datacenter=west:1"
+)
+MAX_PER = Annotation(
+    "moorage.dev/max-per",
+    example="kubernetes.io/hostname=1, example.com/rack=4",
+    values=r"(?!copies\b)[-\w./]+ *= *\d+( *,.*)?",
+    needs_group=True,
+)
+GANG = Annotation("moorage.dev/gang", example="train", also_called=("pod-group",))
+GANG_SIZE = Annotation("moorage.dev/gang-size", example="8", also_called=("min-member",), needs=GANG)
+GANG_KEY = Annotation("moorage.dev/gang-topology-key", example=ZONE, needs=GANG)
 
 MAX_LEVELS = 8
 MAX_LIMITS = 8
@@ -27,23 +41,14 @@ MAX_WEIGHTS = 256
 MAX_NUMBER = 1_000_000
 MAX_LENGTH = 32_768
 
-_EXAMPLES = {
-    GANG: '"train"',
-    GANG_SIZE: '"8"',
-    HA: '"quorum" or "copies=3"',
-    HA_REPLICAS: '"5"',
-    STABLE: '"preferred" or "required"',
-    PLACEMENT: '"spread=topology.kubernetes.io/zone, pack=example.com/rack"',
-    WEIGHTS: '"example.com/datacenter=east:2, example.com/datacenter=west:1"',
-    MAX_PER: '"kubernetes.io/hostname=1, example.com/rack=4"',
-}
+_CHOICES: dict[str, str] = {HA: '"quorum" or "copies=3"', STABLE: '"preferred" or "required"'}
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
 
 
 class Malformed(ValueError):
     def __init__(self, name: str, value: str, problem: str) -> None:
-        example = _EXAMPLES.get(name, '"topology.kubernetes.io/zone"')
+        example = _CHOICES.get(name) or f'"{name.example if isinstance(name, Annotation) else ZONE}"'
         super().__init__(f"annotation {name}: {_quoted(value)} {problem}; a right value is {example}")
 
 

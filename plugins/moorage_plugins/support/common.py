@@ -10,7 +10,12 @@ from moorage import Node, Nodes, Pod, Scores
 
 Floats = NDArray[np.floating[Any]]
 
-HOST = "kubernetes.io/hostname"
+HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+
+
+def is_ready(pod: Pod) -> bool:
+    condition = pod.status.condition("Ready")
+    return condition is not None and condition.status == "True"
 
 
 def hostnames_are_unique(every: Nodes) -> bool:

@@ -14,7 +14,6 @@ Members = list[Tally]
 
 # With more full domains than this, the message gives their number instead of their names.
 MAX_NAMED = 5
-ROLLOUT_ADVICE = " (pods of an older revision are in the way: set maxUnavailable to 1 or more)"
 
 
 class Cap(NamedTuple):
@@ -45,13 +44,26 @@ def members_to_rank(groups: Groups, pod: Pod, members: Members) -> list[Members]
     return [members] if own is None or own == members else [own, members]
 
 
-def own_revision(groups: Groups, pod: Pod, held: Tally | None = None) -> Members | None:
-    """None for a workload that has no revisions. Members that have a hold are taken to be of the newest."""
+def own_revision(groups: Groups, pod: Pod) -> Members | None:
+    """None for a workload that has no revisions."""
     revision = groups.revision(pod)
-    return [groups.counts(groups.of(pod), revision), *([held] if held else [])] if revision else None
+    return [groups.counts(groups.of(pod), revision)] if revision else None
 
 
-def over_cap(cap: Cap, nodes: Nodes, members: Members, newest: Members | None = None) -> Iterator[Refusal]:
+class Rollout(NamedTuple):
+    newest: Members  # Those of the pod's own revision.
+    unplaced: int  # How many of the desired replicas have no node.
+
+
+def rollout_of(groups: Groups, pod: Pod, *also_counted: Tally) -> Rollout | None:
+    """None unless older revisions have members. What is `also_counted` is not taken for theirs."""
+    group, own = groups.of(pod), own_revision(groups, pod)
+    if own is None or own[0] is groups.counts(group):
+        return None
+    return Rollout([*own, *also_counted], max((groups.desired(pod) or 0) - len(groups.members(group)), 0))
+
+
+def over_cap(cap: Cap, nodes: Nodes, members: Members, rollout: Rollout | None = None) -> Iterator[Refusal]:
     """Refuses the nodes whose domain is full, with the figures, and those that are in none.
 
     Evicting a member to make room for another gains nothing, so the refusals are unresolvable.
@@ -64,8 +76,10 @@ def over_cap(cap: Cap, nodes: Nodes, members: Members, newest: Members | None = 
     (codes,) = (held >= cap.most).nonzero()
     if not len(codes):
         return
-    stalled = newest and newest != members and (domain_totals(nodes, newest, cap.key)[codes] < cap.most).any()
-    ending = f"{cap.of} members; {cap.rule}{ROLLOUT_ADVICE if stalled else ''}"
+    ending = f"{cap.of} members; {cap.rule}"
+    if rollout and (domain_totals(nodes, rollout.newest, cap.key)[codes] < cap.most).any():
+        # The replicas that have no node are unavailable already, and one more must go to make room.
+        ending += f" (pods of an older revision are in the way: set maxUnavailable to {rollout.unplaced + 1} or more)"
     noun = "node" if cap.key == "kubernetes.io/hostname" else cap.key.rpartition("/")[2]
     if len(codes) > MAX_NAMED:
         where = "node(s) already hold" if noun == "node" else f"node(s) are in a {noun} that already holds"
@@ -83,7 +97,7 @@ def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Members
     def member_left(pod: Pod, old: Pod | None, new: Pod | None) -> bool:
         group = groups.of(pod)
         stays = new is not None and not new.terminating and groups.of(new) == group
-        return old is not None and not old.terminating and groups.of(old) == group and not stays
+        return old is not None and groups.of(old) == group and not stays
 
     def domain_opened(pod: Pod, old: Node | None, new: Node | None) -> bool:
         node = new or old

@@ -4,6 +4,7 @@ import gc
 
 import typer
 
+from moorage.cli.added import WithAddedCommands
 from moorage.cli.certificate import certificate
 from moorage.cli.explain import explain
 from moorage.cli.plugins import plugins
@@ -11,7 +12,9 @@ from moorage.cli.run import run
 from moorage.cli.simulate import simulate
 
 # Typer's own tracebacks can show local variables, and with them credentials.
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=WithAddedCommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 app.command()(run)
 app.command()(explain)
 app.command()(simulate)

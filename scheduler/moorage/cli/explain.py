@@ -38,7 +38,7 @@ def explain(
     from moorage.framework.config import ConfigError
     from moorage.whatif.explanation import explain_live
     from moorage.whatif.explanation_text import as_text
-    from moorage.whatif.live import context_namespace
+    from moorage.whatif.live import as_installed, context_namespace
     from moorage.whatif.manifest import InputError
 
     name = pod.removeprefix("pod/")  # As `kubectl get -o name` prints it.
@@ -46,6 +46,7 @@ def explain(
     try:
         key = name if "/" in name else f"{namespace or context_namespace(kubeconfig)}/{name}"
         with progress_line("Reading the cluster"):
+            settings = settings if config else as_installed(settings, kubeconfig)
             answer = explain_live(settings, kubeconfig, key, time())
     except (ConfigError, InputError) as error:
         refuse(error)

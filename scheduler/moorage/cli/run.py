@@ -22,6 +22,13 @@ def run(
             "--leader-elect/--no-leader-elect", help="Schedule only while holding the Lease. On by default."
         ),
     ] = None,
+    default_lease_name: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The Lease, unless the configuration names one. By default, the scheduler's name.",
+        ),
+    ] = "",
     feature_gates: Annotated[
         str, typer.Option(metavar="A=true,B=false", help="Turn features on or off.")
     ] = "",
@@ -60,6 +67,7 @@ def run(
             feature_gates=feature_gates,
             leader_elect=leader_elect,
             extender_concurrency=extender_concurrency,
+            lease_name=default_lease_name,
         )
     except ConfigError as error:
         refuse(error)

@@ -68,10 +68,12 @@ def simulate(
 
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
-        if live and not namespace:
-            from moorage.whatif.live import context_namespace
+        if live:
+            from moorage.whatif.live import as_installed, context_namespace
 
-            namespace = context_namespace(kubeconfig)
+            namespace = namespace or context_namespace(kubeconfig)
+            with progress_line("Reading the cluster"):
+                settings = settings if config else as_installed(settings, kubeconfig)
         question = Question(
             files or (), live, kubeconfig, namespace or "default", selector, growing, survey=html is not None
         )

@@ -36,6 +36,8 @@ class Groups(Index):
         self._grouping = self.cluster._grouping
         self._members: dict[Group, dict[str, Pod]] = {}
         self._counts: Tallies[Group] = Tallies()
+        self._leaving: Tallies[Group] = Tallies()
+        self._left: dict[str, Group] = {}  # As `_joined`, for terminating pods.
         self._by_revision: Tallies[tuple[Group, str]] = Tallies()
         self._joined: dict[str, Group] = {}  # By pod: `of` may answer otherwise by the time of `remove`.
         self._ordinals: dict[str, dict[str, int]] = {}  # By StatefulSet, then by member.
@@ -112,6 +114,10 @@ class Groups(Index):
         own = self._by_revision[group, revision] if revision else every
         return every if sum_of(own) == sum_of(every) else own  # Equal tallies share one cached array.
 
+    def leaving(self, group: Group) -> Tally:
+        """Its former members on each node, which are terminating and may still run."""
+        return self._leaving[group]
+
     def surplus(self, workload: StatefulSet) -> list[str]:
         """The keys of its members whose ordinals it no longer wants, which its controller will delete."""
         ordinals, wanted = self._ordinals.get(workload.key, {}), workload.ordinals
@@ -127,6 +133,9 @@ class Groups(Index):
             group = self._joined[pod.key] = self.of(pod)
             self._members.setdefault(group, {})[pod.key] = pod
             self._count(group, pod, 1)
+        else:
+            group = self._left[pod.key] = self.of(pod)
+            self._leaving.add(group, pod.node_name)
 
     def remove(self, pod: Pod) -> None:
         if group := self._joined.pop(pod.key, None):
@@ -134,6 +143,8 @@ class Groups(Index):
             del self._members[group][pod.key]
             if not self._members[group]:
                 del self._members[group]
+        elif group := self._left.pop(pod.key, None):
+            self._leaving.add(group, pod.node_name, -1)
 
     def watches(self) -> Iterable[Watch[Any]]:
         return [Watch(kind, self._workload_changed) for kind in WORKLOADS.values()]
@@ -199,6 +210,14 @@ class Groups(Index):
         """The ReplicaSet came, went or changed its owner, so its pods may now belong to another group."""
         guessed = Group(replica_set.namespace, "Deployment", replica_set.name.rpartition("-")[0])
         for group in {former, guessed, _itself(replica_set)}:
+            leaving = [
+                pod
+                for node_name, _ in self._leaving[group].items()
+                for pod in self.cluster.pods_on(node_name)
+            ]
+            for pod in [each for each in leaving if self._left.get(each.key) == group != self.of(each)]:
+                self.remove(pod)
+                self.add(pod)
             if self._by_revision[group, replica_set.name]:
                 for pod in [each for each in self.members(group).values() if self.of(each) != group]:
                     self.remove(pod)

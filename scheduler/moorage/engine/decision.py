@@ -18,7 +18,8 @@ MAX_REASONS = 20
 MAX_REASON_LENGTH = 1000
 # These stand in the place of a plugin's name, for refusals that the engine makes itself.
 HOLDS = "held room"
-SWITCHED_OFF = "a plugin that is switched off"  # Only an edit of the pod wakes it.
+# Only an edit of the pod lifts these two.
+SWITCHED_OFF, MISTAKE = "a plugin that is switched off", "a mistake in its annotations"
 
 
 class Refused(NamedTuple):

@@ -22,6 +22,7 @@ from moorage.engine.handle import Handle
 from moorage.engine.sharing.clashes import may_send
 from moorage.engine.sharing.overfills import Overfills
 from moorage.engine.sharing.review import RETRY, review
+from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.gaps import Gaps
 from moorage.engine.state.pod_changes import follow_pod
 from moorage.engine.state.state import EngineState
@@ -35,6 +36,7 @@ from moorage.framework.status import Status
 from moorage.model.meta import Object
 from moorage.model.node import Node
 from moorage.model.pod import Pod, share_requests
+from moorage.model.workloads import Workload
 from moorage_queue import Entry, Place
 
 SWEEP_SECONDS = 300
@@ -99,21 +101,31 @@ class Engine:
         """Raises ValueError, and changes nothing, if the object holds a quantity that cannot be read."""
         kind, key = type(new), new.key
         old = self.cluster.get(kind, key)
+        marks_changed = False
         if isinstance(new, Pod):
+            new = self._state.corrections.of_pod(new)
             share_requests(new, old if isinstance(old, Pod) else self._last_pod)  # Replicas come in a row.
             _ = new.requests
             self._last_pod = new
         elif isinstance(new, Node):
             _ = new.allocatable
+        elif isinstance(new, Workload):
+            new, marks_changed = self._state.corrections.of_workload(new)
         if old is not None and old.uid != new.uid:
             self._change(kind, key, old, None)
             old = None
         if old is None or old != new:
             self._change(kind, key, old, new)
+        if marks_changed and self.started:
+            self._correct_again([each.item for each in self.queue if each.item.namespace == new.namespace])
 
     def delete(self, kind: type[Object], key: str) -> None:
         if (old := self.cluster.get(kind, key)) is not None:
             self._change(kind, key, old, None)
+            if kind is Pod:
+                self._state.corrections.forget_pod(key)
+            elif isinstance(old, Workload):
+                self._state.corrections.note_marks(old, [])
 
     def listing(self, kind: type[Object]) -> None:
         """A fresh list begins, which `retain` will end."""
@@ -129,6 +141,8 @@ class Engine:
 
     def start(self, server_version: tuple[int, int] = (1, 34)) -> None:
         """Every first list is in, so attempts may begin."""
+        if self._state.corrections.any_on_workloads:  # Pods may have been listed before their workloads.
+            self._correct_again(list(self.cluster.all(Pod).values()))
         self.started = True
         # Only from 1.35 does a binding clear the nominated node.
         self._state.assumptions.nominating = server_version >= (1, 35)
@@ -172,7 +186,7 @@ class Engine:
             self.queue.activate(pod.key)  # Its attempt may be counting on the victim's going.
         else:
             self._state.holds.release(pod.key)
-            verdict = ("", Status.error(f"preemption: cannot evict pod {command.victim.key}: {reason}"))
+            verdict = ("", Status.error(f"preemption: {cannot_evict(command.victim, pod, reason)}"))
             self._state.pending.requeue(Decision(pod, pod.spec.scheduler_name, (), verdict=verdict))
 
     def knows_pod(self, key: str, uid: str = "") -> bool:
@@ -253,6 +267,15 @@ class Engine:
     def give_up_on(self, key: str) -> None:
         """Make no further attempt for this pod."""
         self._state.pending.remove(key)
+
+    def _correct_again(self, pods: list[Pod]) -> None:
+        corrections = self._state.corrections
+        for pod in pods:
+            before = corrections.readings.get(pod.key)
+            if (corrected := corrections.of_pod(corrections.original(pod))) is not pod and corrected != pod:
+                self._change(Pod, pod.key, pod, corrected)
+            elif before and before.doubt:
+                self.queue.activate(pod.key)
 
     def _begin(self, entry: Entry[Pod]) -> tuple[Attempt, Steps[None]]:
         attempt = Attempt(self._state, entry)

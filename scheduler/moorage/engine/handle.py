@@ -4,7 +4,7 @@ A plugin may call it from inside a hook, while the engine is in the middle of a 
 plan that is being made, or is put off until the step is over.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,8 @@ from moorage.framework.preemption import Victims
 from moorage.framework.status import Status
 from moorage.model.pod import Pod, placed_on
 
+SOONEST = 0.001  # An action that sets itself again must not keep one tick from ending.
+
 
 class Handle:
     """Implements `Scheduler`, where each method is described."""
@@ -39,6 +41,11 @@ class Handle:
 
     def when_applied(self, action: Callable[[], object]) -> None:
         self._state.when_applied(partial(self._state.outbox.guarded, action))
+
+    def after(self, seconds: float, key: Hashable, action: Callable[[], object]) -> None:
+        guarded, name = partial(self._state.outbox.guarded, action), (self.profile, self._plugin, key)
+        hash(name)  # A mistake must fail the hook, and not whatever runs later.
+        self._unless_undone(partial(self._state.clock.at, self.now + max(seconds, SOONEST), name, guarded))
 
     def refusal(self, pod: Pod, node_name: str) -> Status | None:
         state = self._state
@@ -84,7 +91,7 @@ class Handle:
         if not (applies_to is None or callable(applies_to)):
             raise TypeError(f"applies_to must be a function, not {type(applies_to).__name__}")
         until = None if seconds is None else self.now + seconds
-        self._change_holds(
+        self._unless_undone(
             partial(self._put, Hold(held_on(pod, node_name), self._plugin, until, applies_to, claimed_by))
         )
 
@@ -104,7 +111,7 @@ class Handle:
 
     def release(self, key: str) -> None:
         _expect(key=(key, str))
-        self._change_holds(partial(self._release, key))
+        self._unless_undone(partial(self._release, key))
 
     def holds(self) -> list[Hold]:
         return [hold for hold in self._state.holds if hold.owner == self._plugin]
@@ -125,7 +132,7 @@ class Handle:
         self._state.holds.release(key)
         self._state.pending.queue.refile(key)  # What a parked pod waits for may depend on its nomination.
 
-    def _change_holds(self, change: Callable[[], None]) -> None:
+    def _unless_undone(self, change: Callable[[], None]) -> None:
         """Outside a try it takes effect at once, before any pod can take the room."""
         if self._state.draft is None:
             change()
@@ -154,7 +161,7 @@ class Handle:
         if room := self._room_wanted_by(pod):
             room.node_name = node_name
         else:
-            self._change_holds(partial(self._nominate, pod, node_name))
+            self._unless_undone(partial(self._nominate, pod, node_name))
 
     def nominated_node(self, pod: Pod) -> str:
         nomination = self._state.holds.nomination(pod.key)

@@ -37,7 +37,9 @@ class Plugin:
 
     name: ClassVar[str]  # As profiles name it. By default, the name of the class.
     weight: ClassVar[int] = 1  # Multiplies its scores, unless the profile sets another.
-    reads: ClassVar[tuple[str, ...]] = ()  # Pod annotations. A pod that has one is told if the plugin is off.
+    # The pod annotations and labels that it reads. Pods that get them wrong, or find the plugin off, are told.
+    reads: ClassVar[tuple[str, ...]] = ()
+    reads_labels: ClassVar[tuple[str, ...]] = ()
 
     cluster: Cluster
     scheduler: Scheduler
@@ -165,6 +167,9 @@ class Plugin:
     def forbids_eviction(self, victim: Pod, preemptor: Pod) -> bool:
         """True spares the victim, whatever its priority."""
         return False
+
+    def preempts_first_on(self, pod: Pod) -> str | None:
+        """The node on which to make room for the pod, unless that breaks a budget which another node would spare."""
 
     def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
         """Running pods that may be evicted for this one, although their priority would spare them."""

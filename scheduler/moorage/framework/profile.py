@@ -51,6 +51,7 @@ class Profile:
             [plugin for plugin in self.plugins if overrides(type(plugin), hook)]
             for hook in ("forbids_eviction", "offered_victims", "lost_with_victim", "eviction_guards")
         )
+        self.steering = [plugin for plugin in self.plugins if overrides(type(plugin), "preempts_first_on")]
         self.prefer = at("prefer")
         self.pre_score = at("preScore")
         self.score_nodes = at("score", "score_nodes")

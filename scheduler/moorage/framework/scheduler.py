@@ -1,6 +1,6 @@
 """What a plugin may ask of the scheduler that runs it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Protocol
 
 from moorage.cluster.groups import Group
@@ -36,6 +36,9 @@ class Scheduler(Protocol):
 
     def when_applied(self, action: Callable[[], object]) -> None:
         """Run a side effect only if the plan that is being made is applied. Outside an attempt, run it soon."""
+
+    def after(self, seconds: float, key: Hashable, action: Callable[[], object]) -> None:
+        """Run the action then, by `now`. It replaces what this plugin has set under the same key."""
 
     def refusal(self, pod: Pod, node_name: str) -> Status | None:
         """Why the profile's filters refuse the pod on that node, if they do. It sees any trial under way."""

@@ -162,6 +162,7 @@ class ContainerStatus(Fields):
 
 class PodStatus(Fields):
     phase: str = ""
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     resources: Resources | None = None

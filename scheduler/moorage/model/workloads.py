@@ -9,6 +9,7 @@ from moorage.model.meta import Fields, Kind, Metadata, Object, OwnerReference, c
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import Container, PodSpec
 from moorage.model.selectors import LabelSelector, Selector
+from moorage.model.volumes import ClaimSource, Volume
 
 _NUMBERED = re.compile(r"(.*)-(0|[1-9][0-9]{0,9})")
 
@@ -81,6 +82,7 @@ class StatefulSetSpec(SelectingSpec):
     template: WholeTemplate = WholeTemplate()
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[Template, ...] = ()
+    pod_management_policy: str = "OrderedReady"
 
 
 class StatefulSet(Workload):
@@ -95,10 +97,16 @@ class StatefulSet(Workload):
     def member(self, name: str, priority: int) -> Pod:
         """The pod that it will make under that name, with the requests that the API server will fill in."""
         template = self.spec.template
+        claimed = {
+            each.metadata.name: ClaimSource(claim_name=f"{each.metadata.name}-{name}")
+            for each in self.spec.volume_claim_templates
+        }
+        volumes = [Volume(name=volume, persistent_volume_claim=claim) for volume, claim in claimed.items()]
         owner = OwnerReference(api_version="apps/v1", kind="StatefulSet", name=self.name, controller=True)
         spec = replace(
             template.spec,
             priority=priority,
+            volumes=(*volumes, *(each for each in template.spec.volumes if each.name not in claimed)),
             containers=tuple(map(_requesting_its_limits, template.spec.containers)),
             init_containers=tuple(map(_requesting_its_limits, template.spec.init_containers)),
         )

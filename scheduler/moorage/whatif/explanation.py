@@ -13,7 +13,7 @@ from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
-from moorage.whatif.left_out import binding_hooks_note, without_extenders
+from moorage.whatif.left_out import binding_hooks_note, own_records_note, without_extenders
 from moorage.whatif.live import read_cluster
 from moorage.whatif.manifest import InputError
 
@@ -82,6 +82,7 @@ def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: flo
         hints = [f"there is one in namespace {each}" for each in namesakes[:1]]
         hints += [f"did you mean {each}?" for each in get_close_matches(name, near, n=1)]
         raise InputError("; ".join([f"no pod {name} in namespace {namespace}", *hints[:1]]))
+    notes += own_records_note(engine, [pods[key]])
     answer = explain(engine, pods[key])
     answer.notes += notes
     return answer

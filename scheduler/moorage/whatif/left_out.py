@@ -1,10 +1,13 @@
 """What the daemon runs and a what-if does not, with the notes that say so."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import DEFAULT_PLUGINS
 from moorage.framework.profile import Profile
+from moorage.model.pod import Pod
 from moorage.whatif.wording import some
 
 
@@ -20,3 +23,14 @@ def without_extenders(settings: Settings) -> tuple[Settings, list[str]]:
     names = [each.name for each in settings.extenders]
     notes = [f"No extender was called, and {some(names)} may decide otherwise."] if names else []
     return replace(settings, extenders=[]), notes
+
+
+def own_records_note(engine: Engine, pods: Iterable[Pod]) -> list[str]:
+    """Says where they were read, if any of the pods asks for a plugin that keeps records of its own."""
+    namespace = engine.settings.leader_election.resource_namespace
+    plugins = (plugin for profile in engine.profiles.values() for plugin in profile.plugins if plugin.reads)
+    keeping = [each for each in plugins if any(watch.namespace == namespace for watch in each.watches())]
+    names = {name for plugin in keeping for name in plugin.reads}
+    if all(names.isdisjoint(pod.annotations) for pod in pods):
+        return []
+    return [f"The scheduler's records were read from the namespace {namespace}. --config can name another."]

@@ -12,10 +12,12 @@ import structlog
 from msgspec import Raw
 
 from moorage.cluster.watch import Watch
+from moorage.framework.config import Settings
 from moorage.kube.credentials import Credentials
 from moorage.kube.errors import RequestError
 from moorage.kube.kubeconfig import CredentialsError, default_namespace
 from moorage.kube.mirror import GapListener, Mirror, Store
+from moorage.kube.own_namespace import find_own_namespace
 from moorage.kube.pool import ConnectionPool, Server
 from moorage.kube.timing import Timeouts
 from moorage.model.meta import Kind, Object, raw_json
@@ -30,6 +32,23 @@ def context_namespace(kubeconfig: Path | None) -> str:
         return default_namespace(kubeconfig)
     except CredentialsError as error:
         raise InputError(str(error)) from None
+
+
+def as_installed(settings: Settings, kubeconfig: Path | None) -> Settings:
+    """For when no configuration was given: with the namespace in which the scheduler's own objects seem to be."""
+
+    async def find() -> str:
+        pool = await _connect(kubeconfig)
+        try:
+            return await find_own_namespace(pool)
+        except RequestError:
+            return settings.leader_election.resource_namespace  # The lists will fail too, and say why.
+        finally:
+            await pool.close()
+
+    return replace(
+        settings, leader_election=replace(settings.leader_election, resource_namespace=anyio.run(find))
+    )
 
 
 def read_cluster(
@@ -69,21 +88,25 @@ class _Collector:
     def retain(self, kind: type[Object], keys: set[str]) -> None: ...
 
 
+async def _connect(kubeconfig: Path | None) -> ConnectionPool:
+    structlog.configure(
+        processors=[drop_log_line]
+    )  # The client logs for a daemon. Here troubles become notes.
+    try:
+        server = Server(await Credentials.load(kubeconfig), Timeouts())
+    except CredentialsError as error:
+        raise InputError(str(error)) from None
+    return ConnectionPool(server, server.timeouts.page)
+
+
 async def _read(
     kubeconfig: Path | None,
     watches: list[Watch[Any]],
     mirror_of: Callable[[ConnectionPool, Watch[Any]], Mirror],
     gaps: GapListener | None = None,
 ) -> list[str]:
-    structlog.configure(processors=[_drop])  # The client logs for a daemon. Here troubles become notes.
-    try:
-        credentials = await Credentials.load(kubeconfig)
-    except CredentialsError as error:
-        raise InputError(str(error)) from None
-    server = Server(credentials, Timeouts())
-    pool = ConnectionPool(server, server.timeouts.page)
-    # The scheduler's own namespace is a setting of the daemon, which whoever asks here need not know.
-    mirrors = [mirror_of(pool, replace(watch, namespace="")) for watch in watches]
+    pool = await _connect(kubeconfig)
+    mirrors = [mirror_of(pool, watch) for watch in watches]
     failures: dict[Mirror, RequestError] = {}
 
     async def read(mirror: Mirror) -> None:
@@ -104,7 +127,9 @@ async def _read(
     for mirror in mirrors:
         kind, failure = mirror.type.kind, failures.get(mirror)
         if failure and not mirror.optional and (kind in (Node.kind, Pod.kind) or failure.status != 403):
-            raise InputError(f"cannot list {kind.plural} at {credentials.current.server}: {failure}")
+            raise InputError(
+                f"cannot list {kind.plural} at {pool.server.credentials.current.server}: {failure}"
+            )
     forbidden = [mirror for mirror, failure in failures.items() if failure.status == 403]
     if gaps:
         for mirror in forbidden:  # The scheduler may have rights that whoever asks here lacks.
@@ -129,5 +154,5 @@ def _notes(mirrors: list[Mirror], forbidden: list[Mirror]) -> list[str]:
     return notes
 
 
-def _drop(*_: object) -> Any:
+def drop_log_line(*_: object) -> Any:
     raise structlog.DropEvent

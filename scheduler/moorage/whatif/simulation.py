@@ -17,7 +17,7 @@ from moorage.whatif.driver import Driver
 from moorage.whatif.files import files_in, read_file
 from moorage.whatif.headroom import find_headroom
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.left_out import binding_hooks_note, without_extenders
+from moorage.whatif.left_out import binding_hooks_note, own_records_note, without_extenders
 from moorage.whatif.loss import lose, nodes_to_lose
 from moorage.whatif.manifest import InputError, Manifest
 from moorage.whatif.outcome import Outcome, Placement
@@ -74,6 +74,8 @@ class Simulation:
             )
         loss, notes = lose(lost, server, storage, driver) if lost else (None, [])
         self._notes += notes + driver.notes()
+        if question.live:
+            self._notes += own_records_note(self.engine, cluster.all(Pod).values())
         outcome = Outcome(self._placements(driver), list(driver.evictions), loss, None, self._notes)
         overview = overview_of(cluster, list(driver.pods.values()), lost) if question.survey else None
         self._note_limits(inventory, outcome, bool(nodes))
@@ -162,6 +164,6 @@ def _one_for_each_kind(watches: list[Watch[Any]]) -> dict[Kind, Watch[Any]]:
     by_kind: dict[Kind, Watch[Any]] = {}
     for watch in watches:
         first = by_kind.setdefault(watch.kind.kind, watch)
-        if first.label_selector != watch.label_selector:
+        if (first.namespace, first.label_selector) != (watch.namespace, watch.label_selector):
             by_kind[watch.kind.kind] = Watch(first.kind)
     return by_kind

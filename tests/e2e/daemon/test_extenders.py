@@ -178,12 +178,13 @@ def test_a_slow_dead_or_babbling_extender_holds_up_only_the_pods_that_need_it(pl
         managing("slow", filterVerb="hang", httpTimeout="1s"),
         managing("babbling", filterVerb="babble"),
         managing("untrusted", filterVerb="filter", tlsConfig={}),
+        managing("unchecked", filterVerb="filter", tlsConfig=None, enableHTTPS=True),
         managing("ignorable", filterVerb="babble", ignorable=True),
     ]
     plane.start_moorage("--config", write_config(tmp_path / "config.yaml", extenders=extenders))
     needy = [
         pod(name, resources={f"example.com/{name}": 1})
-        for name in ("slow", "babbling", "untrusted", "ignorable")
+        for name in ("slow", "babbling", "untrusted", "unchecked", "ignorable")
     ]
     plane.client.create_all([node("n1"), *needy])
     wait_for(lambda: any(verb == "hang" for verb, _ in extender.requests), "the slow call to begin")
@@ -191,7 +192,8 @@ def test_a_slow_dead_or_babbling_extender_holds_up_only_the_pods_that_need_it(pl
     assert (wait_bound(plane, "plain"), wait_bound(plane, "ignorable")) == ("n1", "n1")
     wait_refused(plane, "slow", "no answer within 1 s")
     wait_refused(plane, "babbling", "nodes cannot be read")
-    wait_refused(plane, "untrusted", "cannot connect")
+    for name in ("untrusted", "unchecked"):
+        wait_refused(plane, name, "certificate verify failed")
 
 
 def test_the_manuals_configuration_loads():

@@ -215,3 +215,18 @@ def test_an_overfill_by_another_scheduler_is_counted_and_told(plane):
     [event] = wait_for(lambda: events(plane, "NodeOverfilled"), "the warning")
     assert (event["type"], event["involvedObject"]["name"]) == ("Warning", "theirs")
     assert metric(moorage, "moorage_node_overfills_total") == 1
+
+
+@pytest.mark.rights(
+    {
+        "apiGroups": ["coordination.k8s.io"],
+        "resources": ["leases"],
+        "verbs": ["get", "list", "watch", "update"],
+    }
+)
+def test_two_daemons_with_different_names_both_lead(plane):
+    plane.client.create_all([node("n"), *(pod(name, schedulerName=name) for name in "ab")])
+    for name in "ab":
+        plane.start_moorage("--leader-elect", "--scheduler-name", name)
+
+    assert wait_bound(plane, "a") == wait_bound(plane, "b") == "n"

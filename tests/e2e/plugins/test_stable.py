@@ -2,7 +2,7 @@
 
 from moorage.testing import node, pod
 from moorage.testing.control_plane import wait_for
-from moorage_plugins.stable_scheduling.node_records import DATA_KEY, manifest, record_name
+from moorage_plugins.stable_scheduling.node_records import DATA_KEY, Entry, manifest, record_name
 from tests.e2e.daemon.support import events, logged, node_of, wait_bound, wait_refused, write_config
 from tests.e2e.plugins.support import (
     RECORDS_NAMESPACE,
@@ -79,7 +79,7 @@ def test_a_damaged_or_later_record_is_reported_and_left_until_it_is_deleted(plan
     made = {}
     for stem, (text, _) in troubles.items():
         key = f"default/{stem}-0"
-        record = manifest(record_name(key), RECORDS_NAMESPACE, {key: "n"})
+        record = manifest(record_name(key), RECORDS_NAMESPACE, {key: Entry(node="n")})
         made[stem] = plane.client.create({**record, "data": {DATA_KEY: text}})["metadata"]
         plane.client.create_all([stable_pod(f"{stem}-0"), stable_pod(f"{stem}-1", "required")])
     plane.client.create(node("n"))

@@ -65,6 +65,11 @@ class Claim(Object):
         """A user may set `volumeName` too. It is a binding only once the controller has added its annotation."""
         return bool(self.spec.volume_name) and _BIND_COMPLETED in self.annotations
 
+    @property
+    def being_made_on(self) -> str:
+        """The node that a provisioner was told to make its volume for, until it is bound."""
+        return "" if self.bound else self.annotations.get(SELECTED_NODE, "")
+
 
 class ClaimReference(Fields):
     namespace: str = ""

@@ -2,7 +2,6 @@
 
 import base64
 import ssl
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import msgspec
 
 from moorage.framework.config import ConfigError
 from moorage.framework.config.extenders import Extender
+from moorage.kube.key_pair import load_key_pair
 
 T = TypeVar("T")
 
@@ -75,23 +75,22 @@ async def _read(response: aiohttp.ClientResponse, where: str) -> bytearray:
 
 
 def _tls(extender: Extender) -> ssl.SSLContext | bool:
-    """As in kube-scheduler, enableHTTPS with no authority to check against means no check."""
+    """With no authority given, the system's are used. kube-scheduler would check nothing."""
     given = extender.spec.tls_config
     if given is None:
-        return not extender.spec.enable_https
+        return True
     try:
         authority = base64.b64decode(given.ca_data).decode() or None
         context = ssl.create_default_context(
             cafile=None if authority else given.ca_file or None, cadata=authority
         )
-        if given.insecure or (extender.spec.enable_https and not (authority or given.ca_file)):
+        if given.insecure:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if given.cert_data or given.cert_file:
-            with tempfile.NamedTemporaryFile() as chain:  # The ssl module loads these only from a file.
-                for data, path in ((given.cert_data, given.cert_file), (given.key_data, given.key_file)):
-                    chain.write((base64.b64decode(data) if data else Path(path).read_bytes()) + b"\n")
-                chain.flush()
-                context.load_cert_chain(chain.name, password="")
+            pair = ((given.cert_data, given.cert_file), (given.key_data, given.key_file))
+            load_key_pair(
+                context, *(base64.b64decode(data) if data else Path(path).read_bytes() for data, path in pair)
+            )
     except (OSError, ValueError) as error:
         raise ConfigError(f"{extender.name}: tlsConfig: {error}") from None
     return context

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from moorage.engine.calls import blaming, call
 from moorage.engine.state.draft import Eviction
+from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.state import EngineState
 from moorage.framework.preemption import Cost
 from moorage.framework.profile import Profile
@@ -42,7 +43,7 @@ class Disruption:
         if draft is not None and victim.key in draft.members:
             return "it is being placed with the preemptor"
         if failure := self._state.evictions.recent_failure(victim):
-            return f"cannot evict pod {victim.key}: {failure.reason}"
+            return cannot_evict(victim, self._preemptor, failure.reason)
         for plugin in self._profile.forbidding:
             if call(plugin, plugin.forbids_eviction, victim, self._preemptor):
                 return f"{plugin.name} forbids its eviction"
@@ -68,6 +69,11 @@ class Disruption:
                 if used[name] + planned.get(name, 0) > self._allowed[name]:
                     breaking.add(victim.key)
         return breaking
+
+    def sharing_a_budget(self, victims: Sequence[Pod], keys: set[str]) -> set[str]:
+        """The keys of the victims that count against a budget or a guard of those with these keys."""
+        names = {name for each in victims if each.key in keys for name in self._charged_for(each)}
+        return {each.key for each in victims if not names.isdisjoint(self._charged_for(each))}
 
     def completed(self, evictions: Sequence[Eviction]) -> list[Eviction]:
         """With the pods that go with the victims added, and with each broken budget marked."""
@@ -141,7 +147,8 @@ class Disruption:
                     names.append(name := (plugin.name, guard.name))
                     if name not in self._allowed:
                         self._allowed[name] = len(self._running(guard.pods)) - guard.keep
-        self._state.cluster.spend(3 + len(names), SEARCHING)
+        if names or budgets:
+            self._state.cluster.spend(3 + len(names), SEARCHING)
         return names
 
     def _running(self, pods: Iterable[Pod]) -> list[Pod]:

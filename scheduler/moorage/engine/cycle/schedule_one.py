@@ -29,7 +29,7 @@ def schedule_one(attempt: Attempt) -> Steps[None]:
 
 def decide(attempt: Attempt) -> Steps[Plan]:
     state, pod, profile = attempt.state, attempt.entry.item, attempt.profile_of(attempt.entry)
-    for reason, note in warnings(profile, pod):
+    for reason, note in warnings(state, profile, pod):
         state.outbox.warn(pod, reason, note)
     if verdict := state.pending.gate_verdict(pod):
         raise EndAttempt(*verdict)

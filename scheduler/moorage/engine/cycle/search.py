@@ -10,7 +10,7 @@ from moorage.engine.calls import EndAttempt
 from moorage.engine.cycle.filters import Filters, passing
 from moorage.engine.cycle.held_room import CHECKING, HeldRoom
 from moorage.engine.cycle.ranks import Tier, rank, tiers
-from moorage.engine.cycle.requirements import check_requirements
+from moorage.engine.cycle.requirements import check_complete, check_requirements
 from moorage.engine.cycle.scores import Scorers, Weighted, total
 from moorage.engine.decision import Decision
 from moorage.engine.state.state import EngineState
@@ -27,7 +27,7 @@ def search(
     cluster = state.cluster
     decision = Decision(pod, profile.name, cluster.node_names)
     try:
-        check_requirements(profile, pod)
+        check_requirements(state, profile, pod)
         nomination = state.holds.nomination(pod.key)
         if nomination and (among is None or among.named([nomination.node_name]).any()):
             _search(state, profile, decision, cluster.only(nomination.node_name), exhaustive)
@@ -45,6 +45,8 @@ def search(
 def _search(state: EngineState, profile: Profile, decision: Decision, nodes: Nodes, exhaustive: bool) -> None:
     cluster, pod = state.cluster, decision.pod
     filters = Filters(profile, pod, cluster, decision.refusals)
+    if pod.annotations:
+        check_complete(state, pod)
     passed = filters.run_array_filters(nodes)
     survivors = nodes.select(passed) if decision.refusals else nodes
     held = HeldRoom(state, profile, pod, filters) if state.holds and len(survivors) else None

@@ -14,7 +14,7 @@ from moorage.cluster.held import NodesWithHolds
 from moorage.cluster.nodes import Mask, Nodes, rows_of
 from moorage.cluster.priorities import Priorities
 from moorage.cluster.work import TooCostly
-from moorage.engine.calls import blaming
+from moorage.engine.calls import blaming, call
 from moorage.engine.cycle.attempt import TRY_CAP
 from moorage.engine.cycle.disruption import SEARCHING, Disruption
 from moorage.engine.cycle.victims import NodeVictims
@@ -83,6 +83,22 @@ class VictimSearch:
             return coming
         if self._cluster.index(Priorities).lowest >= self._below and not self._offered:
             return Status.unresolvable(self._why_not(len(candidates), 0))
+        first_choices = [
+            call(plugin, plugin.preempts_first_on, self._pod) for plugin in self._profile.steering
+        ]
+        favoured = (
+            candidates.select(candidates.named(filter(None, first_choices))) if any(first_choices) else None
+        )
+        first = self._cheapest_among(favoured, compare) if favoured is not None and len(favoured) else None
+        if isinstance(first, Victims) and not first.cost.broken_budgets:
+            return first
+        best = self._cheapest_among(candidates, compare)
+        spares_none = isinstance(best, Status) or (
+            isinstance(first, Victims) and first.cost.broken_budgets <= best.cost.broken_budgets
+        )
+        return first if isinstance(first, Victims) and spares_none else best
+
+    def _cheapest_among(self, candidates: Nodes, compare: int) -> Victims | Status:
         wanted = self._profile.enforced_requests(self._pod)
         prospects = self._prospects(candidates, wanted)
         obstacles, only_resources = self._obstacles(candidates)

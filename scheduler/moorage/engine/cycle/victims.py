@@ -1,6 +1,7 @@
 """Which pods must leave one node for a preemptor to fit there."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from operator import sub
 
 from moorage.engine.cycle.disruption import SEARCHING, Disruption
@@ -44,6 +45,26 @@ class NodeVictims:
 
     def by_resources(self, wanted: Mapping[str, int]) -> list[Pod] | None:
         """By arithmetic alone, which is exact unless a filter objects to something besides what is `wanted`."""
+        return self._sparing_budgets(partial(self._by_resources, wanted))
+
+    def by_trial(self) -> list[Pod] | None:
+        """Take all of them off, and put back each with which the preemptor still passes every filter."""
+        return self._sparing_budgets(self._by_trial)
+
+    def _sparing_budgets(self, choose: Callable[[], list[Pod] | None]) -> list[Pod] | None:
+        """If the pod that would break a budget cannot be spared, another of that budget's pods may be."""
+        victims, breaking = choose(), self._disruption.breaking_budgets
+        if not (victims and self._guarded and (broken := breaking(victims))):
+            return victims
+        order, again = self._staying, self._disruption.sharing_a_budget(victims, broken)
+        self._staying = sorted(
+            order, key=lambda each: each.key not in self._guarded and each.key not in again
+        )
+        other = choose() if self._staying != order else None
+        self._staying = order
+        return other if other is not None and len(breaking(other)) < len(broken) else victims
+
+    def _by_resources(self, wanted: Mapping[str, int]) -> list[Pod] | None:
         cluster, node = self._state.cluster, self.node
         held = self._state.holds.against(self._pod, node.name)
         leaving = [each for each in self.leaving if each.node_name == node.name]
@@ -69,8 +90,7 @@ class NodeVictims:
                 spare = left
         return victims
 
-    def by_trial(self) -> list[Pod] | None:
-        """Take all of them off, and put back each with which the preemptor still passes every filter."""
+    def _by_trial(self) -> list[Pod] | None:
         with self._state.cluster.trial(after_evictions=True) as trial:
             for each in (*self.leaving, *self._staying):
                 trial.remove(each)
@@ -86,9 +106,8 @@ class NodeVictims:
         return victims if not self._disruption.evicted_with(victims) or self.fits_without(victims) else None
 
     def cost(self, victims: list[Pod]) -> Cost:
-        broken = sum(each.key in self._guarded for each in victims)
-        if others := self._disruption.evicted_with(victims):
-            broken = max(broken, len(self._disruption.breaking_budgets([*victims, *others])))
+        others = self._disruption.evicted_with(victims)
+        broken = len(self._disruption.breaking_budgets([*victims, *others])) if self._guarded or others else 0
         return self._disruption.cost(victims, broken)
 
     def least_cost(self, highest: float) -> Cost:

@@ -24,6 +24,13 @@ class FailedEviction(NamedTuple):
     retry_at: float
 
 
+def cannot_evict(victim: Pod, preemptor: Pod | None, reason: str) -> str:
+    """For the preemptor's owner, who may have no right to another namespace's names. The reason may hold them too."""
+    if preemptor is not None and preemptor.namespace == victim.namespace:
+        return f"cannot evict pod {victim.key}: {reason}"
+    return f"cannot evict a pod of another namespace on {victim.node_name}; the scheduler's log says why"
+
+
 class Evictions:
     def __init__(
         self,

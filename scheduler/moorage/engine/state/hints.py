@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from moorage.cluster.work import TooCostly, Work
-from moorage.engine.decision import SWITCHED_OFF
+from moorage.engine.decision import MISTAKE, SWITCHED_OFF
 from moorage.engine.outbox import Outbox
 from moorage.framework.events import Change, Event, On
 from moorage.framework.hooks import overrides
@@ -34,7 +34,11 @@ class Hints:
         self.followed: set[type[Object]] = set()  # Kinds of whose changes some plugin or index hears.
         self.changes = 0  # Of those kinds, pods and nodes aside.
         self._outbox, self._work = outbox, work
-        self._registered: dict[Hashable, list[On[Any]]] = {NO_NODES: [On(Node, Change.ADD)], SWITCHED_OFF: []}
+        self._registered: dict[Hashable, list[On[Any]]] = {
+            NO_NODES: [On(Node, Change.ADD)],
+            SWITCHED_OFF: [],
+            MISTAKE: [],
+        }
         self._plugins: dict[Hashable, Plugin] = {}
         self._post_filters: dict[str, list[Hashable]] = {}  # By profile.
         self._by_event: dict[tuple[type[Object], Change], _Listeners] = {}
@@ -50,7 +54,7 @@ class Hints:
 
     def refuser(self, profile: str, plugin: str) -> Hashable:
         """Under what to park a pod that this plugin refused."""
-        if plugin == SWITCHED_OFF:
+        if plugin in (SWITCHED_OFF, MISTAKE):
             return plugin
         return (profile, plugin) if (profile, plugin) in self._registered else ANYTHING
 

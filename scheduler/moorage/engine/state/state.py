@@ -9,6 +9,7 @@ from moorage.cluster.priorities import Priorities
 from moorage.cluster.state import ClusterState
 from moorage.engine.clock import Clock
 from moorage.engine.extenders.requests import ExtenderRequests
+from moorage.engine.mistakes.corrections import Corrections
 from moorage.engine.outbox import Outbox
 from moorage.engine.state.assumptions import Assumptions
 from moorage.engine.state.draft import Draft
@@ -27,6 +28,7 @@ class EngineState:
         self.profiles: dict[str, Profile] = {}
         self.clock = Clock(now)
         self.outbox = Outbox()
+        self.corrections = Corrections(settings.installed.values())
         self.draft: Draft | None = None  # Of the try that is under way.
         self.cluster = ClusterState(self.outbox.problem)
         self.holds = Holds(self.cluster, self.clock, self.outbox, self._announce)

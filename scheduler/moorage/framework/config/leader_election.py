@@ -1,7 +1,6 @@
 """Fills in and checks the `leaderElection` field."""
 
 from moorage.framework.config import schema
-from moorage.framework.config.defaults import SCHEDULER_NAME
 from moorage.framework.config.duration import parse_duration
 from moorage.framework.config.errors import FieldError
 from moorage.framework.config.settings import LeaderElection
@@ -9,14 +8,16 @@ from moorage.framework.config.settings import LeaderElection
 _RETRY_JITTER = 1.2
 
 
-def resolve_leader_election(written: schema.LeaderElectionSpec, leader_elect: bool | None) -> LeaderElection:
+def resolve_leader_election(
+    written: schema.LeaderElectionSpec, leader_elect: bool | None, default_name: str
+) -> LeaderElection:
     election = LeaderElection(
         leader_elect=written.leader_elect if leader_elect is None else leader_elect,
         lease_duration=parse_duration(written.lease_duration, "leaderElection.leaseDuration") or 15.0,
         renew_deadline=parse_duration(written.renew_deadline, "leaderElection.renewDeadline") or 10.0,
         retry_period=parse_duration(written.retry_period, "leaderElection.retryPeriod") or 2.0,
         resource_lock=written.resource_lock or "leases",
-        resource_name=written.resource_name or SCHEDULER_NAME,
+        resource_name=written.resource_name or default_name,
         resource_namespace=written.resource_namespace or "kube-system",
     )
     if election.leader_elect:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from moorage.framework.config.defaults import SCHEDULER_NAME
 from moorage.framework.config.errors import ConfigError, FieldError
 from moorage.framework.config.extenders import ignored_resources, resolve_extenders
 from moorage.framework.config.feature_gates import parse_feature_gates
@@ -25,6 +26,7 @@ def load_settings(
     feature_gates: str = "",
     leader_elect: bool | None = None,
     extender_concurrency: int = 1,
+    lease_name: str = "",
 ) -> Settings:
     """Raises ConfigError for any fault. A mapping stands for a file, and needs no apiVersion or kind."""
     if scheduler_name == "":
@@ -36,8 +38,11 @@ def load_settings(
     warnings: list[str] = []
     try:
         file = read_configuration({} if config is None else config, warnings)
-        election = resolve_leader_election(file.leader_election, leader_elect)
         profiles = ProfileResolver(registry, gated_off, warnings).resolve(file, scheduler_name)
+        # Daemons that serve different names must not wait for each other's Lease.
+        names = [profile.name for profile in profiles]
+        lease_name = lease_name or (SCHEDULER_NAME if SCHEDULER_NAME in names else min(names))
+        election = resolve_leader_election(file.leader_election, leader_elect, lease_name)
         extenders = resolve_extenders(file.extenders)
     except (DocumentError, FieldError) as error:
         raise ConfigError(f"{source}: {error}") from None

@@ -15,6 +15,7 @@ from moorage.framework.config.lineup import Lineup, decode_plugin_sets
 from moorage.framework.config.registry import Registry
 from moorage.framework.config.settings import PluginSettings, ProfileSettings
 from moorage.framework.hooks import HOOKS_AT
+from moorage.model.text import is_typo_of
 
 
 @dataclass
@@ -80,8 +81,13 @@ class ProfileResolver:
                     self._warn_of_unknown(entry.name, f"{path}.{point}.disabled[{index}]")
 
     def _warn_of_unknown(self, name: str, path: str) -> None:
-        if name not in self.registry.broken and name not in self.gated_off:
-            self.warnings.append(f"{path} has no effect: {unknown('plugin', name, self.registry.installed)}")
+        """Another scheduler's plugin is passed over. A misspelt one of ours would leave its rule as it was."""
+        if name in self.registry.broken or name in self.gated_off:
+            return
+        known = [*self.registry.installed, *ALIASES]
+        if meant := [each for each in known if is_typo_of(name, each)]:
+            raise FieldError(path, unknown("plugin", name, meant))
+        self.warnings.append(f"{path} has no effect: {unknown('plugin', name, self.registry.installed)}")
 
 
 def _names(profiles: tuple[schema.ProfileSpec, ...], scheduler_name: str | None) -> list[str]:

@@ -16,7 +16,7 @@ from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.model.pod_spec import PodStatus
 from moorage.model.selectors import Selector
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import Manifest
+from moorage.whatif.manifest import CLUSTER, Manifest
 from moorage.whatif.standins.admission import Admission
 from moorage.whatif.standins.objects import NodeCapacity, StandInNamespace
 
@@ -33,17 +33,19 @@ class StandInServer:
         self._serial = count(1)
         self._namespaces = {each.name for each in inventory.of(StandInNamespace.kind)}
         # Plugins may each have a type of their own for one kind.
-        self._types: dict[tuple[str, str], list[tuple[type[Object], Selector]]] = defaultdict(list)
+        self._types: dict[tuple[str, str], list[tuple[Watch[Any], Selector]]] = defaultdict(list)
         for watch in watches:
             if watch.kind is not Pod:
-                self._types[watch.kind.kind[:2]].append((watch.kind, parse_selector(watch.label_selector)))
+                self._types[watch.kind.kind[:2]].append((watch, parse_selector(watch.label_selector)))
 
     def apply(self, manifest: Manifest) -> None:
         """Create or replace any object. For the engine's own view of a pod there is `create_pod`."""
         self._ensure_namespace(manifest)
-        for kind, selector in self._types[manifest.api_version, manifest.kind]:
+        for watch, selector in self._types[manifest.api_version, manifest.kind]:
+            if manifest.source == CLUSTER and watch.namespace not in ("", manifest.namespace):
+                continue  # It was listed for another watch of its kind.
             if not selector.requirements or selector.matches(manifest.decode(Object).labels):
-                self._upsert(_filled(self.decode(manifest, kind), manifest), manifest)
+                self._upsert(_filled(self.decode(manifest, watch.kind), manifest), manifest)
 
     def create_pod(self, manifest: Manifest, seconds_ago: float = 0) -> Pod:
         pod = self.decode(manifest, Pod, seconds_ago)
@@ -70,8 +72,8 @@ class StandInServer:
     def delete(self, api_version: str, kind: str, key: str) -> None:
         if (api_version, kind) == Pod.kind[:2]:
             self.engine.delete(Pod, key)
-        for each, _ in self._types[api_version, kind]:
-            self.engine.delete(each, key)
+        for watch, _ in self._types[api_version, kind]:
+            self.engine.delete(watch.kind, key)
 
     def decode(self, manifest: Manifest, kind: type[T], seconds_ago: float = 0) -> T:
         decoded = manifest.decode(kind)
