@@ -36,7 +36,7 @@ class PlacementTree(Plugin):
 
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
-        return None if any([levels_of(pod), limits_of(pod)]) else Status.skip()
+        return None if pod.annotations and any([levels_of(pod), limits_of(pod)]) else Status.skip()
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         for cap, members in self._caps(pod):
@@ -54,9 +54,8 @@ class PlacementTree(Plugin):
             yield from map(nodes.counts, tallies)
 
     def permit(self, pod: Pod, node: Node) -> None:
-        known = self.cluster.node_label_keys
-        for key in (level.path[-1] for level in (levels_of(pod) if PLACEMENT in pod.annotations else ())):
-            if key not in known:
+        for level in levels_of(pod) if PLACEMENT in pod.annotations else ():
+            if (key := level.path[-1]) not in (known := self.cluster.node_label_keys):
                 self.cluster.spend(len(known), "the labels of its levels")
                 nearest = _nearest(key, frozenset(islice(known, MAX_COMPARED)))
                 note = f"No node has the label {key}, so that level of {PLACEMENT} does nothing"

@@ -40,7 +40,8 @@ def gang_of(pod: Pod | None) -> GangName | None:
 
 
 def gang_name(metadata: Metadata) -> str | None:
-    return metadata.annotations.get(GANG, "").strip() or metadata.labels.get(POD_GROUP_LABEL)
+    named = metadata.annotations and metadata.annotations.get(GANG, "").strip()
+    return named or metadata.labels.get(POD_GROUP_LABEL)
 
 
 def unread_form(pod: Pod) -> str | None:

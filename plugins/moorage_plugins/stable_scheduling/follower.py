@@ -50,10 +50,14 @@ class Follower:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
+        if not (pod.controller or mode_of(pod.metadata) or (old and old is not pod and old.controller)):
+            if old and mode_of(old.metadata):
+                self._seats.drop(pod.key)
+            return
         self._remember(pod)
         self._file_member(old, new)
         self._seats.pod_changed(old, new)
-        if not self._started or not (pod.controller or mode_of(pod.metadata)):
+        if not self._started:
             return
         if new and new.node_name and not new.finished:
             if not (old and old.node_name):

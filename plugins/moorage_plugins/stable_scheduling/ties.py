@@ -98,11 +98,11 @@ class Ties:
 
     def claim_elsewhere(self, pod: Pod, node_name: str) -> str | None:
         """What the pod mounts that cannot be used on that node, and so outweighs the tie."""
-        for claim in claims_of(self._cluster, pod) if pod.spec.volumes else ():
+        for claim in claims_of(self._cluster, pod):
             if claim.being_made_on not in ("", node_name):
                 return f"its claim {claim.name} is being made on another node"
         node = self._cluster.get(Node, node_name)
-        for volume in volumes_of(self._cluster, pod) if pod.spec.volumes else ():
+        for volume in volumes_of(self._cluster, pod):
             if self._excludes(volume, node) if node else self._is_on_another_node(volume):
                 return f"its volume {volume.name} is elsewhere"
         return None

@@ -12,7 +12,7 @@ from moorage.cluster.watch import Watch
 from moorage.cluster.work import UNITS_PER_SECOND
 from moorage.engine.calls import Verdict
 from moorage.engine.commands import Bind, CallExtenders, Command, Evict
-from moorage.engine.cycle.attempt import Attempt, Steps
+from moorage.engine.cycle.attempt import TRY_CAP, Attempt, Steps
 from moorage.engine.cycle.explain import diagnose, dry_search
 from moorage.engine.cycle.schedule_group import put_partly_bound_first
 from moorage.engine.cycle.schedule_one import schedule_one
@@ -214,7 +214,9 @@ class Engine:
             self._attempts[attempt.entry] = (attempt, steps)
             break
         # A plugin may have asked for far more than the cap, and then none of that was done.
-        self._last_step = entry, min(work.total - began, 2 * attempt.try_cap) / UNITS_PER_SECOND
+        if (spent := work.total - began) > TRY_CAP:
+            spent = min(spent, 2 * attempt.try_cap)
+        self._last_step = entry, spent / UNITS_PER_SECOND
         self.queue.charge(*self._last_step)
         return True
 
@@ -295,7 +297,7 @@ class Engine:
         state = self._state
         if not (self.started and new and new.node_name) or new.finished or (old and old.node_name):
             return follow_pod(state, key, new)
-        if old:
+        if old and key not in state.assumptions:
             state.foreign.note_binding(new)
         unopposed = state.assumptions.lands_unopposed(new)
         events = follow_pod(state, key, new)

@@ -36,6 +36,8 @@ def _claim_keys(pod: Pod) -> dict[str, bool]:
 
 def claims_of(cluster: Cluster, pod: Pod) -> list[Claim]:
     """Those that exist."""
+    if not pod.spec.volumes:
+        return []
     keys, claims = claim_keys(pod), cluster.all(Claim)
     cluster.spend(len(keys), READING)
     return [claims[key] for key in keys if key in claims]

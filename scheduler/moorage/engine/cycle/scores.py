@@ -101,11 +101,13 @@ class Scorers:
         try:
             if plugin.name in self._profile.normalizing:
                 scores = call(plugin, plugin.normalize_score, self._pod, np.full(size, scores, np.float64))
-            if isinstance(scores, (int, float, np.generic)):
+            if type(scores) is not np.ndarray and isinstance(scores, (int, float, np.generic)):
                 low = high = weighted = float(scores) * weight
             else:
                 weighted = np.asarray(scores, np.float64).reshape(size) * weight  # A copy, for the record.
-                low, high = weighted[weighted.argmin()], weighted[weighted.argmax()]
+                # Read as unsigned, a negative number or a NaN is larger than any other, so one pass mostly does.
+                high = weighted[weighted.view(np.uint64).argmax()]
+                low, high = (0, high) if high > 0 else (weighted.min(), weighted.max())
         except (TypeError, ValueError) as error:
             raise failure(plugin, "score", error) from error
         if not (low >= 0 and high <= 100 * weight) and plugin.name not in self._profile.unbounded:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.nodes import Mask, Nodes, rows_of
+from moorage.cluster.nodes import Mask, Nodes, Rows, rows_of
 from moorage.cluster.state import ClusterState
 from moorage.cluster.table import pick
 from moorage.engine.calls import EndAttempt
@@ -153,18 +153,20 @@ def _choose(
     if tier.ranked_by:
         parts.append(f"{tier.ranked_by} ranked {'it' if len(nodes) == 1 else len(nodes)} first")
     if len(nodes) > 1:
-        parts += _margin(nodes, scores, totals, best, len(tied))
+        parts += _margin(nodes, scores, totals, best, tied)
     elif tier.runner_up:
         parts.append(f"runner-up {tier.runner_up}")
     decision.summary = "; ".join(parts).encode()[:MAX_SUMMARY_BYTES].decode(errors="ignore")
     return int(rows[best])
 
 
-def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: int) -> list[str]:
-    top, totals[best] = totals[best], -np.inf
+def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: Rows) -> list[str]:
+    top = float(totals[best])
+    if len(tied) > 1:
+        second = int(tied[1] if tied[0] == best else tied[0])
+        return [f"{len(tied)} tied at score {top:g}, next in rotation", f"runner-up {nodes[second].name}"]
+    totals[best] = -np.inf
     second = int(totals.argmax())
-    if tied > 1:
-        return [f"{tied} tied at score {top:g}, next in rotation", f"runner-up {nodes[second].name}"]
     leads = {name: each[best] - each[second] for name, each in scores.items() if isinstance(each, np.ndarray)}
     decider = max(leads, key=leads.__getitem__)
     return [

@@ -210,10 +210,10 @@ class Assumptions:
                 assumption.awaited[plugin.name] = self._clock.now + min(answer.seconds, MAX_PERMIT_SECONDS)
 
     def _has_work_before_binding(self, command: Bind) -> bool:
-        return any(
-            self._outbox.guarded(plugin.pre_bind_pre_flight, command.pod, command.node) is None
-            for plugin in command.profile.pre_bind
-        )
+        for plugin in command.profile.pre_bind:  # `any` over a generator takes twice as long.
+            if self._outbox.guarded(plugin.pre_bind_pre_flight, command.pod, command.node) is None:
+                return True
+        return False
 
     def _proceed(self, assumption: Assumption) -> None:
         """Bind, or wait for the plugin whose time runs out first."""

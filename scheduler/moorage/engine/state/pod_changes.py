@@ -53,7 +53,7 @@ def _keep_waiting(state: EngineState, pod: Pod) -> list[Event]:
         state.foreign.follow_nomination(pod, state.cluster.pods.get(pod.key))
     elif not assumed or state.pending.queue.get(pod.key):
         state.pending.put(pod)
-    if assumed:
+    if assumed or pod.key not in state.cluster.pods:
         return []
     # Unless it was admitted, it took up room only if it was bound before etcd was restored from a backup.
     placed = (
