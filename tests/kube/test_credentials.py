@@ -99,6 +99,8 @@ async def test_a_wrong_file_is_named_with_the_cause_and_without_its_secrets(path
         "http://me:SECRET@proxy:port",
         "http://me:SEC/RET@proxy",
         "http://me:1/SECRET@proxy",
+        "http://me:SECRET%E2%82%AC@proxy",
+        "http://m%3Ae:SECRET@proxy",
     ],
 )
 async def test_a_malformed_proxy_is_refused_without_its_password(path, proxy):

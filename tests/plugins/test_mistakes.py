@@ -39,7 +39,14 @@ def three(annotations=None, labels=None, on_set=None, zones="ab"):
         ),
         *(
             {name: "quorum", **KEY}
-            for name in ("moorage/ha", "moorage.dev.ha", "moorage-ha", "scheduler.moorage.dev/ha")
+            for name in (
+                "moorage/ha",
+                "moorage.dev.ha",
+                "moorage-ha",
+                "scheduler.moorage.dev/ha",
+                "mooragedev/ha",
+                "moorage-scheduler.io/ha",
+            )
         ),
         *(
             {**QUORUM, f"moorage.dev/{name}": ZONE}
@@ -97,7 +104,13 @@ def test_a_workloads_own_annotation_counts_whichever_is_listed_first_and_until_i
         (rules(sticky="required"), 'moorage.dev/stable: "required"'),
         (rules(limit=f"{HOST}=1"), "moorage.dev/max-per:"),
         (rules(gang_name="g"), "moorage.dev/gang:"),
-        (QUORUM | rules(ha_key=ZONE), "moorage.dev/ha-topology-key:"),
+        *(
+            (QUORUM | {f"moorage.dev/{name}": ZONE}, "moorage.dev/ha-topology-key:")
+            for name in ("ha-key", "hatopology", "failure-domain")
+        ),
+        (rules(maxperzone="1"), "moorage.dev/max-per:"),
+        (rules(max_per=f"{HOST}=1", max_per_zone="1"), "say it in moorage.dev/max-per"),
+        ({f"moorage.dev/gang-{i}": "" for i in range(17)}, "over 16 names may be mistakes"),
         ({"moorage.dev/ha": "off", "moorage.dev/HA": "quorum"}, "keep only moorage.dev/ha"),
     ],
     ids=str,
@@ -122,6 +135,26 @@ def test_bare_pods_need_a_group_which_may_be_misplaced(asks):
     h.run()
     assert "the label moorage.dev/group" in h.message("alone")
     assert spread(h, HOST) == {"a0": 1, "a1": 1}
+
+
+def test_a_workload_that_asks_for_more_than_its_template_makes_its_pods_wait():
+    h, _ = three(rules(stable="preferred"), on_set={"annotations": rules(stable="required")})
+    assert "of StatefulSet db and the pod's moorage.dev/stable disagree" in h.message("db-0")
+
+
+def test_a_mark_on_a_running_workload_reaches_its_bound_pods():
+    h, db = in_zones("ab"), stateful_set(3, max_per=f"{ZONE}=1")
+    h.add(db, member(db, 0), member(db, 1))
+    h.run()
+    h.patch(db, metadata={"labels": {"moorage.dev/group": "g"}})
+    h.add(member(db, 2))
+    h.run()
+    assert spread(h) == {"a": 1, "b": 1}
+
+
+def test_a_name_that_shares_only_a_word_with_a_rule_is_bound():
+    h, _ = three(rules(cost_per_hour="3", max_age="3"))
+    assert spread(h).total() == 3
 
 
 def test_a_misspelt_gang_is_one_gang():

@@ -105,3 +105,26 @@ def test_a_stalled_rollout_is_told_a_max_unavailable_that_covers_the_replicas_wi
     )
     h.run()
     assert "set maxUnavailable to 3 or more" in h.message("web-new-0")
+
+
+def test_members_that_are_starting_count_towards_the_majority():
+    h, db = Harness(), stateful_set(3, cpu=2, ha="quorum")
+    h.add(node("a"), node("b"), node("c", cpu=2), db, member(db, 2, nodeName="c") | READY)
+    h.add(*(member(db, i, nodeName="a") for i in range(2)))
+    h.add(
+        *(pod(f"other{i}", cpu=2, nodeName="b", priority=1) for i in range(2)),
+        pod("urgent", cpu=4, priority=9),
+    )
+    h.run()
+    assert sorted(h.evicted) == ["other0", "other1"]
+
+
+def test_one_large_member_goes_rather_than_two_small_ones():
+    h, db = Harness(), stateful_set(3, ha="quorum")
+    members = (
+        member(db, i, nodeName="n", containers=pod("", cpu=cpu)["spec"]["containers"])
+        for i, cpu in enumerate((2, 4, 1))
+    )
+    h.add(node("n", cpu=8), db, *members, pod("other", cpu=1, nodeName="n"), pod("urgent", cpu=4, priority=9))
+    h.run()
+    assert h.evicted == ["db-1"]

@@ -1,14 +1,19 @@
 """A `required` member keeps its node and its seat through what can go wrong, and no longer than it should."""
 
+from functools import partial
+
+import anyio
 import pytest
 
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
 from moorage_plugins.stable_scheduling.node_memory import NodeMemory
 from moorage_plugins.stable_scheduling.node_records import Entry, manifest, record_name
+from moorage_plugins.stable_scheduling.plugin import StableScheduling
+from moorage_plugins.stable_scheduling.record_keeper import RecordKeeper
 from tests.plugins.support import ZONE, reasons, rules, stateful_set
 from tests.plugins.test_stable import recreate, running
-from tests.plugins.volumes.support import affinity, bound, csi_node, mounts
+from tests.plugins.volumes.support import SELECTED, affinity, bound, claim, csi_node, mounts, storage_class
 
 RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 
@@ -145,6 +150,23 @@ class TestAVolume:
             "Cannot return to home: its volume data is elsewhere",
         ) in h.events("db-0")
 
+    def test_that_is_being_made_for_a_sibling_does_not_draw_it_away(self):
+        shared = claim("data", of="nfs", metadata={"annotations": {SELECTED: "roomy"}})
+        h = self.waiting(storage_class("nfs", "nfs.example.com"), shared)
+        assert (h.node_of("db-0"), h.binding) == (None, [])
+        h.add(*bound("data"))
+        h.run()
+        assert h.node_of("db-0") == "home"
+
+    def test_by_a_label_that_its_node_lacks_wins_once_the_node_is_no_longer_new(self):
+        h = self.waiting(*bound("data", nodeAffinity=affinity("example.com/node", "roomy")))
+        h.patch(node("roomy"), metadata={"labels": {"example.com/node": "roomy"}})
+        h.run()
+        assert h.node_of("db-0") is None
+        h.advance(600)
+        h.run()
+        assert h.node_of("db-0") == "roomy"
+
     @pytest.mark.parametrize("change", ["gone", "unlabelled"])
     def test_of_its_zone_does_not_draw_it_off_a_node_that_is_registering_again(self, change):
         h = self.waiting()
@@ -165,6 +187,14 @@ def test_two_members_that_no_longer_fit_together_do_not_keep_each_other_out():
     h.add(*(member(db, i) for i in range(2)))
     h.run()
     assert len(h.engine.cluster.pods) == 1
+
+
+def test_a_less_urgent_required_pod_stays_out_of_a_waiting_members_seat():
+    h, db = running("required")
+    h.add(record_of("other/x", node="home"), member(db, 0, volumes=mounts("data"), priority=100))
+    h.add(pod("x", namespace="other", cpu=1, annotations=rules(stable="required")))
+    h.run()
+    assert h.node_of("other/x") is None
 
 
 class TestAnOrderedSet:
@@ -199,6 +229,19 @@ class TestAnOrderedSet:
         assert (h.node_of("rival"), list(seats(h))) == (None, ["db-2"])
         self.wait(h, 10)
         assert h.node_of("rival") == "n2"
+
+    def test_allows_for_min_ready_seconds(self):
+        h, db = self.deleted(minReadySeconds=60)
+        self.bring_back(h, db, 0)
+        self.wait(h, 80)
+        assert sorted(seats(h)) == ["db-1", "db-2"]
+
+    @pytest.mark.parametrize(("used", "hard"), [("8", "12"), ("0", "4")])
+    def test_keeps_only_what_its_quota_still_allows(self, used, hard):
+        h, _ = self.deleted()
+        h.add(quota("cpu", used={"cpu": used}, cpu=hard))
+        self.wait(h, 60)
+        assert len(seats(h)) == 1
 
     def test_keeps_none_for_over_an_hour_even_across_a_restart(self):
         h, db = self.deleted()
@@ -337,6 +380,16 @@ def test_a_namespace_has_a_limited_number_of_records_that_are_no_stateful_sets()
     assert h.node_of("strict") == "n"
 
 
+def test_only_a_stateful_sets_first_record_is_free():
+    h = Harness(
+        config={"profiles": [{"pluginConfig": [{"name": "StableScheduling", "args": {"maxRecords": 3}}]}]}
+    )
+    h.add(node("n"), stateful_set(0))
+    h.add(*(pod(f"db-{i * 1000}", annotations=rules(stable="preferred")) for i in range(9)))
+    h.run()
+    assert len(records(h)) == 4
+
+
 def test_a_record_that_lost_its_label_is_read_and_due_to_be_mended():
     h, db, record = Harness(), stateful_set(1, stable="required"), record_of("default/db-0", node="home")
     record["metadata"]["labels"] = {}
@@ -351,3 +404,19 @@ def test_a_member_that_is_forgotten_while_it_runs_is_not_recorded_again_and_has_
     h.patch(pod("db-0"), status=RUNNING)
     h.delete(pod("db-0"))
     assert (h.engine.holds(), recreate(h, db)) == ([], "roomy")
+
+
+async def test_an_import_begins_an_orphans_hour_anew(monkeypatch):
+    h, record = Harness(), partial(record_of, "default/db-0", node="n")
+    h.add(node("n"), record())
+    h.run()
+    plugin, memory = h.plugin(StableScheduling), h.engine.cluster.index(NodeMemory)
+    keeper = RecordKeeper(memory, plugin.scheduler, plugin._ties, 3600)
+    monkeypatch.setattr(anyio, "current_time", lambda: h.now)
+    keeper.forget_orphans()
+    h.advance(3500)
+    h.patch(record(), data=record(imported_at=1)["data"])
+    for seconds, remembered in ((0, "n"), (3599, "n"), (1, "")):
+        h.advance(seconds)
+        keeper.forget_orphans()
+        assert memory["default/db-0"].node == remembered

@@ -127,10 +127,10 @@ class HighAvailability(Plugin):
         self.cluster.spend(5 + len(members) // 2, _COUNTING)
         with suppress(Malformed):
             size = self._size(victim)
-        # A member that is not Ready has no vote. While none is, as when all are starting, each counts.
-        voters = [each for each in members if is_ready(each)]
-        if not voters or is_ready(victim):
-            yield Guard(group, voters or members, keep=(size or len(members)) // 2 + 1)
+        majority = (size or len(members)) // 2 + 1
+        yield Guard(group, members, keep=majority)
+        if is_ready(victim):  # One that is starting will have a vote, and has none yet.
+            yield Guard((group, "ready"), [each for each in members if is_ready(each)], keep=majority)
 
     def reserve(self, pod: Pod, node: Node) -> None:
         if rule_of(pod) is None or not self._ties.is_tied(pod, key := self._key(pod)):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
@@ -95,7 +96,7 @@ def forget(
     async def work(cluster: Connection) -> None:
         if pod is None:
             nodes, _ = await _nodes(terminal, cluster, namespace)
-            keys = [key for key, home in nodes.items() if home == node]
+            keys = [key for key, home in nodes.items() if home == (node or "").removeprefix("node/")]
         else:
             name = pod.removeprefix("pod/")
             keys = [name if "/" in name else f"{namespace or cluster.context_namespace}/{name}"]
@@ -158,7 +159,7 @@ def import_(
 
 
 def _read_export(terminal: Terminal, file: Path, namespace: str | None) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+    entries, now = dict[str, Entry](), int(time.time())
     for document in terminal.read(file) or terminal.refuse(f"{file}: is empty"):
         try:
             content = msgspec.convert(document, Content)
@@ -168,12 +169,11 @@ def _read_export(terminal: Terminal, file: Path, namespace: str | None) -> dict[
             terminal.refuse(
                 f"{file}: is of version {content.version}, and this release reads version {VERSION}"
             )
-        for name in (namespace or content.namespace, *content.nodes, *content.nodes.values()):
-            if not _NAME.fullmatch(name):
+        into = namespace or content.namespace
+        for name in (into, *content.nodes, *content.nodes.values()):
+            if not _NAME.fullmatch(name) or (name == into and "." in name):
                 terminal.refuse(f"{file}: {name[:80]!a} is not the name of a namespace, a pod or a node")
-        entries |= {
-            f"{namespace or content.namespace}/{pod}": Entry(node=node) for pod, node in content.nodes.items()
-        }
+        entries |= {f"{into}/{pod}": Entry(node=node, imported_at=now) for pod, node in content.nodes.items()}
     return entries
 
 

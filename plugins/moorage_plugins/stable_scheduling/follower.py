@@ -145,6 +145,10 @@ class Follower:
         is_ours = self._asks(pod) and is_required(pod.metadata) and not pod.terminating
         if is_ours and (node_name := self.awaited_node(pod)) and self._memory[pod.key].first_pod != pod.uid:
             self._seats.keep_for(pod, node_name)
+            if (node := self._cluster.get(Node, node_name)) and (due := self._ties.labels_due(node)):
+                self._scheduler.after(
+                    due - self._scheduler.now, (Node, pod.key), partial(self._grace_ended, pod.key)
+                )
         else:
             self._seats.drop(pod.key)
 

@@ -33,6 +33,9 @@ class Entry(Fields):
     forgotten_pod: str | None = None  # Set by `forget`, to the UID of any pod that was bound then.
     node_gone_since: float | None = None
     absent_since: float | None = None  # Set only once a seat has outlasted `holdSeconds`.
+    imported_at: int | None = (
+        None  # So that an import is a change, even of a node that is remembered already.
+    )
 
 
 NOTHING = Entry()

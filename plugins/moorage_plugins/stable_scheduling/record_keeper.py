@@ -21,6 +21,11 @@ class RecordKeeper:
         # The version that we last patched, and when. A second write conflicts until the watch shows a newer one.
         self._tried: dict[str, tuple[Record | None, float]] = {}
         self._last_error = ""
+        memory.listeners.append(self._begin_again)
+
+    def _begin_again(self, key: str) -> None:
+        """What is imported has the whole of `forgetAfterSeconds` for its workload to come."""
+        self._orphaned_at.pop(key, None)
 
     async def run(self, api: Api) -> None:
         unsaved = asyncio.Event()

@@ -26,6 +26,7 @@ class PriorityClass(Object):
 class _Seat:
     """Of a member that is absent, or whose `preferred` successor waits."""
 
+    pod: Pod
     since: float  # When the member went.
     not_before: float  # When `holdSeconds` begin at the earliest.
     charges: list[Charge]
@@ -56,7 +57,7 @@ class Seats:
         for pod in self._next_pods(key, workload, former) if now < since + MAX_SECONDS_WITHOUT_POD else ():
             if (charges := self.quotas.take(pod, former)) is not None:
                 self._scheduler.hold(pod, node_name, None)
-                seat = _Seat(since, now, charges, has_successor=self._successor(key) is not None)
+                seat = _Seat(pod, since, now, charges, has_successor=self._successor(key) is not None)
                 self._by_set.setdefault(workload.key, {})[key] = seat
                 self._review(key)
                 return
@@ -70,7 +71,7 @@ class Seats:
 
     def _must_stay_off(self, priority: int, pod: Pod) -> bool:
         """Two waiting `required` pods that no longer fit together would otherwise keep each other out for ever."""
-        return pod.priority <= priority and pod.key not in self._for_pods
+        return pod.priority < priority or (pod.priority == priority and pod.key not in self._for_pods)
 
     def drop(self, key: str) -> None:
         pod = self._successor(key)
@@ -108,12 +109,19 @@ class Seats:
             now + max(self._seconds, 1) if able is None else able + self._seconds,
             seat.since + MAX_SECONDS_WITHOUT_POD,
         )
-        if end <= now:
+        if end <= now or (again and not self._still_allowed(seat)):
             self.drop(key)
             return
         self._scheduler.after(end - now, (Seats, key), partial(self._review, key, again=True))
         if again and (entry := self._memory[key]).node:  # So that a restart does not begin the hour anew.
             self._memory[key] = replace(entry, absent_since=seat.since)
+
+    def _still_allowed(self, seat: _Seat) -> bool:
+        """By now the quotas' `used` has let go of the former pod, and other pods may have taken its share."""
+        self.quotas.give_back(seat.charges)
+        charges = self.quotas.take(seat.pod, seat.pod if seat.has_successor else None)
+        seat.charges = charges or []
+        return charges is not None
 
     def _able_since(self, workload: StatefulSet, key: str, seat: _Seat) -> float | None:
         """Since when its controller could have made the member, or None while it waits for a lower one."""
@@ -130,7 +138,8 @@ class Seats:
             # One that no kubelet has reported on holds the controller up if it is new.
             if not (lower not in changed_at if ready is None else ready):
                 return changed_at.get(ordinal, seat.not_before) if seat.has_successor else None
-            since = max(since, changed_at.get(lower, since))
+            if lower in changed_at:
+                since = max(since, changed_at[lower] + workload.spec.min_ready_seconds)
         return since
 
     def _forget(self, key: str) -> bool:

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from moorage import Cluster, Node, NodeSelector, Pod, Scheduler, StatefulSet, split_ordinal
 from moorage_plugins.stable_scheduling.asking import was_accepted, was_ended_by_kubelet
 from moorage_plugins.stable_scheduling.node_memory import NodeMemory
-from moorage_plugins.stable_scheduling.node_records import NOTHING, Entry, record_name
+from moorage_plugins.stable_scheduling.node_records import BLOCK, NOTHING, Entry, record_name
 from moorage_plugins.support import tidb
 from moorage_plugins.support.common import HOST
-from moorage_plugins.support.storage.claims import claims_of, volumes_of
+from moorage_plugins.support.storage.claims import volumes_of
 from moorage_plugins.support.storage.objects import PersistentVolume
 from moorage_plugins.support.storage.zones import outside
 
@@ -62,16 +62,19 @@ class Ties:
     def can_remember(self, key: str) -> bool:
         namespace = key.partition("/")[0]
         records = self._memory.in_namespace.get(namespace, {})
-        if len(records) < self._max_records or record_name(key) in records or self.workload(key):
+        if len(records) < self._max_records or record_name(key) in records or self._is_free(key):
             return True
         return self.records_left(namespace) > 0
 
     def records_left(self, namespace: str) -> int:
-        """Those of StatefulSets that exist are not counted, since the namespace's quotas can limit the sets."""
         keys = self._memory.in_namespace.get(namespace, {}).values()
         self._cluster.spend(len(keys), "counting the stable records of its namespace")
-        sets = self._cluster.all(StatefulSet)
-        return self._max_records - sum(key.rpartition("-")[0] not in sets for key in keys)
+        return self._max_records - sum(not self._is_free(key) for key in keys)
+
+    def _is_free(self, key: str) -> bool:
+        """A StatefulSet's first record is not counted, since the namespace's quotas can limit the sets."""
+        set_key, ordinal = split_ordinal(key)
+        return ordinal is not None and ordinal < BLOCK and set_key in self._cluster.all(StatefulSet)
 
     # A node that has left the cluster.
 
@@ -98,9 +101,6 @@ class Ties:
 
     def claim_elsewhere(self, pod: Pod, node_name: str) -> str | None:
         """What the pod mounts that cannot be used on that node, and so outweighs the tie."""
-        for claim in claims_of(self._cluster, pod):
-            if claim.being_made_on not in ("", node_name):
-                return f"its claim {claim.name} is being made on another node"
         node = self._cluster.get(Node, node_name)
         for volume in volumes_of(self._cluster, pod):
             if self._excludes(volume, node) if node else self._is_on_another_node(volume):
@@ -108,13 +108,17 @@ class Ties:
         return None
 
     def _excludes(self, volume: PersistentVolume, node: Node) -> bool:
-        """A node that has just registered may lack the labels of its zone and its CSI drivers for a while."""
         if outside(volume, self._cluster.only(node.name)).any():
             return True
         required = volume.spec.node_affinity.required
-        return (
-            required is not None and not volume.reaches(node) and _label_keys(required) <= node.labels.keys()
-        )
+        if required is None or volume.reaches(node):
+            return False
+        return _label_keys(required) <= node.labels.keys() or not self.labels_due(node)
+
+    def labels_due(self, node: Node) -> float | None:
+        """A node that has just registered may lack the labels of its zone and its CSI drivers, until this time."""
+        made = node.metadata.creation_timestamp
+        return end if made and (end := made.timestamp() + self._grace_seconds) > self._scheduler.now else None
 
     def _is_on_another_node(self, volume: PersistentVolume) -> bool:
         """The labels of a node that is gone are unknown, so only a volume that names its node can tell."""

@@ -18,7 +18,7 @@ HA = Annotation(
     also_called=("high-availability", "quorum", "copies"),
     needs_group=True,
 )
-HA_KEY = Annotation("moorage.dev/ha-topology-key", example=ZONE, needs=HA)
+HA_KEY = Annotation("moorage.dev/ha-topology-key", example=ZONE, also_called=("failure-domain",), needs=HA)
 HA_REPLICAS = Annotation("moorage.dev/ha-replicas", example="5", needs=HA, on_workload=True)
 STABLE = Annotation("moorage.dev/stable", example="required", values="required")
 PLACEMENT = Annotation("moorage.dev/placement", example=f"spread={ZONE}, pack=example.com/rack")

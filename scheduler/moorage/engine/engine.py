@@ -117,7 +117,8 @@ class Engine:
         if old is None or old != new:
             self._change(kind, key, old, new)
         if marks_changed and self.started:
-            self._correct_again([each.item for each in self.queue if each.item.namespace == new.namespace])
+            assert isinstance(new, Workload)
+            self._correct_again(self._state.corrections.pods_of(new, self.cluster.all(Pod).values()))
 
     def delete(self, kind: type[Object], key: str) -> None:
         if (old := self.cluster.get(kind, key)) is not None:

@@ -163,6 +163,8 @@ def _check_proxy(proxy: str | None) -> None:
         is_sound = (
             url.scheme in ("http", "https", "socks5") and url.host and "@" not in url.path_qs + url.fragment
         )
+        # Basic authentication carries Latin-1, with a colon between the user and the password.
+        is_sound = is_sound and max(f"{url.user}{url.password}") <= "\xff" and ":" not in (url.user or "")
     except (ValueError, TypeError):
         is_sound = False
     if not is_sound:

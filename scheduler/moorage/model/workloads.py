@@ -83,6 +83,7 @@ class StatefulSetSpec(SelectingSpec):
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[Template, ...] = ()
     pod_management_policy: str = "OrderedReady"
+    min_ready_seconds: int = 0
 
 
 class StatefulSet(Workload):

@@ -127,6 +127,7 @@ def test_a_waiting_member_moves_once_it_is_forgotten_and_bad_input_is_named(plan
         ("", "is empty"),
         ("{a: 1}", "is not what"),
         ('{version: 1, namespace: a, nodes: {"a/b": n1}}', "'a/b' is not"),
+        ("{version: 1, namespace: a.b, nodes: {}}", "'a.b' is not"),
     ):
         (tmp_path / "bad.yaml").write_text(text)
         assert f"bad.yaml: {cause}" in shell("moorage stable import bad.yaml", 2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import inf
 from operator import sub
 
 from moorage.engine.cycle.disruption import SEARCHING, Disruption
@@ -57,12 +58,24 @@ class NodeVictims:
         if not (victims and self._guarded and (broken := breaking(victims))):
             return victims
         order, again = self._staying, self._disruption.sharing_a_budget(victims, broken)
-        self._staying = sorted(
-            order, key=lambda each: each.key not in self._guarded and each.key not in again
-        )
-        other = choose() if self._staying != order else None
+        guarded = sorted(order, key=lambda each: each.key not in self._guarded and each.key not in again)
+        # One large pod may do for several small ones.
+        charged = self._disruption.sharing_a_budget(order, self._guarded | again)
+        self._state.cluster.spend(len(charged) * (1 + len(self._pod.requests) // 4), SEARCHING)
+        by_size = sorted(order, key=lambda each: self._size(each) if each.key in charged else inf)
+        breakers_first = sorted(by_size, key=lambda each: each.key not in broken)
+        for retry in (each for each in (guarded, by_size, breakers_first) if each != order):
+            self._staying = retry
+            if broken and (other := choose()) is not None and len(fewer := breaking(other)) < len(broken):
+                victims, broken = other, fewer
         self._staying = order
-        return other if other is not None and len(breaking(other)) < len(broken) else victims
+        return victims
+
+    def _size(self, pod: Pod) -> float:
+        """As a share of what the preemptor asks for."""
+        return sum(
+            pod.requests.get(name, 0) / amount for name, amount in self._pod.requests.items() if amount
+        )
 
     def _by_resources(self, wanted: Mapping[str, int]) -> list[Pod] | None:
         cluster, node = self._state.cluster, self.node

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from moorage.engine.mistakes.names import Names
-from moorage.engine.mistakes.reading import Mark, Reading, marks_of, read
+from moorage.engine.mistakes.reading import Mark, Reading, marks_of, read, that_matter
 from moorage.framework.plugin import Plugin
 from moorage.model.meta import keep_raw_json, raw_json
 from moorage.model.pod import Pod
@@ -57,8 +57,9 @@ class Corrections:
             if is_revision
             else marks_of(self.names, workload.metadata, f"{workload.kind.name} {workload.name}")
         )
-        changed = self.note_marks(workload, own)
         template = workload.spec.template
+        own = own and that_matter(own, Pod(metadata=template.metadata))
+        changed = self.note_marks(workload, own)
         if marks := marks_of(self.names, template.metadata) + own:
             template = replace(template, metadata=read(Pod(metadata=template.metadata), marks).pod.metadata)
             workload = replace(workload, spec=replace(workload.spec, template=template))
@@ -74,6 +75,17 @@ class Corrections:
     @property
     def any_on_workloads(self) -> bool:
         return bool(self._on_workloads)
+
+    @staticmethod
+    def pods_of(workload: Workload, pods: Iterable[Pod]) -> list[Pod]:
+        """Those that inherit its marks, and perhaps a few more."""
+        namespace, name = workload.namespace, workload.name
+        here = (pod for pod in pods if pod.metadata.namespace == namespace)
+        return [
+            pod
+            for pod in here
+            if (owner := pod.controller) and name in (owner.name, owner.name.rpartition("-")[0])
+        ]
 
     def _inherited(self, pod: Pod) -> list[Mark] | None:
         if (owner := pod.controller) is None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from moorage.cluster.groups import GROUP_LABEL
@@ -12,7 +13,7 @@ from moorage.model.pod import DECISION_ANNOTATION
 from moorage.model.text import is_typo_of
 
 OWN = "moorage"
-MAX_EXAMINED = 256  # Of one object's names.
+MAX_EXAMINED = 64  # Of one object's names.
 MAX_REMEMBERED = 20_000
 _WORD = re.compile("[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
 _OWN_WITHOUT_SLASH = re.compile(rf"{OWN}(?:\W(?:dev|io))?[-_.](?=.)", re.IGNORECASE)
@@ -31,7 +32,7 @@ class Declared(NamedTuple):
 class Match(Enum):
     SAME = auto()  # But for its case, its separators, the ending of its domain, or its place.
     TYPO = auto()
-    SHARES_A_WORD = auto()  # This and the next are found only under our own prefix.
+    PART = auto()  # One name is part of the other. This and the next are found only under our own prefix.
     BY_VALUE = auto()  # Nothing but the value can tell.
     NO_PREFIX = auto()
 
@@ -62,6 +63,7 @@ class Names:
         self._right[False].add(DECISION_ANNOTATION)
         # Names that need no look, as annotations and as labels. Nearly every pod has only such.
         self._harmless = {is_label: set(names) for is_label, names in self._right.items()}
+        self._guesses = lru_cache(1024)(self._guess)
         self.fine_annotations, self.fine_labels = (self._harmless[each].issuperset for each in (False, True))
 
     def suspects(self, marks: Mapping[str, str], are_labels: bool) -> Iterator[tuple[str, list[Guess]]]:
@@ -82,13 +84,19 @@ class Names:
             if each.is_label is are_labels and each.name in marks:
                 yield each.name, [Guess(each, Match.SAME)]
 
-    def _guesses(self, typed: str, is_label: bool) -> list[Guess]:
+    def _guess(self, typed: str, is_label: bool) -> list[Guess]:
         prefix, _, stem = (
             _OWN_WITHOUT_SLASH.sub(f"{OWN}/", typed, 1).rpartition("/")
             if "/" not in typed
             else typed.rpartition("/")
         )
-        matches = ((each, _match(prefix.lower(), stem, each)) for each in self.declared)
+        prefix = prefix.lower()
+        is_own = OWN in prefix or any(is_typo_of(part, OWN) for part in prefix.split(".")[-3:])
+        matches = (
+            (each, _match(prefix, stem, each))
+            for each in self.declared
+            if is_own or not (prefix and each.is_own)
+        )
         # People choose a label with no prefix freely, so it says nothing.
         guesses = [
             Guess(each, match)
@@ -103,11 +111,7 @@ def _match(prefix: str, stem: str, declared: Declared) -> Match | None:
     typed, right = _squashed(stem), _squashed(right_stem)
     if right_prefix and not prefix:
         return Match.NO_PREFIX if typed == right else None
-    if not (
-        any(is_typo_of(part, OWN) for part in prefix.split("."))
-        if declared.is_own
-        else _is_alike(prefix, right_prefix)
-    ):
+    if not (declared.is_own or _is_alike(prefix, right_prefix)):
         return None
     if typed == right:
         return Match.SAME
@@ -115,9 +119,15 @@ def _match(prefix: str, stem: str, declared: Declared) -> Match | None:
         return Match.TYPO
     if not declared.is_own:
         return None  # The domain's owner may have other tools.
-    words = {each.lower() for each in _WORD.findall(stem)}
-    if words.intersection(right_stem.split("-")) or typed in map(_squashed, declared.name.also_called):
-        return Match.SHARES_A_WORD
+    words, right_words = {each.lower() for each in _WORD.findall(stem)}, set(right_stem.split("-"))
+    shorter, longer = sorted((typed, right), key=len)
+    if (
+        words >= right_words
+        or words <= right_words
+        or (len(shorter) > 3 and shorter in longer)
+        or typed in map(_squashed, declared.name.also_called)
+    ):
+        return Match.PART
     return Match.BY_VALUE if declared.name.values else None
 
 

@@ -10,6 +10,8 @@ from moorage.engine.mistakes.names import Declared, Guess, Match, Names
 from moorage.model.meta import Metadata
 from moorage.model.pod import Pod
 
+MAX_MARKS = 16  # Each costs a copy of the metadata, and a word with its plugin.
+
 
 class Mark(NamedTuple):
     """An annotation or a label that may be a mistake."""
@@ -50,16 +52,28 @@ def marks_of(names: Names, metadata: Metadata, workload: str = "") -> list[Mark]
 def read(pod: Pod, marks: list[Mark]) -> Reading:
     """Whether a mark matters is told by its plugin's `requirement`, of the pod as it would be without the mistakes."""
     reading, meant = Reading(pod), pod
+    if len(marks) > MAX_MARKS:
+        reading.doubt = f"over {MAX_MARKS} names may be mistakes, such as {marks[0]}: mend or rename them"
+        return reading
     for mark in marks:
         if _is_plain(mark.guesses[0]):
             meant = _with(meant, mark.guesses[0].declared, mark.value)
     for mark in sorted(marks, key=lambda each: not _is_plain(each.guesses[0])):
         guess = mark.guesses[0]
+        if reading.doubt:
+            break
         if not _is_plain(guess):
             _read_unclear(reading, mark)
         elif (guess.match is Match.SAME and guess.declared.is_own) or _is_required(guess.declared, meant):
             _read_plain(reading, mark, guess.declared)
     return reading
+
+
+def that_matter(marks: list[Mark], template: Pod) -> list[Mark]:
+    """Of a workload's own marks, which are read again for each of its pods."""
+    if len(marks) > MAX_MARKS:
+        return marks[: MAX_MARKS + 1]
+    return [each for each in marks if _is_plain(each.guesses[0]) or read(template, [each]).doubt]
 
 
 def _is_plain(guess: Guess) -> bool:
@@ -82,10 +96,12 @@ def _read_plain(reading: Reading, mark: Mark, declared: Declared) -> None:
             )
         reading.warnings.append((reason, note))
         reading.read.add(mark.name)
-    elif given != mark.value and not is_misplaced:
+    elif given != mark.value:
         other = _with(reading.pod, declared, mark.value, overwrite=True)
-        if _is_required(declared, reading.pod) or _is_required(declared, other):
-            reading.doubt = f"{mark} and {declared.name} disagree: keep only {declared.name}"
+        if _is_required(declared, other) or (not is_misplaced and _is_required(declared, reading.pod)):
+            reading.doubt = (
+                f"{mark} and the pod's {declared.name} disagree: keep only {declared.name}, on the pod"
+            )
 
 
 def _read_unclear(reading: Reading, mark: Mark) -> None:
@@ -94,6 +110,10 @@ def _read_unclear(reading: Reading, mark: Mark) -> None:
         mark.guesses, key=lambda each: not Guess(each.declared, Match.BY_VALUE).suits(mark.value)
     ):
         if _given(reading.pod, declared) is not None:
+            if match is Match.PART and _is_required(declared, reading.pod):
+                reading.doubt = (
+                    f"{mark} may be meant as a requirement: say it in {declared.name}, or rename it"
+                )
             continue
         tunes_one = match is Match.NO_PREFIX and declared.name.needs
         if tunes_one or _is_required(declared, _with(reading.pod, declared, mark.value)):
