@@ -1,7 +1,7 @@
 """Ranks last the nodes where a group's pods keep failing, so that spreading does not send every new pod there."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,12 @@ class AvoidFailingNodes(Plugin):
                 name for name, moments in history.failures.items() if len(moments) >= FAILURES
             )
             yield np.sum([failing * (MAX_LEVELS + 1), *self._failing_branches(pod, nodes, history)], axis=0)
+
+    def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
+        yield "its group's pods keep failing there" if ranks[0] else "no recent failures"
+
+    def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
+        return "avoided nodes where its group's pods keep failing" if deciding else None
 
     def _failing_branches(self, pod: Pod, nodes: Nodes, history: History) -> Iterator[Mask]:
         try:

@@ -11,6 +11,7 @@ from moorage import (
     Node,
     NodeAffinityTerms,
     Nodes,
+    NodeSelector,
     On,
     Plugin,
     Pod,
@@ -21,6 +22,7 @@ from moorage import (
 )
 from moorage_plugins.support.common import array_work, newly, share_of_best
 from moorage_plugins.support.lookup_keys import KeyChooser, label_keys
+from moorage_plugins.support.wording import requirement_text, selector_text
 
 MISMATCH = Status.unresolvable("node(s) didn't match Pod's node affinity/selector")
 ADDED_MISMATCH = Status.unresolvable("node(s) didn't match scheduler-enforced node affinity")
@@ -75,6 +77,21 @@ class NodeAffinity(Plugin):
         for term in terms:
             weights += nodes.matching(term.preference) * float(term.weight)
         return share_of_best(weights)
+
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        needs: list[tuple[Selector | NodeSelector, str]] = [
+            (Selector((each,)), f"its nodeSelector needs {requirement_text(each)}")
+            for each in _node_selector(pod).requirements
+        ]
+        own, added = pod.spec.affinity.node_affinity.required, self.added_affinity.required
+        for whose, required in (("its node affinity", own), ("the profile's addedAffinity", added)):
+            if required and len(required.terms) == 1 and not required.terms[0].match_fields:
+                parts = required.terms[0].match_expressions
+                needs += [(Selector((each,)), f"{whose} needs {requirement_text(each)}") for each in parts]
+            elif required:
+                needs.append((required, f"{whose} needs {selector_text(required)}"))
+        for selector, words in needs:
+            yield from ((node.name, words) for node in nodes.select(~nodes.matching(selector)))
 
     def likeness(self, pod: Pod) -> Hashable:
         self.cluster.spend(selection_size(pod), SELECTING)

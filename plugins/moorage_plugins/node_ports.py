@@ -76,6 +76,14 @@ class NodePorts(Plugin):
                 protocol, port, _ = min(shared)
                 yield Clash(f"host port {port}/{protocol} of node {pod.node_name} is used twice", [other])
 
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        rivals = self._rivals(pod)
+        for node in nodes:
+            for other in self.cluster.pods_on(node.name):
+                if shared := rivals & _uses(other):
+                    protocol, port, _ = min(shared)
+                    yield node.name, f"host port {port}/{protocol} is used by pod {other.key}"
+
     def events(self) -> Iterable[On[Any]]:
         yield On(Node, Change.ADD)
         yield On(

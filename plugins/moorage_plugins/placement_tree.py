@@ -1,6 +1,7 @@
 """`moorage.dev/placement` and `moorage.dev/max-per`: nested spreading and packing, and limits per domain."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
@@ -17,7 +18,9 @@ from moorage_plugins.support.annotations import (
     limits_of,
     refusing_malformed,
 )
+from moorage_plugins.support.common import HOST
 from moorage_plugins.support.domains import Cap, Members, cap_events, members_to_rank, over_cap, rollout_of
+from moorage_plugins.support.wording import count_text, domain_text
 
 MAX_COMPARED = 500  # Label keys, in looking for the one that was meant.
 
@@ -52,6 +55,30 @@ class PlacementTree(Plugin):
             for level in levels:
                 yield from (_rank(level, nodes, members) for members in tallies)
             yield from map(nodes.counts, tallies)
+
+    def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
+        for (level, of_revision), rank in zip(self._ranked_by(pod), ranks, strict=False):
+            key = level.path[-1]
+            if level.weights and not level.pack:
+                weight = level.weights.get(node.labels.get(key, ""), 1)
+                yield f"{count_text(node, key, abs(rank * weight - 0.5), of_revision)}, which weighs {weight:g}"
+            else:
+                yield count_text(node, key, abs(rank), of_revision)
+
+    def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
+        ranked_by = self._ranked_by(pod) if deciding else []
+        return ", ".join(dict.fromkeys(_had(ranked_by[at][0], node) for at in deciding))
+
+    def topology_keys(self, pod: Pod) -> Iterable[tuple[str, ...]]:
+        with suppress(Malformed):
+            yield from (level.path for level in levels_of(pod))
+            yield from ((key,) for key in limits_of(pod))
+
+    def _ranked_by(self, pod: Pod) -> list[tuple[Level, bool]]:
+        """For each rank, its level and whether it counts only the pod's own revision."""
+        counted = members_to_rank(self._groups, pod, [self._groups.counts(self._groups.of(pod))])
+        levels = (*levels_of(pod), Level(False, (HOST,), {}))
+        return [(level, each is not counted[-1]) for level in levels for each in counted]
 
     def permit(self, pod: Pod, node: Node) -> None:
         for level in levels_of(pod) if PLACEMENT in pod.annotations else ():
@@ -88,6 +115,11 @@ def _nearest(key: str, known: frozenset[str]) -> str | None:
     if words := get_close_matches(_last_word(key), by_word, n=1, cutoff=0.5):
         return by_word[words[0]]
     return next(iter(get_close_matches(key, known, n=1, cutoff=0)), None)
+
+
+def _had(level: Level, node: Node) -> str:
+    least = "the fewest members for its weight" if level.weights else "the fewest members"
+    return f"{domain_text(node, level.path[-1])} had {'the most members' if level.pack else least}"
 
 
 def _last_word(key: str) -> str:

@@ -28,6 +28,15 @@ class TaintToleration(Plugin):
         counts = _untolerated(self.cluster, pod, nodes, DISCOURAGING, np.int32)
         return 100 - share_of_best(counts) if np.count_nonzero(counts) else 100
 
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        for node in nodes:
+            for taint in node.spec.taints:
+                if taint.effect in FORBIDDING and not pod.tolerates(taint):
+                    yield (
+                        node.name,
+                        f"it does not tolerate {taint.key}{taint.value and f'={taint.value}'}:{taint.effect}",
+                    )
+
     def likeness(self, pod: Pod) -> Hashable:
         self.cluster.spend(len(pod.spec.tolerations) // 4, TOLERATING)
         return pod.spec.tolerations

@@ -49,6 +49,13 @@ class VolumeZone(Plugin):
     def contention(self, pod: Pod) -> None:
         """No other pod matters to this filter."""
 
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        for claim in claims_of(self.cluster, pod):
+            if volume := self.cluster.get(PersistentVolume, claim.spec.volume_name):
+                where = ",".join(f"{key}={'__'.join(values)}" for key, values in zones_of(volume).items())
+                words = f"claim {claim.name} is bound to volume {volume.name}, which is in {where}"
+                yield from ((node.name, words) for node in nodes.select(outside(volume, nodes)))
+
     def watches(self) -> Iterable[Watch[Any]]:
         return map(storage_watch, (Claim, PersistentVolume))
 

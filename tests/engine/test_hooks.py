@@ -205,8 +205,9 @@ class TestPermit:
         assert (h.message("p"), dict(h.engine.cluster.pods)) == ("0/1 nodes are available: over budget.", {})
 
     def test_the_wait_times_out(self, h):
-        assert h.engine.deadline == h.now + 30
-        h.advance(30)
+        h.advance(29)
+        assert h.engine.deadline == h.now + 1
+        h.advance(1)
         assert "timeout after waiting at plugin Mine" in h.message("p")
         assert not h.engine.cluster.pods
 

@@ -46,9 +46,9 @@ def test_the_nearest_misses_of_a_gpu_pod_are_the_nodes_that_have_gpus():
     plain = [node(f"cpu-{i}") for i in range(5)]
     busy = [node("gpu-busy", resources=gpu), pod("q", resources=gpu, nodeName="gpu-busy")]
     answer = explained(*plain, *busy, node("gpu-idle", resources=gpu, taints=TAINT), pod("p", resources=gpu))
-    misses = as_text(answer).split("\n\n")[2].splitlines()
+    misses = as_text(answer).split("\n\n")[3].splitlines()
     assert misses[1] == "  gpu-busy lacks only 1 nvidia.com/gpu"
-    assert misses[-1] == "  gpu-idle: node(s) had untolerated taint(s)"
+    assert misses[-1] == "  gpu-idle: it does not tolerate k:NoSchedule"
 
 
 def test_a_reason_that_several_plugins_give_takes_one_line():
@@ -134,11 +134,14 @@ def test_the_json_has_ranks_and_a_total_only_for_nodes_that_were_scored():
         "scores": {},
         "total": None,
         "lacks": {},
+        "rankWords": ["1 member in zone a", "1 member in node a"],
     }
-    assert refused["reasons"] == [{"plugin": "NodeUnschedulable", "reason": "node(s) were unschedulable"}]
+    assert refused["reasons"] == [
+        {"plugin": "NodeUnschedulable", "reason": "node(s) were unschedulable", "details": []}
+    ]
     assert (
         " ".join(answer)
-        == "pod node tied message boundTo recordedDecision preemption rankedBy together notes nodes"
+        == "pod node tied message boundTo recordedDecision preemption rankedBy together notes nodes conflict lastWord"
     )
 
 

@@ -27,7 +27,7 @@ def limited(cpu, **fields):
 
 def test_the_json_and_the_exit_code():
     outcome = simulated(node("n"), pod("fits", cpu=3, schedulerName="other"), pod("waits", cpu=3))
-    assert outcome.keys() == {"pods", "evictions", "loss", "headroom", "notes"}
+    assert outcome.keys() == {"pods", "evictions", "loss", "headroom", "notes", "spreads"}
     assert outcome["pods"][0].keys() == {"namespace", "name", "node", "message", "group"}
     assert homes(outcome) == {"fits": "n", "waits": None}
     assert outcome["pods"][1]["message"].startswith("0/1 nodes are available: 1 Insufficient cpu.")

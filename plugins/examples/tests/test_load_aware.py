@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 from aiohttp import test_utils, web
 
@@ -12,19 +10,12 @@ class Prometheus:
 
     def __init__(self):
         self.loads, self.status, self.body = {}, 200, None
-        self.queries = asyncio.Queue()
 
     async def query(self, request):
-        self.queries.put_nowait(request.query["query"])
+        assert request.query["query"] == LoadAware.query
         result = [{"metric": {"instance": name}, "value": [1.5, load]} for name, load in self.loads.items()]
         reply = {"status": "success", "data": {"resultType": "vector", "result": result}}
         return web.json_response(self.body or reply, status=self.status)
-
-    async def has_been_read(self):
-        """The next query sees the present state, and the one after shows that its answer was taken in."""
-        async with asyncio.timeout(30):
-            for _ in range(self.queries.qsize() + 2):
-                assert await self.queries.get() == LoadAware.query
 
 
 def harness(**args):
@@ -41,12 +32,9 @@ async def h(prometheus):
     app = web.Application()
     app.router.add_get("/api/v1/query", prometheus.query)
     async with test_utils.TestServer(app, host="127.0.0.1") as server:
-        h = harness(url=f"http://user:secret@127.0.0.1:{server.port}/", intervalSeconds=0.01)
+        h = harness(url=f"http://user:secret@127.0.0.1:{server.port}/")
         h.add(node("a"), node("b"), node("c"))
-        task = asyncio.create_task(h.plugin(LoadAware).run(api=None))
         yield h
-        assert task.cancel(), "the background task had ended"
-        await asyncio.wait([task])
 
 
 def scores(h):
@@ -58,7 +46,7 @@ def scores(h):
 async def test_pods_follow_the_load(h, prometheus):
     for loads, idlest in [(("0.9", "0.1", "0.5"), "b"), (("0.2", "0.8", "0.5"), "a")]:
         prometheus.loads = dict(zip("abc", loads, strict=True))
-        await prometheus.has_been_read()
+        await h.poll_async()
         h.add(pod("web"))
         h.run()
         assert h.node_of("web") == idlest
@@ -66,23 +54,23 @@ async def test_pods_follow_the_load(h, prometheus):
 
 async def test_a_node_without_a_number_is_average_and_a_load_past_one_is_one(h, prometheus):
     prometheus.loads = {"a": "0.5", "b": "1.7", "c": "NaN"}
-    await prometheus.has_been_read()
+    await h.poll_async()
     assert scores(h) == {"a": 50, "b": 0, "c": 25}
 
 
 @pytest.mark.parametrize(
     ("fault", "logged"),
     [
-        ({"status": 503}, "Prometheus answered 503"),
-        ({"body": {"data": "?"}}, "cannot be used"),
+        ({"status": 503}, "ClientResponseError: 503"),
+        ({"body": {"data": "?"}}, "raised TypeError"),
         ({"loads": {}}, "no sample has a number and the label 'instance'"),
     ],
 )
 async def test_in_an_outage_the_last_reading_serves_until_it_is_too_old(h, prometheus, fault, logged):
     prometheus.loads = {"a": "0.25"}
-    await prometheus.has_been_read()
+    await h.poll_async()
     vars(prometheus).update(fault)
-    await prometheus.has_been_read()
+    await h.poll_async()
     assert scores(h)["a"] == 75
     assert logged in h.problems[-1]
     assert "secret" not in str(h.problems)

@@ -192,6 +192,11 @@ class DynamicResources(Plugin):
                 return Status.error(f'reserving resourceclaim "{claim.name}": {error}')
         return None
 
+    def describe_wait(self, pod: Pod, node: Node) -> str | None:
+        return " and ".join(
+            f'resourceclaim "{each.name}" to be reserved' for each in claims_of(self.cluster, pod)
+        )
+
     def _fit(self, claims: list[ResourceClaim], nodes: Nodes, guess: bool = False) -> DeviceFit:
         inventory = self._ledger.inventory
         return DeviceFit(inventory, DeviceDemand(inventory, claims), nodes, guess=guess)

@@ -52,6 +52,7 @@ from moorage_plugins.support.domains import (
     rollout_of,
     workload_events,
 )
+from moorage_plugins.support.wording import count_text, domain_text
 
 NO_CAP = 2**31
 _COUNTING = "counting the members of its group"
@@ -113,11 +114,34 @@ class HighAvailability(Plugin):
         """Evicting a member gains nothing, and members that have a hold are counted through `held_members`."""
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
-        """With no key the cap is by node, so that a cluster of one zone will do. Zones then rank first."""
-        stated = self._stated_key(pod)
-        for key in [stated] if stated else [ZONE, HOST] if ZONE in self.cluster.node_label_keys else [HOST]:
+        for key in self._ranked_keys(pod):
             for members in members_to_rank(self._groups, pod, self._members(pod, key)):
                 yield domain_counts(nodes, members, key)
+
+    def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
+        for (key, of_revision), rank in zip(self._ranked_by(pod), ranks, strict=False):
+            yield count_text(node, key, rank, of_revision)
+
+    def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
+        ranked_by = self._ranked_by(pod) if deciding else []
+        keys = dict.fromkeys(ranked_by[at][0] for at in deciding)
+        return ", ".join(f"{domain_text(node, key)} had the fewest members" for key in keys)
+
+    def topology_keys(self, pod: Pod) -> Iterable[tuple[str, ...]]:
+        with suppress(Malformed):
+            yield from ((key,) for key in (self._ranked_keys(pod) if rule_of(pod) else ()))
+
+    def _ranked_keys(self, pod: Pod) -> list[str]:
+        """With no key the cap is by node, so that a cluster of one zone will do. Zones then rank first."""
+        stated = self._stated_key(pod)
+        return [stated] if stated else [ZONE, HOST] if ZONE in self.cluster.node_label_keys else [HOST]
+
+    def _ranked_by(self, pod: Pod) -> list[tuple[str, bool]]:
+        """For each rank, its key and whether it counts only the pod's own revision."""
+        counted = {
+            key: members_to_rank(self._groups, pod, self._members(pod, key)) for key in self._ranked_keys(pod)
+        }
+        return [(key, each is not members[-1]) for key, members in counted.items() for each in members]
 
     def eviction_guards(self, victim: Pod) -> Iterable[Guard]:
         if rule_of(victim) is None or not (quorum := self._groups.quorum(victim)).needs_majority:

@@ -36,6 +36,7 @@ from moorage_plugins.inter_pod_affinity.terms import (
 )
 from moorage_plugins.support.common import Floats, array_work, hostnames_are_unique
 from moorage_plugins.support.lookup_keys import keys_of_all, pod_keys, tagged
+from moorage_plugins.support.wording import all_of, domain_text, listed
 
 APART = Status.unresolvable("node(s) didn't match pod affinity rules")
 TOO_CLOSE = Status.unschedulable("node(s) didn't match pod anti-affinity rules")
@@ -119,6 +120,34 @@ class InterPodAffinity(Plugin):
             ]
             if others:
                 yield Clash("a required pod anti-affinity is broken", others)
+
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        attracting, _ = required_terms(self.cluster, pod)
+        if attracting:
+            wanted = [
+                f"{all_of(term.labels.requirements if term.labels else ())} in the same {term.key}"
+                for term in attracting
+            ]
+            words = f"its affinity needs a pod with {listed(wanted, ' and ')}"
+            yield from ((node.name, words) for node in nodes.select(~self._beside(pod, nodes, attracting)))
+        by_domain = self._repelling_pods(pod)
+        for node in nodes if by_domain else ():
+            yield from ((node.name, by_domain[each]) for each in node.labels.items() if each in by_domain)
+
+    def _repelling_pods(self, pod: Pod) -> dict[tuple[str, str], str]:
+        """By the label and the value of each domain that the pod must keep out of, one pod that is the cause."""
+        repelling, found = required_terms(self.cluster, pod)[1], dict[tuple[str, str], str]()
+        pulls = [*self._pulls((term, 1) for term in repelling), *self._running.about(pod, Role.REPELS)]
+        everywhere = self.cluster.nodes
+        for key, tally, _ in pulls:
+            for there in everywhere.select((everywhere.counts(tally) > 0) & ~everywhere.label(key).missing):
+                domain, where = (key, there.labels[key]), domain_text(there, key)
+                for other in () if domain in found else self.cluster.pods_on(there.name):
+                    if self._repels(pod, other, {key}):
+                        found[domain] = f"its anti-affinity keeps it from pod {other.key} in {where}"
+                    elif self._repels(other, pod, {key}):
+                        found[domain] = f"the anti-affinity of pod {other.key} keeps it out of {where}"
+        return found
 
     def _repels(self, pod: Pod, other: Pod, shared_keys: set[str]) -> bool:
         terms = required_terms(self.cluster, pod)[1]

@@ -175,6 +175,9 @@ class PodTopologySpread(Plugin):
             return Tally()  # As in kube-scheduler, an empty selector counts no pod.
         return self._counts.matching(spread.selector, terminating=False)
 
+    def topology_keys(self, pod: Pod) -> Iterable[tuple[str, ...]]:
+        return [(each.topology_key,) for each in pod.spec.topology_spread_constraints]
+
     def likeness(self, pod: Pod) -> Hashable:
         if not pod.spec.topology_spread_constraints:
             return None  # Its siblings may change while it waits.

@@ -1,6 +1,6 @@
 """`moorage.dev/stable`: a recreated pod returns to its previous node."""
 
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -123,13 +123,31 @@ class StableScheduling(Plugin):
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         yield 1 - nodes.named([self._ties.previous_node(pod)])
 
+    def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
+        yield "not its previous node" if ranks[0] else "its previous node"
+
+    def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
+        if not (previous := mode_of(pod.metadata) and self._ties.previous_node(pod)):
+            return None
+        return (
+            f"returned to {previous}"
+            if previous == node.name
+            else f"left {previous}: {self._why_not(pod, previous)}"
+        )
+
     def permit(self, pod: Pod, node: Node) -> None:
         previous = self._ties.previous_node(pod) if mode_of(pod.metadata) else ""
         if previous not in ("", node.name):
-            refusal = self.scheduler.refusal(pod, previous)
-            why = self._ties.claim_elsewhere(pod, previous) or (refusal and refusal.reason)
-            why = why or "its group's pods are failing there, or another node ranked higher"
-            self.scheduler.warn(pod, "UnableToRunOnPreviousNode", f"Cannot return to {previous}: {why}")
+            note = f"Cannot return to {previous}: {self._why_not(pod, previous)}"
+            self.scheduler.warn(pod, "UnableToRunOnPreviousNode", note)
+
+    def _why_not(self, pod: Pod, previous: str) -> str:
+        if elsewhere := self._ties.claim_elsewhere(pod, previous):
+            return elsewhere
+        refusal = self.scheduler.refusal(pod, previous)
+        return (
+            refusal.reason if refusal else "its group's pods are failing there, or another node ranked higher"
+        )
 
     # Binding. A `required` member is recorded first, so that no crash can come between the two.
 
@@ -155,6 +173,9 @@ class StableScheduling(Plugin):
         return Status.error(
             f"its node could not be stored in ConfigMap {self.scheduler.namespace}/{record_name(pod.key)}"
         )
+
+    def describe_wait(self, pod: Pod, node: Node) -> str | None:
+        return f"its node to be stored in ConfigMap {self.scheduler.namespace}/{record_name(pod.key)}"
 
     def unreserve(self, pod: Pod, node: Node) -> None:
         """A pod that is gone may have been bound first, so its tie stays."""

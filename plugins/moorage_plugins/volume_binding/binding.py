@@ -69,20 +69,16 @@ class Binding:
                 except ApiError as error:
                     return _error(str(error))
                 except TimeoutError:
-                    return _error(f"timed out after {seconds:g} s waiting for {self._awaited(awaited[0])}")
-
-    def _volume(self, claim: Claim) -> PersistentVolume | None:
-        if claim.spec.volume_name:
-            return self._cluster.get(PersistentVolume, claim.spec.volume_name)
-        return self._supply.earmarked(claim)
+                    what = awaited_for(self._supply, awaited[0], self._pod.node_name)
+                    return _error(f"timed out after {seconds:g} s waiting for {what}")
 
     def _is_ready(self, claim: Claim) -> bool:
-        return claim.bound and self._volume(claim) is not None
+        return claim.bound and _volume(self._supply, claim) is not None
 
     def _subjects(self) -> set[Subject]:
         subjects: set[Subject] = {(Node, self._pod.node_name)}
         for claim in claims_of(self._cluster, self._pod):
-            volume = self._volume(claim)
+            volume = _volume(self._supply, claim)
             subjects |= {
                 (Claim, claim.key),
                 (PersistentVolume, volume.name if volume else claim.spec.volume_name),
@@ -101,7 +97,7 @@ class Binding:
         return None
 
     def _setback(self, claim: Claim, node: Node) -> str | None:
-        if volume := self._volume(claim):
+        if volume := _volume(self._supply, claim):
             self._chosen[claim.key] = volume.name
             if volume.reaches(node):
                 return None
@@ -139,13 +135,20 @@ class Binding:
             if error.status not in (404, 409):
                 raise
 
-    def _awaited(self, claim: Claim) -> str:
-        if volume := self._volume(claim):
-            return f'persistentvolumeclaim "{claim.name}" to be bound to persistentvolume "{volume.name}"'
-        return (
-            f'the provisioner of storage class "{claim.class_name}" to make a volume '
-            f'for persistentvolumeclaim "{claim.name}" on node "{self._pod.node_name}"'
-        )
+
+def _volume(supply: Supply, claim: Claim) -> PersistentVolume | None:
+    if claim.spec.volume_name:
+        return supply.cluster.get(PersistentVolume, claim.spec.volume_name)
+    return supply.earmarked(claim)
+
+
+def awaited_for(supply: Supply, claim: Claim, node_name: str) -> str:
+    if volume := _volume(supply, claim):
+        return f'persistentvolumeclaim "{claim.name}" to be bound to persistentvolume "{volume.name}"'
+    return (
+        f'the provisioner of storage class "{claim.class_name}" to make a volume '
+        f'for persistentvolumeclaim "{claim.name}" on node "{node_name}"'
+    )
 
 
 def _error(reason: str) -> Status:

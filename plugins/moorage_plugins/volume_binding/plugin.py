@@ -6,7 +6,21 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from moorage import Api, Change, Contention, Node, Nodes, Object, On, Plugin, Pod, Refusal, Status, Watch
+from moorage import (
+    Api,
+    Change,
+    Contention,
+    Mask,
+    Node,
+    Nodes,
+    Object,
+    On,
+    Plugin,
+    Pod,
+    Refusal,
+    Status,
+    Watch,
+)
 from moorage_plugins.support.resource_scoring import ShapePoint
 from moorage_plugins.support.storage.claims import (
     READING,
@@ -24,7 +38,8 @@ from moorage_plugins.support.storage.objects import (
     StorageClass,
 )
 from moorage_plugins.support.storage.watches import storage_watch
-from moorage_plugins.volume_binding.binding import Alarms, Binding
+from moorage_plugins.support.wording import selector_text
+from moorage_plugins.volume_binding.binding import Alarms, Binding, awaited_for
 from moorage_plugins.volume_binding.matching import Match
 from moorage_plugins.volume_binding.supply import FREED_VOLUMES, Supply, suits
 
@@ -104,6 +119,38 @@ class VolumeBinding(Plugin):
         if not claim_keys(pod):
             return None
         return await Binding(self._supply, pod, api).complete(self.bind_timeout_seconds)
+
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        for claim in claims_of(self.cluster, pod):
+            refused, words = self._refusal_for(claim, nodes)
+            yield from ((node.name, f"claim {claim.name} {words}") for node in nodes.select(refused))
+
+    def _refusal_for(self, claim: Claim, nodes: Nodes) -> tuple[Mask, str]:
+        everywhere = np.ones(len(nodes), np.bool_)
+        if not (claim.bound or self._waits_for_pod(claim)):
+            exists = self.cluster.get(StorageClass, claim.class_name) is not None
+            fault = "has made it no volume" if exists else "does not exist"
+            why = (
+                f'its storage class "{claim.class_name}" {fault}'
+                if claim.class_name
+                else "has no storage class"
+            )
+            return everywhere, f"is not bound, and {why}"
+        if not claim.bound:
+            match, told = Match(self._supply, [claim], nodes), claim.being_made_on
+            lack = f'can get no volume of storage class "{claim.class_name}" there'
+            return match.no_volume | match.no_space, f"is being made on node {told}" if told else lack
+        if (volume := self.cluster.get(PersistentVolume, claim.spec.volume_name)) is None:
+            return everywhere, f"is bound to volume {claim.spec.volume_name}, which does not exist"
+        if (required := volume.spec.node_affinity.required) is None:
+            return ~everywhere, ""
+        gone = "" if self.cluster.nodes.matching(required).any() else ", and no such node is left"
+        return ~nodes.matching(
+            required
+        ), f"is bound to volume {volume.name}, which is on {selector_text(required)}{gone}"
+
+    def describe_wait(self, pod: Pod, node: Node) -> str | None:
+        return " and ".join(awaited_for(self._supply, claim, node.name) for claim in self._unbound(pod))
 
     def _unbound(self, pod: Pod) -> list[Claim]:
         return [claim for claim in claims_of(self.cluster, pod) if not claim.bound]

@@ -1,6 +1,8 @@
 """The `moorage` command. Each subcommand has a module, which imports what is heavy only when it runs."""
 
 import gc
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -22,8 +24,18 @@ app.command()(plugins)
 app.command()(certificate)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"moorage {version('moorage')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _moorage() -> None:
+def _moorage(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """A Kubernetes scheduler whose placement rules are short Python classes."""
 
 

@@ -11,6 +11,7 @@ from moorage.cli.options import (
     Kubeconfig,
     Output,
     Plugins,
+    Poll,
     kubeconfig_of,
     refuse,
     settings_of,
@@ -27,6 +28,7 @@ def explain(
     kubeconfig: Kubeconfig = None,
     config: Config = None,
     plugin: Plugins = None,
+    poll: Poll = True,
     output: Output = Format.TEXT,
 ) -> None:
     """Say why a pod is Pending, or why it is where it is. Nothing is written."""
@@ -47,7 +49,7 @@ def explain(
         key = name if "/" in name else f"{namespace or context_namespace(kubeconfig)}/{name}"
         with progress_line("Reading the cluster"):
             settings = settings if config else as_installed(settings, kubeconfig)
-            answer = explain_live(settings, kubeconfig, key, time())
+            answer = explain_live(settings, kubeconfig, key, time(), poll=poll)
     except (ConfigError, InputError) as error:
         refuse(error)
     typer.echo(msgspec.json.encode(answer) if output is Format.JSON else as_text(answer))

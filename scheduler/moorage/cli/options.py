@@ -1,5 +1,6 @@
 """What the subcommands share: flags, and the way that bad input ends."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -26,6 +27,10 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE.py", help="Enable the plugins in this file. May be repeated."),
 ]
+Poll = Annotated[
+    bool,
+    typer.Option("--poll/--no-poll", help="Let plugins fetch their outside data once, or leave them out."),
+]
 
 
 class Format(StrEnum):
@@ -38,9 +43,12 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or f
 
 def settings_of(config: Path | None, plugin_files: list[Path] | None) -> Settings:
     try:
-        return load_settings(config, plugin_files=plugin_files or ())
+        settings = load_settings(config, plugin_files=plugin_files or ())
     except ConfigError as error:
         refuse(error)
+    if structlog := sys.modules.get("structlog"):  # A plugin logs with it, and would write into the answer.
+        structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    return settings
 
 
 def show_warnings(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """`moorage run`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,13 @@ import typer
 
 from moorage.cli.options import Config, Kubeconfig, Plugins, kubeconfig_of, refuse
 from moorage.daemon.address import Address, ListenError, Listening
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
 
 
 def run(
@@ -48,6 +56,9 @@ def run(
     webhook_cert_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder of the webhook's tls.crt and tls.key.")
     ] = None,
+    log_level: Annotated[
+        LogLevel, typer.Option(case_sensitive=False, help="The least that is logged, for plugins too.")
+    ] = LogLevel.INFO,
 ) -> None:
     """Schedule a cluster's pods until stopped."""
     from moorage.framework.config import ConfigError, load_settings
@@ -78,7 +89,7 @@ def run(
     from moorage.kube.timing import Timeouts
 
     try:
-        code = lifecycle.run(settings, kubeconfig, listening, Timeouts())
+        code = lifecycle.run(settings, kubeconfig, listening, Timeouts(), log_level)
     except (ConfigError, CredentialsError, ListenError) as error:
         refuse(error)
     raise typer.Exit(code)

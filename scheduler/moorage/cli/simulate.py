@@ -13,6 +13,7 @@ from moorage.cli.options import (
     Kubeconfig,
     Output,
     Plugins,
+    Poll,
     kubeconfig_of,
     refuse,
     settings_of,
@@ -48,6 +49,7 @@ def simulate(
     kubeconfig: Kubeconfig = None,
     config: Config = None,
     plugin: Plugins = None,
+    poll: Poll = True,
     output: Output = Format.TEXT,
 ) -> None:
     """Say where pods would land. Exits 0 if all are placed, 1 if some are not, and 2 on bad input."""
@@ -78,7 +80,7 @@ def simulate(
             files or (), live, kubeconfig, namespace or "default", selector, growing, survey=html is not None
         )
         with progress_line("Starting") as progress:
-            outcome, overview = Simulation(settings, time(), progress).answer(question)
+            outcome, overview = Simulation(settings, time(), progress, poll=poll).answer(question)
     except (ConfigError, InputError) as error:
         refuse(error)
     # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.

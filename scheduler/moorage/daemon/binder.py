@@ -9,6 +9,7 @@ import structlog
 
 from moorage.daemon.extenders.caller import ExtenderCaller
 from moorage.daemon.metrics import Metrics
+from moorage.daemon.stopwatch import Stopwatch
 from moorage.daemon.store import EngineStore
 from moorage.daemon.tasks import Tasks
 from moorage.engine.commands import Bind
@@ -27,20 +28,26 @@ Hook = Callable[[Pod, Node, Api], Awaitable[Status | None]]
 class _Binding:
     command: Bind
     began: float
+    is_timed: bool
     posted: bool = False  # Past `pre_bind`, so the server may have it.
     task: asyncio.Task[None] = field(init=False)
 
 
 class Binder:
     def __init__(
-        self, store: EngineStore, client: ApiClient, extenders: ExtenderCaller, metrics: Metrics
+        self,
+        store: EngineStore,
+        client: ApiClient,
+        extenders: ExtenderCaller,
+        metrics: Metrics,
+        stopwatch: Stopwatch,
     ) -> None:
         self.tasks = Tasks(store.fail)
         self.bound_at = float("-inf")  # When a binding last succeeded.
         self._extenders = extenders
         self._store = store
         self._client = client
-        self._metrics = metrics
+        self._metrics, self._stopwatch = metrics, stopwatch
         self._open: dict[str, _Binding] = {}  # Those whose outcome is not known yet, by the pod's UID.
 
     @property
@@ -48,7 +55,7 @@ class Binder:
         return sum(binding.posted for binding in self._open.values())
 
     def start(self, command: Bind, began: float) -> None:
-        binding = self._open[command.pod.uid] = _Binding(command, began)
+        binding = self._open[command.pod.uid] = _Binding(command, began, self._stopwatch.times_binding(began))
         binding.task = self.tasks.start(self._run(binding))
 
     def cancel(self, pod: Pod) -> None:
@@ -65,16 +72,18 @@ class Binder:
     async def _run(self, binding: _Binding) -> None:
         command = binding.command
         pod, profile = command.pod, command.profile
-        failure = await self._pre_bind(command)
+        failure = await self._pre_bind(binding)
         if failure is None and self._store.may_send(command):
             binding.posted = True
-            failure = await self._bind(command)
+            failure = await self._bind(binding)
         seconds = monotonic() - binding.began
         if self._open.get(pod.uid) is binding:
             del self._open[pod.uid]
         if failure:
             plugin, status = failure
             self._store.bind_failed(command, plugin, status)
+            if plugin:
+                self._metrics.refusals.labels(profile.name, plugin).inc()
             self._metrics.attempted(
                 profile.name, "error" if status.code is Code.ERROR else "unschedulable", seconds
             )
@@ -95,25 +104,39 @@ class Binder:
             except (Exception, SystemExit):
                 log.exception("post_bind raised", plugin=hooked.name, pod=pod.key)
 
-    async def _pre_bind(self, command: Bind) -> tuple[str, Status] | None:
+    async def _pre_bind(self, binding: _Binding) -> tuple[str, Status] | None:
         """Returns the plugin that refused, and why."""
-        for plugin in command.profile.pre_bind:
-            status = await self._call(plugin.name, plugin.pre_bind, command)
+        for plugin in binding.command.profile.pre_bind:
+            self._store.engine.pre_binding(binding.command, plugin)
+            status = await self._timed(binding, "PreBind", plugin.name, plugin.pre_bind)
             if status is not None and status.code is not Code.SKIP:
                 return plugin.name, status
         return None
 
-    async def _bind(self, command: Bind) -> tuple[str, Status] | None:
+    async def _bind(self, binding: _Binding) -> tuple[str, Status] | None:
+        command = binding.command
         if extender := self._extenders.binder_of(command.pod):
+            self._store.engine.binding_through(command, extender.name)
             refusal = await self._extenders.bind(extender, command.pod)
             return None if refusal is None else (extender.name, refusal)
         for plugin in command.profile.bind:
-            status = await self._call(plugin.name, plugin.bind, command)
+            status = await self._timed(binding, "Bind", plugin.name, plugin.bind)
             if status is None:
                 return None
             if status.code is not Code.SKIP:
                 return plugin.name, status
         return "", Status.error("every bind plugin skipped the pod")
+
+    def _timed(self, binding: _Binding, point: str, plugin: str, hook: Hook) -> Awaitable[Status | None]:
+        async def timed() -> Status | None:
+            began = monotonic()
+            status = await self._call(plugin, hook, binding.command)
+            self._stopwatch.binding_hook_took(
+                (binding.command.profile.name, point, plugin), status, monotonic() - began
+            )
+            return status
+
+        return timed() if binding.is_timed else self._call(plugin, hook, binding.command)
 
     async def _call(self, plugin: str, hook: Hook, command: Bind) -> Status | None:
         try:

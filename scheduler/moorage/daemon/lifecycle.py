@@ -15,6 +15,8 @@ from moorage.daemon.background import supervise
 from moorage.daemon.leadership import Leadership
 from moorage.daemon.loop import Loop
 from moorage.daemon.metrics import Metrics
+from moorage.daemon.plugin_metrics import WithPluginMetrics
+from moorage.daemon.pollers import Pollers
 from moorage.daemon.readings import Readings
 from moorage.daemon.routes import serving
 from moorage.daemon.store import EngineStore
@@ -34,12 +36,21 @@ log = structlog.get_logger()
 
 # With settling and giving the Lease back, it stays inside a pod's default grace period of 30 s.
 FLUSH_SECONDS = 5
+FIRST_POLL_SECONDS = (
+    2  # Waiting spares pods a refusal, but a poll that hangs must not hold up all the others.
+)
 UNGUARDED = "on shared nodes they can take the room of a pod that was just bound, of a preemptor or of a seat"
 
 
-def run(settings: Settings, kubeconfig: Path | None, listening: Listening, timeouts: Timeouts) -> int:
+def run(
+    settings: Settings,
+    kubeconfig: Path | None,
+    listening: Listening,
+    timeouts: Timeouts,
+    log_level: str = "info",
+) -> int:
     """Gives the exit code. Bad input raises ConfigError, CredentialsError or ListenError."""
-    logs.configure()
+    logs.configure(log_level)
     memory.tune()
     options = {"use_uvloop": find_spec("uvloop") is not None}
     return anyio.run(_run, settings, kubeconfig, listening, timeouts, backend_options=options)
@@ -51,7 +62,9 @@ async def _run(settings: Settings, kubeconfig: Path | None, listening: Listening
     connection = settings.client_connection
     async with ApiClient(Server(credentials, timeouts), connection.qps, connection.burst) as client:
         daemon = Daemon(store, client, settings, listening)
-        async with serving(listening.routes, daemon.metrics.registry, daemon.stuck, daemon.unready):
+        async with serving(
+            listening.routes, WithPluginMetrics(daemon.metrics.registry), daemon.stuck, daemon.unready
+        ):
             log.info("starting", server=credentials.current.server, profiles=list(store.engine.profiles))
             for warning in settings.warnings:
                 log.warning(warning)
@@ -66,6 +79,7 @@ class Daemon:
         self._client = client
         self.metrics = Metrics(engine.profiles)
         self._loop = Loop(store, client, self.metrics)
+        self._pollers = Pollers(store, client, self.metrics)
         self._mirrors = [
             Mirror(
                 client.watches,
@@ -112,6 +126,8 @@ class Daemon:
         unlisted = [mirror.type.kind.plural for mirror in self._mirrors if not mirror.settled.is_set()]
         if unlisted:
             return f"waiting for the first list of {', '.join(unlisted)}"
+        if untried := list(self._pollers.untried):
+            return f"waiting for the first poll of {', '.join(untried)}"
         for mirror in self._mirrors:
             seconds = mirror.failures.seconds
             if mirror.type in (Pod, Node) and seconds >= self._client.server.timeouts.failing_watch:
@@ -165,6 +181,9 @@ class Daemon:
         with self._starting:
             for mirror in self._mirrors:
                 await mirror.settled.wait()
+            background.start_soon(self._pollers.run)
+            with anyio.move_on_after(FIRST_POLL_SECONDS):
+                await self._pollers.all_tried.wait()
             memory.tune(len(self._engine.cluster.nodes))
             log.info("ready", nodes=len(self._engine.cluster.nodes), pods=len(self._engine.cluster.pods))
             unfenced = []

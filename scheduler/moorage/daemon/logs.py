@@ -8,17 +8,19 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
-from moorage.model.text import printable
+from moorage.model.text import printable, without_credentials
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
-def configure() -> None:
+def configure(level: str = "info") -> None:
+    least = logging.getLevelNamesMapping()[level.upper()]
     terminal = sys.stderr.isatty()
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
         structlog.processors.format_exc_info,  # Plain tracebacks: one with locals could show credentials.
+        _clean_traceback,
     ]
     if terminal:
         console = structlog.dev.ConsoleRenderer(
@@ -29,13 +31,19 @@ def configure() -> None:
         processors.append(_as_json)
     structlog.configure(
         processors=processors,
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        wrapper_class=structlog.make_filtering_bound_logger(least),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
         cache_logger_on_first_use=True,
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+    logging.basicConfig(level=least, handlers=[_Forward()], force=True)
     logging.captureWarnings(True)
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # It also raises what it logs.
+
+
+def _clean_traceback(_logger: Any, _method: str, fields: EventDict) -> EventDict:
+    if "exception" in fields:
+        fields["exception"] = without_credentials(str(fields["exception"]))
+    return fields
 
 
 def _escape_fields(_logger: Any, _method: str, fields: EventDict) -> EventDict:
@@ -59,4 +67,8 @@ class _Forward(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         level = min(record.levelno // 10 * 10, logging.CRITICAL)
-        structlog.get_logger().log(level, record.getMessage(), logger=record.name, exc_info=record.exc_info)
+        try:
+            message = without_credentials(record.getMessage())  # HTTP libraries log each URL.
+        except (TypeError, ValueError):  # A slip in a log line must not fail the hook that wrote it.
+            message = str(record.msg)
+        structlog.get_logger().log(level, message, logger=record.name, exc_info=record.exc_info)

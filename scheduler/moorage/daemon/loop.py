@@ -13,6 +13,7 @@ from moorage.daemon.extenders.caller import ExtenderCaller
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import Reporter
+from moorage.daemon.stopwatch import Stopwatch
 from moorage.daemon.store import EngineStore
 from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Notify, Problem, Report
 from moorage.engine.decision import Decision
@@ -34,7 +35,8 @@ UNFENCED_SECONDS = 1  # How long, in all, other pods wait for the bindings of un
 class Loop:
     def __init__(self, store: EngineStore, client: ApiClient, metrics: Metrics) -> None:
         self.extenders = ExtenderCaller(store, client.server.complaints)
-        self.binder = Binder(store, client, self.extenders, metrics)
+        self._stopwatch = Stopwatch(store.engine, metrics)
+        self.binder = Binder(store, client, self.extenders, metrics, self._stopwatch)
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or self.reporter.backlog.busy)
         self.evictor = Evictor(store, client, self.recorder)
@@ -127,7 +129,7 @@ class Loop:
         engine.pause(self._client.bindings.backed_up)
         room -= self._carry_out(began)
         while room > 0 and not self._landing and (began := monotonic()) < end:
-            self._behind = engine.step()
+            self._behind = self._stopwatch.step(began)
             room -= self._carry_out(began)
             if (seconds := self._store.longest_step.ended(began)) > LONG_SECONDS:
                 self._charge_for(seconds)
@@ -183,6 +185,8 @@ class Loop:
         self._metrics.algorithm.observe(seconds)
         if decision.result == "scheduled":  # It is counted and logged when its binding ends.
             return
+        for plugin in filter(None, decision.refusers):
+            self._metrics.refusals.labels(decision.profile, plugin).inc()
         if None in decision.post_filter.values():
             self._metrics.preemptions.inc()
         self._metrics.attempted(decision.profile, decision.result, seconds)

@@ -1,12 +1,15 @@
 """Measures of each attempt, under kube-scheduler's names, labels and buckets so that its dashboards work."""
 
+import platform
 from collections.abc import Iterable
+from importlib.metadata import version
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     GCCollector,
     Histogram,
+    Info,
     ProcessCollector,
     disable_created_metrics,
 )
@@ -64,6 +67,31 @@ class Metrics:
             buckets=(0.003, 0.01, 0.03, 0.1, 0.3, 1, 2),
             registry=registry,
         )
+        self._plugins = Histogram(
+            "scheduler_plugin_execution_duration_seconds",
+            "Time that a plugin took at an extension point, in a sample of the attempts.",
+            ["extension_point", "plugin", "status"],
+            buckets=[0.00001 * 4**step for step in range(11)],
+            registry=registry,
+        )
+        self.points = Histogram(
+            "scheduler_framework_extension_point_duration_seconds",
+            "Time that the plugins of an extension point took, in a sample of the attempts.",
+            ["profile", "extension_point", "status"],
+            buckets=_doubling(0.0001, 16),
+            registry=registry,
+        )
+        self.refusals = Counter(
+            "moorage_refusals",
+            "Attempts that a plugin refused or failed.",
+            ["profile", "plugin"],
+            registry=registry,
+        )
+        self.polls = Counter(
+            "moorage_polls", "Calls of plugins' poll.", ["profile", "plugin", "result"], registry=registry
+        )
+        build = Info("moorage_build", "The versions that run.", registry=registry)
+        build.info({"version": version("moorage"), "python_version": platform.python_version()})
         self._waits = Histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",
             "Time from a pod's entering the queue to its binding.",
@@ -82,6 +110,9 @@ class Metrics:
         count, duration = self._by_result[profile, result]
         count.inc()
         duration.observe(seconds)
+
+    def plugin_took(self, point: str, plugin: str, status: str, seconds: float) -> None:
+        self._plugins.labels(point, plugin, status).observe(seconds)
 
     def bound(self, attempts: int, seconds: float) -> None:
         self._attempts_per_pod.observe(attempts)

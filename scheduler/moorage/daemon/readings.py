@@ -43,6 +43,23 @@ class Readings(Collector):
         yield _family(
             "scheduler_queue_incoming_pods_total", "Pods put in the queue.", "queue event", queue.incoming
         )
+        yield _family(
+            "scheduler_unschedulable_pods",
+            "Pods that a plugin keeps waiting.",
+            "profile plugin",
+            self.engine.refused_by,
+        )
+        yield _family(
+            "moorage_waiting_pods",
+            "Pods that have waited 5 s for a plugin or an extender.",
+            "point",
+            self.engine.waits.counts(),
+        )
+        polls = self.engine.polls
+        stale = {(each.scheduler.profile, each.name): int(polls.is_stale(each)) for each in polls.plugins}
+        yield _family(
+            "moorage_plugin_data_stale", "1 while a plugin has no fresh data.", "profile plugin", stale
+        )
         sizes = {
             "nodes": len(cluster.nodes),
             "pods": len(cluster.pods),

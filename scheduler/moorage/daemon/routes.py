@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 
 import structlog
 from aiohttp import web
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
+from prometheus_client.registry import Collector
 
 from moorage.daemon.address import Address, ListenError
 from moorage.daemon.side_thread import run_on, side_loop
@@ -20,7 +21,7 @@ SCRAPE_SECONDS = 10
 
 @asynccontextmanager
 async def serving(
-    address: Address, registry: CollectorRegistry, stuck: Callable[[], str], unready: Callable[[], str]
+    address: Address, registry: Collector, stuck: Callable[[], str], unready: Callable[[], str]
 ) -> AsyncIterator[None]:
     """`stuck` and `unready` give the reason to fail a probe, or "". They are called from the other thread."""
     app = web.Application()
@@ -58,7 +59,7 @@ def _probe(trouble: Callable[[], str]) -> Handler:
     return handler
 
 
-def _metrics(registry: CollectorRegistry, scheduling: asyncio.AbstractEventLoop) -> Handler:
+def _metrics(registry: Collector, scheduling: asyncio.AbstractEventLoop) -> Handler:
     async def read() -> bytes:
         return generate_latest(registry)
 

@@ -8,6 +8,8 @@ from moorage.engine.commands import Bind, CallExtenders, Evict
 from moorage.engine.engine import Engine
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config import Settings
+from moorage.framework.plugin import Plugin
+from moorage.framework.polling import Polled
 from moorage.framework.status import Status
 from moorage.model.meta import Object
 
@@ -67,6 +69,9 @@ class EngineStore:
 
     def eviction_failed(self, command: Evict, reason: str) -> None:
         self._enter().eviction_failed(command, reason)
+
+    def polled(self, plugin: Plugin, polled: Polled) -> None:
+        self._enter().polls.ended(plugin, polled)
 
     def fail(self, error: BaseException) -> None:
         """Have the loop raise it: after a fault of our own, only a restart mends the state."""

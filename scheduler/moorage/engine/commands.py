@@ -9,6 +9,8 @@ from moorage.framework.profile import Profile
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 
+STILL_WAITING = "StillWaiting"  # The reason of an event that `explain` reads back.
+
 
 @dataclass(frozen=True, slots=True)
 class Bind:

@@ -4,13 +4,15 @@ A driver feeds it objects and the time, calls `step` while there is work, carrie
 how bindings and evictions ended.
 """
 
-from collections.abc import Callable, Set
+from collections import Counter
+from collections.abc import Callable, Iterable, Set
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 from moorage.cluster.watch import Watch
 from moorage.cluster.work import UNITS_PER_SECOND
-from moorage.engine.calls import Verdict
+from moorage.engine.calls import FAULTS, Verdict
 from moorage.engine.commands import Bind, CallExtenders, Command, Evict
 from moorage.engine.cycle.attempt import TRY_CAP, Attempt, Steps
 from moorage.engine.cycle.explain import diagnose, dry_search
@@ -25,12 +27,14 @@ from moorage.engine.sharing.review import RETRY, review
 from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.gaps import Gaps
 from moorage.engine.state.pod_changes import follow_pod
+from moorage.engine.state.polls import Polls
 from moorage.engine.state.state import EngineState
 from moorage.engine.state.subscriptions import Subscriptions
 from moorage.framework.config import Settings
 from moorage.framework.events import Event, event_of
 from moorage.framework.hold import Hold
 from moorage.framework.hooks import grouping_of
+from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 from moorage.model.meta import Object
@@ -38,6 +42,8 @@ from moorage.model.node import Node
 from moorage.model.pod import Pod, share_requests
 from moorage.model.workloads import Workload
 from moorage_queue import Entry, Place
+
+T = TypeVar("T")
 
 SWEEP_SECONDS = 300
 # What its namespace is charged. Pods whose bindings keep failing would otherwise fill the lane of bindings.
@@ -75,6 +81,8 @@ class Engine:
         self._subscriptions.gather(self.cluster.indexes, self.profiles.values(), state.pending.hints)
         for watch in self.watches:
             self.cluster.watch(watch.kind)
+        self.polls = Polls(self.profiles, state.pending, state.clock, state.outbox)
+        self.waits = state.assumptions.waits
         self.gaps = Gaps(
             self.cluster, state.pending, self.profiles, self._subscriptions.watches, state.outbox
         )
@@ -163,8 +171,19 @@ class Engine:
         """Their writes are backed up. Attempt none of their pods, until a later call leaves them out."""
         self.queue.pause(namespaces)
 
+    def pre_binding(self, command: Bind, plugin: Plugin) -> None:
+        """That plugin's `pre_bind` is being called."""
+        self._state.assumptions.pre_binding(command, plugin)
+
+    def binding_through(self, command: Bind, extender: str) -> None:
+        if self._state.assumptions.stands(command):
+            whom = f"for {extender} to bind it to node {command.node.name}"
+            self.waits.begin(command.pod, "extender", lambda: whom)
+
     def may_send(self, command: Bind) -> bool:
         """Ask between `pre_bind` and `bind`. On False the pod has lost its room, and no answer is expected."""
+        if self._state.assumptions.unsent and self._state.assumptions.stands(command):
+            self.waits.end(command.pod.key)
         return may_send(self._state, command)
 
     def bound(self, command: Bind) -> None:
@@ -249,6 +268,11 @@ class Engine:
         return self._state.pending.unseen_by_autoscalers
 
     @property
+    def refused_by(self) -> Counter[tuple[str, str]]:
+        """How many pods each plugin keeps waiting, by profile and plugin."""
+        return Counter(chain.from_iterable(self._state.pending.refusers.values()))
+
+    @property
     def unreviewed_bindings(self) -> int:
         """How many pods other schedulers have bound without `review_binding` having admitted them."""
         return self._state.foreign.unreviewed
@@ -266,6 +290,14 @@ class Engine:
     def diagnose(self, pod: Pod) -> Diagnosis:
         """The engine is of no use afterwards."""
         return diagnose(self._state, pod)
+
+    def ask(self, hook: Callable[..., Iterable[T]], *arguments: Any) -> list[T]:
+        """Call one of a plugin's describing hooks. What it raises is only a Problem."""
+        try:
+            return list(hook(*arguments) or ())
+        except FAULTS as error:
+            self._state.outbox.problem(hook.__qualname__, error)
+            return []
 
     def give_up_on(self, key: str) -> None:
         """Make no further attempt for this pod."""

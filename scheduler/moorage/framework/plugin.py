@@ -1,9 +1,10 @@
 """The base class of every placement rule. Hooks stand in the order in which a pod meets them."""
 
 from collections.abc import Hashable, Iterable, Sequence, Set
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from moorage.cluster.cluster import Cluster
@@ -40,6 +41,10 @@ class Plugin:
     # The pod annotations and labels that it reads. Pods that get them wrong, or find the plugin off, are told.
     reads: ClassVar[tuple[str, ...]] = ()
     reads_labels: ClassVar[tuple[str, ...]] = ()
+
+    # Arguments of a plugin that has `poll`.
+    poll_seconds: Annotated[float, Meta(gt=0)] = 15
+    stale_seconds: Annotated[float, Meta(gt=0)] = 120
 
     cluster: Cluster
     scheduler: Scheduler
@@ -80,7 +85,14 @@ class Plugin:
         """The whole cluster is known, and the first attempt comes next."""
 
     async def run(self, api: Api) -> None:
-        """A background task. Only the daemon runs it, and starts it again if it raises."""
+        """A background task. Only the leading daemon runs it, and starts it again if it raises."""
+
+    async def poll(self, api: Api) -> bool | None:
+        """Fetch outside data, every `poll_seconds` and on standbys too. True says that it has changed.
+
+        Without data younger than `stale_seconds`, the plugin's filter makes pods wait and its ranks and scores
+        are left out. `api` only reads.
+        """
 
     # The queue.
 
@@ -206,3 +218,23 @@ class Plugin:
 
     async def post_bind(self, pod: Pod, node: Node, api: Api) -> None:
         """The pod is bound. Nothing here can undo that."""
+
+    # Putting it in words. These decide nothing, and what they raise is only logged.
+
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        """For `explain`: the name of each of these refused nodes, with each thing that keeps the pod off it."""
+        return ()
+
+    def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
+        """For `explain`: what the ranks that this plugin gave the node stand for."""
+        return ()
+
+    def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
+        """For the pod's record. `deciding` has the positions of this plugin's ranks that set the node apart."""
+
+    def describe_wait(self, pod: Pod, node: Node) -> str | None:
+        """What `permit` or `pre_bind` is waiting for."""
+
+    def topology_keys(self, pod: Pod) -> Iterable[tuple[str, ...]]:
+        """For `simulate`: the node labels by which it places the pod's group. A tuple nests, the outermost first."""
+        return ()

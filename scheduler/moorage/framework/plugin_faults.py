@@ -103,7 +103,7 @@ def _hook_fault(plugin: type[Plugin], hook: str) -> str | None:
         return None
     mend = f"write `{_header(hook)}`"
     if _is_async(method) and not _is_async(getattr(Plugin, hook)):
-        return f"{hook} must not be async: {mend}, and fetch what it needs in `async def run(self, api)`"
+        return f"{hook} must not be async: {mend}, and fetch what it needs in `async def poll(self, api)`"
     if _is_async(getattr(Plugin, hook)) and not _is_async(method):
         return f"{hook} must be async: {mend}"
     written = inspect.getattr_static(plugin, hook)

@@ -7,6 +7,7 @@ from moorage.framework.config import ConfigError, PluginSettings, ProfileSetting
 from moorage.framework.hooks import overrides, points_of
 from moorage.framework.plugin import Plugin
 from moorage.framework.scheduler import Scheduler
+from moorage.framework.status import Status
 from moorage.model.pod import Pod
 
 
@@ -64,6 +65,9 @@ class Profile:
         self.bind = at("bind")
         self.post_bind = at("postBind")
         self.background = [plugin for plugin in self.plugins if overrides(type(plugin), "run")]
+        self.polling = [plugin for plugin in self.plugins if overrides(type(plugin), "poll")]
+        self.without_data: list[tuple[Plugin, Status]] = []  # Each refuses the pods that it does not skip.
+        self.describing = [plugin for plugin in self.prefer if overrides(type(plugin), "describe_choice")]
         self.preferring_nodes = {plugin.name for plugin in at("prefer", "prefer_nodes")}
 
         # What pods may ask of the installed plugins, and which of that this profile does not do.
@@ -102,4 +106,8 @@ def _instantiate(settings: PluginSettings, cluster: Cluster, scheduler: Schedule
         raise ConfigError(f"{where}: {error}") from error
     except Exception as error:
         raise ConfigError(f"{where}: __init__ raised {type(error).__name__}: {error}") from error
+    if overrides(settings.cls, "poll") and not 0 < plugin.poll_seconds < plugin.stale_seconds:
+        raise ConfigError(
+            f"{where}: pollSeconds must be above 0 and below staleSeconds ({plugin.stale_seconds:g})"
+        )
     return plugin

@@ -1,5 +1,10 @@
 """Users' text: showing it without letting it steer a terminal, and telling a typo from another word."""
 
+import re
+
+_URL_USER = re.compile(r"://(?:[^\s/@:]{0,200}:.{0,500}|[^\s/]{1,500})@")  # A password may hold anything.
+_URL_QUERY = re.compile(r"""(://[^\s?'"]{1,2000})\?[^\s'"]+""")
+
 
 def printable(text: str) -> str:
     if text.isprintable():
@@ -23,3 +28,8 @@ def _within(one: str, other: str, slips: int) -> bool:
     one, other = one[same:], other[same:]
     rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:]), (one[1::-1] + one[2:], other)]
     return any(_within(*rest, slips - 1) for rest in rests)
+
+
+def without_credentials(text: str) -> str:
+    """Less the user, the password and the query of each URL. Libraries quote those in their errors."""
+    return _URL_QUERY.sub(r"\1", _URL_USER.sub("://", text))

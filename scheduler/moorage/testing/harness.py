@@ -1,5 +1,6 @@
 """Drives the real engine with a fake clock and no cluster, so that a test is a few lines."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -23,9 +24,11 @@ from moorage.engine.commands import (
 )
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
+from moorage.framework.api import ApiError
 from moorage.framework.config import load_settings
 from moorage.framework.events import Event, event_of
 from moorage.framework.plugin import Plugin
+from moorage.framework.polling import poll_once
 from moorage.framework.status import Status
 from moorage.model.label_query import parse_selector
 from moorage.model.merge_patch import merged
@@ -44,7 +47,7 @@ class Harness:
     """The default profile with `plugins` added, or whatever `config` says.
 
     Bindings succeed at once, without the binding hooks. Set `auto_bind` to False to end each by hand with
-    `finish_binding`. No async hook is run, and the five-minute sweep is off.
+    `finish_binding`. Of the async hooks only `poll` is run, when you call it. The five-minute sweep is off.
 
     After every change, a parked pod that could go on raises MissingHint. By default that covers the pods
     which a plugin of yours refused; `check_hints` makes it all pods, or none.
@@ -139,6 +142,23 @@ class Harness:
             self._carry_out()
         self._check(f"{seconds:g} s passed", [])
 
+    def poll(self, *kinds: type[Plugin]) -> None:
+        """Call `poll` once, of these plugins or else of all that have it. Its `api` reads what you have added."""
+        asyncio.run(self.poll_async(*kinds))
+
+    async def poll_async(self, *kinds: type[Plugin]) -> None:
+        """As `poll`, in an async test."""
+        plugins = [each for each in self.engine.polls.plugins if isinstance(each, kinds or Plugin)]
+        if not plugins:
+            raise LookupError("no such plugin is enabled and has `poll`")
+        for plugin in plugins:
+            polled = await poll_once(plugin, self._get)
+            self.engine.polls.ended(plugin, polled)
+            self.problems += filter(None, [polled.error])
+        with self._unchecked():
+            self._carry_out()
+        self._check("a poll", [])
+
     def finish_binding(self, name: str, failure: Status | None = None, plugin: str = "DefaultBinder") -> None:
         """End a binding as the API server would, or as `plugin` would with `failure`."""
         command = self._binding.pop(_key(name))
@@ -219,6 +239,13 @@ class Harness:
                 else:
                     self.engine.delete(kind, new.key)
             self._carry_out()
+
+    async def _get(self, kind: type[Object], key: str) -> Object:
+        if (manifest := self._manifests.get((kind.kind.name, key))) is None and key.startswith("default/"):
+            manifest = self._manifests.get((kind.kind.name, key.removeprefix("default/")))
+        if manifest is None:
+            raise ApiError(404, f"there is no {kind.kind.name} {key}")
+        return msgspec.convert(manifest, kind)
 
     def _stored(self, manifest: Manifest) -> Manifest:
         kind, key = _identity(self._with_namespace(manifest))

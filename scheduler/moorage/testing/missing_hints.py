@@ -62,7 +62,10 @@ def _refusers_of(decision: Decision, node: str) -> list[str]:
 def _advice(events: Sequence[Event]) -> str:
     wanted = [f"On({event.kind.__name__}, {_spelt(event.change)})" for event in events if event.change]
     if not wanted:
-        return "No event tells of this: call self.scheduler.activate(pod) when the refusal ends."
+        return (
+            "No event tells of this: call self.scheduler.activate(pod) when the refusal ends, "
+            "or return True from poll."
+        )
     return f"Yield {' or '.join(wanted)} from events(), with no hint or one that answers True for this pod."
 
 

@@ -1,6 +1,7 @@
 """Why a pod is where it is, or nowhere. `Explanation` is also the JSON that `explain -o json` prints."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -8,19 +9,26 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from moorage.engine.commands import Problem
 from moorage.engine.decision import Diagnosis
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
+from moorage.framework.plugin import Plugin
+from moorage.framework.status import Code
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
-from moorage.whatif.left_out import binding_hooks_note, own_records_note, without_extenders
-from moorage.whatif.live import read_cluster
+from moorage.whatif.conflicts import find_conflict
+from moorage.whatif.last_word import LastWord, last_word, why_it_differs
+from moorage.whatif.left_out import binding_hooks_note, own_records_note, runnable
+from moorage.whatif.live import read_cluster, read_events
 from moorage.whatif.manifest import InputError
+from moorage.whatif.polling import poll_plugins
 
 
 class Reason(msgspec.Struct, frozen=True):
     plugin: str
     reason: str
+    details: tuple[str, ...] = ()  # The things behind this plugin's refusal of the node.
 
     @property
     def resource(self) -> str | None:
@@ -29,7 +37,7 @@ class Reason(msgspec.Struct, frozen=True):
         return None if before else resource
 
 
-class NodeAnswer(msgspec.Struct):
+class NodeAnswer(msgspec.Struct, rename="camel"):
     name: str
     feasible: bool
     reasons: list[Reason]
@@ -37,11 +45,13 @@ class NodeAnswer(msgspec.Struct):
     scores: dict[str, float]
     total: float | None
     lacks: dict[str, int]  # Of each resource that refused it: CPU in millicores, the rest in whole units.
+    rank_words: list[str]
 
     @property
     def other_reasons(self) -> list[str]:
         """Those that `lacks` does not put in figures."""
-        return [each.reason for each in self.reasons if each.resource not in self.lacks]
+        others = (each for each in self.reasons if each.resource not in self.lacks)
+        return [" and ".join(each.details) or each.reason for each in others]
 
 
 class Preemption(msgspec.Struct):
@@ -68,10 +78,14 @@ class Explanation(msgspec.Struct, rename="camel"):
     together: Company | None
     notes: list[str]
     nodes: list[NodeAnswer]  # Best first.
+    conflict: list[str] | None  # Two requirements that no node meets together.
+    last_word: LastWord | None
 
 
-def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: float) -> Explanation:
-    settings, notes = without_extenders(settings)
+def explain_live(
+    settings: Settings, kubeconfig: Path | None, key: str, now: float, *, poll: bool = True
+) -> Explanation:
+    settings, notes = runnable(settings, poll=poll)
     engine = Engine(settings, now)
     notes += read_cluster(kubeconfig, engine.watches, engine, engine.gaps)
     pods = engine.cluster.all(Pod)
@@ -83,12 +97,21 @@ def explain_live(settings: Settings, kubeconfig: Path | None, key: str, now: flo
         hints += [f"did you mean {each}?" for each in get_close_matches(name, near, n=1)]
         raise InputError("; ".join([f"no pod {name} in namespace {namespace}", *hints[:1]]))
     notes += own_records_note(engine, [pods[key]])
-    answer = explain(engine, pods[key])
+    notes += poll_plugins(engine, kubeconfig, live=True)
+    pod = pods[key]
+    events = None if pod.node_name else read_events(kubeconfig, pod)
+    answer = explain(engine, pod, events)
+    if events is None and not pod.node_name:
+        notes.append("Its events cannot be read. They would show if it waits for a plugin or an extender.")
+    elif answer.node and not (pod.node_name or pod.finished or pod.terminating or answer.last_word):
+        notes.append(
+            f"Its scheduler has said nothing of it. Unless it is new, see that {pod.spec.scheduler_name} runs."
+        )
     answer.notes += notes
     return answer
 
 
-def explain(engine: Engine, pod: Pod) -> Explanation:
+def explain(engine: Engine, pod: Pod, events: bytes | None = None) -> Explanation:
     """The engine must not have started, and is of no use afterwards."""
     profile = engine.profiles.get(pod.spec.scheduler_name) or next(iter(engine.profiles.values()))
     # As it would be if it had to be placed now. A pod that has ended or is ending is shown the same way.
@@ -106,13 +129,17 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
     outcome = outcomes.get(pod.key, found.decision)
     choice = None if found.gate else outcome.node
     best = next((each.total for each in nodes if each.name == choice), None)
+    message = found.gate[1].reason if found.gate else (choice and outcome.summary) or outcome.message
+    if said := last_word(pod, events):
+        given = {each.status.reason for each in found.refusals} | {outcome.reasons, message}
+        said.differs = why_it_differs(said, given - {""}, fits=choice is not None)
     return Explanation(
         pod=pod.key,
         node=choice,
         tied=[
             each.name for each in nodes if each.name == choice or (choice and not name and each.total == best)
         ],
-        message=found.gate[1].reason if found.gate else (choice and outcome.summary) or outcome.message,
+        message=message,
         bound_to=pod.node_name or None,
         recorded_decision=pod.annotations.get(DECISION_ANNOTATION) if pod.node_name else None,
         preemption=Preemption(found.nominated, [each.key for each in found.victims])
@@ -120,8 +147,10 @@ def explain(engine: Engine, pod: Pod) -> Explanation:
         else None,
         ranked_by=[plugin for plugin, ranks in next(iter(found.ranks.values()), {}).items() for _ in ranks],
         together=Company(name, {key: each.node for key, each in outcomes.items()}) if name else None,
-        notes=[*binding_hooks_note(profile), *_notes(pod, found)],
+        notes=[*binding_hooks_note(profile), *_notes(pod, found), *_problems(engine)],
         nodes=nodes,
+        conflict=_conflict(found, nodes),
+        last_word=said,
     )
 
 
@@ -140,13 +169,19 @@ def _notes(pod: Pod, found: Diagnosis) -> Iterator[str]:
         yield "Every node was scored here. The daemon scores a sample, and may pick another that fits."
 
 
+def _problems(engine: Engine) -> list[str]:
+    return list(dict.fromkeys(each.message for each in engine.commands() if isinstance(each, Problem)))[:5]
+
+
 def _node_answers(engine: Engine, found: Diagnosis) -> list[NodeAnswer]:
     names, scores = found.decision.node_names, found.decision.node_scores()
+    plugins = {each.name: each for each in engine.profiles[found.decision.profile].plugins}
+    details, nodes = _details(engine, plugins, found), engine.cluster.all(Node)
     reasons: list[dict[Reason, None]] = [{} for _ in names]
     for refusal in found.refusals:
-        reason = Reason(refusal.plugin, refusal.status.reason)
         for row in np.arange(len(names))[refusal.where].tolist():
-            reasons[row][reason] = None
+            things = tuple(details.get((refusal.plugin, names[row]), ()))
+            reasons[row][Reason(refusal.plugin, refusal.status.reason, things)] = None
     free = {name: engine.cluster.nodes.free(name).tolist() for name in found.decision.pod.requests}
     answers = []
     for row, name in enumerate(names):
@@ -157,12 +192,57 @@ def _node_answers(engine: Engine, found: Diagnosis) -> list[NodeAnswer]:
             for resource, wanted in found.decision.pod.requests.items()
             if any(each.resource == resource for each in reasons[row])
         }
+        words = [
+            each
+            for plugin, values in found.ranks.get(name, {}).items()
+            for each in _rank_words(engine, plugins[plugin], found.decision.pod, nodes[name], values)
+        ]
         answers.append(
-            NodeAnswer(name, not reasons[row], list(reasons[row]), ranks, scores.get(name, {}), total, lacks)
+            NodeAnswer(
+                name, not reasons[row], list(reasons[row]), ranks, scores.get(name, {}), total, lacks, words
+            )
         )
-    nodes, wanted = engine.cluster.all(Node), found.decision.pod.requests
+    wanted = found.decision.pod.requests
     return sorted(
         answers, key=lambda each: (each.name != found.decision.node, *_merit(each, nodes[each.name], wanted))
+    )
+
+
+def _details(
+    engine: Engine, plugins: Mapping[str, Plugin], found: Diagnosis
+) -> dict[tuple[str, str], dict[str, None]]:
+    """By plugin and node."""
+    everywhere, details = engine.cluster.nodes, defaultdict[tuple[str, str], dict[str, None]](dict)
+    for name, plugin in plugins.items():
+        refused = np.zeros(len(everywhere), np.bool_)
+        for refusal in found.refusals:
+            refused[refusal.where] |= refusal.plugin == name
+        if refused.any() and not engine.polls.is_stale(plugin):
+            for answer in engine.ask(
+                plugin.describe_refusals, found.decision.pod, everywhere.select(refused)
+            ):
+                if isinstance(answer, tuple) and len(answer) == 2:
+                    details[name, str(answer[0])][str(answer[1])] = None
+    return details
+
+
+def _rank_words(engine: Engine, plugin: Plugin, pod: Pod, node: Node, ranks: list[float]) -> list[str]:
+    words = [str(each) for each in engine.ask(plugin.describe_ranks, pod, node, ranks)]
+    return words or [f"{plugin.name} {'/'.join(f'{rank:.3g}' for rank in ranks)}"]
+
+
+def _conflict(found: Diagnosis, nodes: list[NodeAnswer]) -> list[str] | None:
+    lasting = {each.status.reason for each in found.refusals if each.status.code is Code.UNRESOLVABLE}
+    return find_conflict(
+        [
+            [
+                thing
+                for each in node.reasons
+                if each.reason in lasting
+                for thing in each.details or [each.reason]
+            ]
+            for node in nodes
+        ]
     )
 
 

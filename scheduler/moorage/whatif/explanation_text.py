@@ -9,12 +9,16 @@ from moorage.whatif.wording import amount, paragraphs, some
 MAX_REASONS = 8
 MAX_NODES = 5
 MAX_MISSES = 3
+MAX_DETAILS = 3
+MAX_QUOTED = 1000
 
 
 def as_text(answer: Explanation) -> str:
     refused = [node for node in answer.nodes if not node.feasible]
     sections = [
+        _last_word(answer),
         _verdict(answer),
+        _conflict(answer),
         _best_nodes(answer),
         _reasons(refused, len(answer.nodes)),
         _nearest_misses(refused) if len(refused) == len(answer.nodes) else (),
@@ -22,6 +26,20 @@ def as_text(answer: Explanation) -> str:
         (f"Note: {note}" for note in answer.notes),
     ]
     return paragraphs(sections)
+
+
+def _last_word(answer: Explanation) -> Iterator[str]:
+    if (said := answer.last_word) is None:
+        return
+    yield f"Its scheduler last said: {said.message[:MAX_QUOTED]}"
+    if said.differs:
+        yield f"The answer below differs. {said.differs}"
+
+
+def _conflict(answer: Explanation) -> Iterator[str]:
+    if answer.conflict:
+        yield "Conflict: some nodes pass each of these, and none passes both."
+        yield from (f"  {each[:300]}" for each in answer.conflict)
 
 
 def _verdict(answer: Explanation) -> Iterator[str]:
@@ -47,6 +65,8 @@ def _verdict(answer: Explanation) -> Iterator[str]:
         for node in answer.nodes:
             if node.name == answer.bound_to and not node.feasible:
                 yield f"It no longer fits where it is. {_miss(node)}."
+    elif answer.last_word and answer.last_word.waits:
+        yield f"{answer.pod} is Pending until that wait ends. It fits {fitting:,} of {len(answer.nodes):,} nodes."
     elif answer.node and (company := answer.together):
         nodes = sorted({node for node in company.nodes.values() if node})
         whole = f"the {len(company.nodes):,} pods of {company.name}"
@@ -66,30 +86,26 @@ def _best_nodes(answer: Explanation) -> Iterator[str]:
     shown = feasible[:MAX_NODES] + [node for node in feasible[MAX_NODES:] if node.name == answer.bound_to]
     if not shown:
         return
-    yield f"Best of {len(feasible):,} that fit (lower ranks win, and then higher scores):"
+    yield f"Best of {len(feasible):,} that fit (rules rank first, in the order shown, and then higher scores win):"
     width = max(len(node.name) for node in shown)
     scored = [node for node in shown if node.total is not None]
     # What is the same on every node decides nothing.
     telling = [name for name in shown[0].scores if len({node.scores.get(name) for node in scored}) > 1]
     for node in shown:
-        parts = [_ranks(answer, node), "not scored" if node.total is None else f"score {node.total:g}"]
+        parts = [", ".join(node.rank_words), "not scored" if node.total is None else f"score {node.total:g}"]
         details = ", ".join(f"{name} {node.scores[name]:g}" for name in telling if name in node.scores)
         yield f"  {node.name:{width}}  {'  '.join(filter(None, parts))}{details and f' ({details})'}"
-
-
-def _ranks(answer: Explanation, node: NodeAnswer) -> str:
-    by_plugin: dict[str, list[str]] = {}
-    for plugin, rank in zip(answer.ranked_by, node.ranks, strict=False):
-        by_plugin.setdefault(plugin, []).append(f"{rank:.3g}")
-    return "  ".join(f"{plugin} {'/'.join(ranks)}" for plugin, ranks in by_plugin.items())
 
 
 def _reasons(refused: list[NodeAnswer], total: int) -> Iterator[str]:
     # Several plugins may give one reason, such as a claim that is missing.
     plugins: dict[str, dict[str, None]] = defaultdict(dict)
     names: dict[str, dict[str, None]] = defaultdict(dict)
+    details: dict[str, dict[str, list[str]]] = defaultdict(dict)
     for node in refused:
         for each in node.reasons:
+            for thing in each.details:
+                details[each.reason].setdefault(thing, []).append(node.name)
             plugins[each.reason][each.plugin] = names[each.reason][node.name] = None
     if names:
         yield f"Refused by {len(refused):,} of {total:,} (a node may have several reasons):"
@@ -97,6 +113,14 @@ def _reasons(refused: list[NodeAnswer], total: int) -> Iterator[str]:
     for reason, nodes in ordered[:MAX_REASONS]:
         count = f"{len(nodes):>{len(f'{total:,}')},}"
         yield f"  {count}  {reason[:300]} [{', '.join(plugins[reason])}]: {some(list(nodes), 2)}"
+        things, indent = (
+            sorted(details[reason].items(), key=lambda each: -len(each[1])),
+            " " * (len(count) + 6),
+        )
+        for thing, where in things[:MAX_DETAILS]:
+            yield f"{indent}{thing[:300]}{'' if len(where) == len(nodes) else f': {some(where, 2)}'}"
+        if len(things) > MAX_DETAILS:
+            yield f"{indent}and {len(things) - MAX_DETAILS:,} more"
     if len(ordered) > MAX_REASONS:
         yield f"  and {len(ordered) - MAX_REASONS:,} more reasons, which -o json lists"
 

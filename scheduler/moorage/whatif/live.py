@@ -51,6 +51,22 @@ def as_installed(settings: Settings, kubeconfig: Path | None) -> Settings:
     )
 
 
+def read_events(kubeconfig: Path | None, pod: Pod) -> bytes | None:
+    """The list of the pod's events as JSON, or None if it cannot be had."""
+
+    async def read() -> bytes | None:
+        pool = await _connect(kubeconfig)
+        try:
+            path = f"/api/v1/namespaces/{pod.namespace}/events?fieldSelector=involvedObject.uid%3D{pod.uid}"
+            return await pool.request("GET", path)
+        except RequestError:
+            return None
+        finally:
+            await pool.close()
+
+    return anyio.run(read)
+
+
 def read_cluster(
     kubeconfig: Path | None, watches: Iterable[Watch[Any]], store: Store, gaps: GapListener
 ) -> list[str]:
@@ -88,14 +104,18 @@ class _Collector:
     def retain(self, kind: type[Object], keys: set[str]) -> None: ...
 
 
-async def _connect(kubeconfig: Path | None) -> ConnectionPool:
+async def server_of(kubeconfig: Path | None) -> Server:
     structlog.configure(
         processors=[drop_log_line]
     )  # The client logs for a daemon. Here troubles become notes.
     try:
-        server = Server(await Credentials.load(kubeconfig), Timeouts())
+        return Server(await Credentials.load(kubeconfig), Timeouts())
     except CredentialsError as error:
         raise InputError(str(error)) from None
+
+
+async def _connect(kubeconfig: Path | None) -> ConnectionPool:
+    server = await server_of(kubeconfig)
     return ConnectionPool(server, server.timeouts.page)
 
 

@@ -39,12 +39,20 @@ class Headroom(msgspec.Struct, rename="camel"):
     stopped_by: str | None  # None if the search ended at its limit.
 
 
+class Spread(msgspec.Struct):
+    namespace: str
+    group: str
+    keys: list[str]  # Node labels, the outermost first.
+    counts: dict[str, int]  # The members that have a node, by those labels' values joined with "/".
+
+
 class Outcome(msgspec.Struct):
     pods: list[Placement]  # Every pod that needed a node.
     evictions: list[Eviction]
     loss: Loss | None
     headroom: Headroom | None
     notes: list[str]
+    spreads: list[Spread] = []
 
     @property
     def pending(self) -> list[Placement]:

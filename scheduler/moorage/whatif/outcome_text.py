@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage.whatif.outcome import GroupLoss, Outcome, Placement
+from moorage.whatif.outcome import GroupLoss, Outcome, Placement, Spread
 from moorage.whatif.wording import counted, paragraphs, some
 
 MAX_LINES = 10
+MAX_DOMAINS = 12
 MAX_PODS = 20  # Up to this many are shown one by one.
 
 
@@ -17,6 +18,7 @@ def as_text(outcome: Outcome) -> str:
         _capped("Pending:", [f"{who(pods)}: {pods[0].message}" for pods in outcome.pending_by_cause()]),
         _capped("Evicted:", evictions(outcome)),
         _capped("Placed:", _placed([each for each in outcome.pods if each.node]), MAX_PODS),
+        _capped("Spread:", [": ".join(spread_row(each)) for each in outcome.spreads]),
         (f"Note: {note}" for note in outcome.notes),
     ]
     return paragraphs(sections)
@@ -66,6 +68,17 @@ def who(pods: list[Placement]) -> str:
     if len(pods) == 1 or first.group.startswith("Pod "):
         return f"{first.namespace}/{some([each.name for each in pods], 2)}"
     return f"{len(pods):,} pods of {first.namespace}/{first.group}"
+
+
+def spread_row(spread: Spread) -> list[str]:
+    """Which group by which labels, and the counts."""
+    counts = spread.counts
+    if len(counts) > MAX_DOMAINS:
+        used = [count for count in counts.values() if count] or [0]
+        figures = f"{counted(len(used) * any(used), 'domain')} with {min(used)} to {max(used)} each"
+    else:
+        figures = ", ".join(f"{domain} {count}" for domain, count in counts.items()) or "none has a node"
+    return [f"{spread.namespace}/{spread.group} by {', '.join(spread.keys)}", figures]
 
 
 def _harm(group: GroupLoss) -> str:

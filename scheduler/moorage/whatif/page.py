@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from moorage.model.text import printable
 from moorage.whatif.outcome import Outcome
-from moorage.whatif.outcome_text import evictions, groups_at_risk, verdict, who
+from moorage.whatif.outcome_text import evictions, groups_at_risk, spread_row, verdict, who
 from moorage.whatif.overview import GroupSpread, NodeFill, Overview
 from moorage.whatif.wording import counted
 
@@ -32,6 +32,9 @@ def as_page(outcome: Outcome, overview: Overview) -> str:
         *(f"<p>{_text(line)}</p>" for line in more),
         *_list("Groups at risk", groups_at_risk(outcome), "bad"),
         *_table("Pending", ["pods", "why"], pending),
+        *_table(
+            "Spread", ["workload", "pods in each domain"], [spread_row(each) for each in outcome.spreads]
+        ),
         *_zones(overview.zones),
         *_spreads(overview),
         *_table("Evicted", ["pod"], [[line] for line in evictions(outcome)]),

@@ -17,11 +17,13 @@ from moorage.whatif.driver import Driver
 from moorage.whatif.files import files_in, read_file
 from moorage.whatif.headroom import find_headroom
 from moorage.whatif.inventory import Inventory
-from moorage.whatif.left_out import binding_hooks_note, own_records_note, without_extenders
+from moorage.whatif.left_out import binding_hooks_note, own_records_note, runnable
 from moorage.whatif.loss import lose, nodes_to_lose
 from moorage.whatif.manifest import InputError, Manifest
 from moorage.whatif.outcome import Outcome, Placement
 from moorage.whatif.overview import Overview, overview_of
+from moorage.whatif.polling import poll_plugins
+from moorage.whatif.spreads import spreads_of
 from moorage.whatif.standins.controllers import Controllers
 from moorage.whatif.standins.objects import READ_KINDS, StandInClaim, StandInVolume
 from moorage.whatif.standins.server import StandInServer
@@ -44,9 +46,14 @@ class Simulation:
     """Answers one question."""
 
     def __init__(
-        self, settings: Settings, now: float, progress: Callable[[str], None] = lambda _: None
+        self,
+        settings: Settings,
+        now: float,
+        progress: Callable[[str], None] = lambda _: None,
+        *,
+        poll: bool = True,
     ) -> None:
-        settings, self._notes = without_extenders(settings)
+        settings, self._notes = runnable(settings, poll=poll)
         self.engine = Engine(settings, now, sweep_after=None)
         self._progress = progress
         watched = {watch.kind for watch in self.engine.watches}
@@ -67,6 +74,7 @@ class Simulation:
         growing = (
             None if question.headroom is None else controllers.scalable(question.headroom, question.namespace)
         )
+        self._notes += poll_plugins(self.engine, question.kubeconfig, live=question.live)
         driver = self._place(server, storage, controllers)
         if controllers.left_out:
             self._notes.append(
@@ -77,6 +85,7 @@ class Simulation:
         if question.live:
             self._notes += own_records_note(self.engine, cluster.all(Pod).values())
         outcome = Outcome(self._placements(driver), list(driver.evictions), loss, None, self._notes)
+        outcome.spreads = list(spreads_of(self.engine, driver.pods.values()))
         overview = overview_of(cluster, list(driver.pods.values()), lost) if question.survey else None
         self._note_limits(inventory, outcome, bool(nodes))
         if growing:

@@ -49,7 +49,7 @@ def template(plane, namespace="moorage-system"):
     return deployment["spec"]["template"]
 
 
-def start_as_deployed(plane, root, namespace="moorage-system", command=(), webhook=True):
+def start_as_deployed(plane, root, namespace="moorage-system", command=(), webhook=True, flags=()):
     """With the stored Deployment's account, arguments and mounted files, which are put under `root`."""
     spec = template(plane, namespace)["spec"]
     [container] = spec["containers"]
@@ -63,7 +63,9 @@ def start_as_deployed(plane, root, namespace="moorage-system", command=(), webho
         args = [re.sub(f"={path}(?=/|$)", f"={folder}", arg) for arg in args]
     rights = [{"resource": "nodes"}, {"resource": "configmaps", "namespace": namespace}]
     kubeconfig = kubeconfig_of(plane, root, namespace, spec, [{"verb": "list", **each} for each in rights])
-    moorage = plane.start_moorage(*args, "--leader-elect", "--kubeconfig", kubeconfig, command=command)
+    moorage = plane.start_moorage(
+        *args, *flags, "--leader-elect", "--kubeconfig", kubeconfig, command=command
+    )
     return moorage.wait_ready()
 
 

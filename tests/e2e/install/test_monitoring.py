@@ -10,6 +10,12 @@ from tests.e2e.daemon.support import wait_logged
 from tests.e2e.install.support import DOCS, apply, overlay, start_as_deployed, template
 
 ADDED_BY_PROMETHEUS = {"job", "namespace", "pod"}
+POLLING = """
+from moorage import Plugin
+class Polling(Plugin):
+    async def poll(self, api): ...
+    def score(self, pod, node): return 0
+"""
 
 
 def definition(kind):
@@ -45,9 +51,11 @@ def test_every_metric_exists_and_every_alert_is_documented(plane, tmp_path):
         plane.client.create(definition(kind))
         plane.client.resource(kind)
     apply(plane, overlay(tmp_path, "monitoring"))
-    plane.client.create_all([node("n1"), pod("web")])
-    moorage = start_as_deployed(plane, tmp_path)
+    plane.client.create_all([node("n1"), pod("web"), pod("huge", cpu=999)])
+    (polling := tmp_path / "polling.py").write_text(POLLING)
+    moorage = start_as_deployed(plane, tmp_path, flags=["--plugin", polling])
     wait_logged(moorage, "pod bound")
+    wait_logged(moorage, "pod waits")
 
     def stored(kind, name="moorage"):
         return plane.client.get(kind, name, "moorage-system")
@@ -68,6 +76,13 @@ def test_every_metric_exists_and_every_alert_is_documented(plane, tmp_path):
         r"^\| `(Moorage\w+)` \| (\w+)", (DOCS / "operating/alerts.md").read_text(), re.MULTILINE
     )
     assert documented == [(rule["alert"], rule["labels"]["severity"]) for rule in group["rules"]]
+
+    for rule in group["rules"]:
+        page, anchor = rule["annotations"]["runbook_url"].split("#")
+        assert (
+            f'`{rule["alert"]}` | {rule["labels"]["severity"]} | <a id="{anchor}">'
+            in (DOCS.parent / page).read_text()
+        )
 
     monitor, service = stored("ServiceMonitor")["spec"], stored("Service")
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()

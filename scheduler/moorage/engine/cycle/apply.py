@@ -17,6 +17,8 @@ ERRORS_WITH_ROOM_KEPT = 5  # In a row.
 
 
 def apply(attempt: Attempt, plan: Plan) -> Steps[None]:
+    for key in attempt.entries if attempt.waits_for_extenders else ():
+        attempt.state.assumptions.waits.end(key)
     if plan.needs_check:
         plan = yield from attempt.run(check, attempt, plan)
     state = attempt.state

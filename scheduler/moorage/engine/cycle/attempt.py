@@ -36,6 +36,7 @@ class Attempt:
         self.state = state
         self.entry = entry  # By which the queue resumes the attempt.
         self.entries = {entry.key: entry}  # All that are in flight with it, by key.
+        self.waits_for_extenders = False
         self.holds_up_others = False  # It has an extender's turn.
         self.is_group = False
         self.size = 1  # How many of them must be placed.

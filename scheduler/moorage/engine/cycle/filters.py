@@ -51,6 +51,9 @@ class Filters:
                 self.skipped.add(plugin.name)
             elif answer is not None:
                 self._heed(plugin, answer)
+        for plugin, status in profile.without_data:
+            if plugin.name not in self.skipped:
+                self._heed(plugin, status)
         self._arrays = [plugin for plugin in profile.filter_nodes if plugin.name not in self.skipped]
         self.per_node = [plugin for plugin in profile.filter if plugin.name not in self.skipped]
 

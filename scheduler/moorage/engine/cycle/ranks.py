@@ -23,6 +23,7 @@ class Tier(NamedTuple):
     nodes: Nodes
     ranked_by: str = ""  # The plugin whose rank last set these nodes apart from others.
     runner_up: str = ""  # The best of those others, if it set just one node apart.
+    deciding: tuple[int, ...] = ()  # The positions of all ranks that set them apart, if they are the best.
 
 
 def rank(profile: Profile, pod: Pod, nodes: Nodes, filters: Filters) -> tuple[Nodes, list[Rank]]:
@@ -84,7 +85,8 @@ def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
         return
     # The best tier nearly always has a node, and narrowing down to it is much cheaper than sorting.
     best, ranked_by, runner_up = np.arange(len(nodes)), "", ""
-    for name, array in ranks:
+    deciding: tuple[int, ...] = ()
+    for position, (name, array) in enumerate(ranks):
         values = pick(array, best) if ranked_by else array
         first = values == values[values.argmin()]
         if (winners := np.count_nonzero(first)) < len(best):
@@ -92,8 +94,8 @@ def tiers(nodes: Nodes, ranks: list[Rank]) -> Iterator[Tier]:
                 runner_up = nodes[best[np.where(first, np.inf, values).argmin()]].name
             (at,) = first.nonzero()
             best = pick(best, at) if ranked_by else at
-            ranked_by = name
-    yield Tier(nodes.select(best) if ranked_by else nodes, ranked_by, runner_up)
+            ranked_by, deciding = name, (*deciding, position)
+    yield Tier(nodes.select(best) if ranked_by else nodes, ranked_by, runner_up, deciding)
     if not ranked_by:
         return
 

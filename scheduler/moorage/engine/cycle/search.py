@@ -9,15 +9,17 @@ from moorage.cluster.table import pick
 from moorage.engine.calls import EndAttempt
 from moorage.engine.cycle.filters import Filters, passing
 from moorage.engine.cycle.held_room import CHECKING, HeldRoom
-from moorage.engine.cycle.ranks import Tier, rank, tiers
+from moorage.engine.cycle.ranks import Rank, Tier, rank, tiers
 from moorage.engine.cycle.requirements import check_complete, check_requirements
 from moorage.engine.cycle.scores import Scorers, Weighted, total
 from moorage.engine.decision import Decision
 from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
+from moorage.model.node import Node
 from moorage.model.pod import Pod
 
 MAX_SUMMARY_BYTES = 256
+MAX_REASON_LENGTH = 160
 
 
 def search(
@@ -33,6 +35,7 @@ def search(
             _search(state, profile, decision, cluster.only(nomination.node_name), exhaustive)
             if decision.node is not None:
                 decision.summary = "its nominated node fits"
+                _put_in_words(state, profile, decision, [], ())
                 return decision
             decision = Decision(pod, profile.name, cluster.node_names)
         if len(cluster.nodes):
@@ -77,6 +80,8 @@ def _search(state: EngineState, profile: Profile, decision: Decision, nodes: Nod
             if len(sample):
                 decision.feasible = len(sample) if filters.per_node else len(survivors)
                 row = _choose(cluster, decision, tier, sample, scores, exact=not filters.per_node)
+                if ranks or pod.annotations:
+                    _put_in_words(state, profile, decision, ranks, tier.deciding)
                 cluster.tree.move_past(row if last is None else last)
                 return
 
@@ -158,6 +163,20 @@ def _choose(
         parts.append(f"runner-up {tier.runner_up}")
     decision.summary = "; ".join(parts).encode()[:MAX_SUMMARY_BYTES].decode(errors="ignore")
     return int(rows[best])
+
+
+def _put_in_words(
+    state: EngineState, profile: Profile, decision: Decision, ranks: list[Rank], deciding: tuple[int, ...]
+) -> None:
+    """Put the plugins' own reasons for the choice at the head of its summary."""
+    node, owners, reasons = state.cluster.all(Node)[decision.node or ""], [name for name, _ in ranks], []
+    for plugin in profile.describing:
+        own = [at - owners.index(plugin.name) for at in deciding if owners[at] == plugin.name]
+        if reason := state.outbox.guarded(plugin.describe_choice, decision.pod, node, own):
+            reasons.append(str(reason)[:MAX_REASON_LENGTH])
+    if reasons:
+        summary = "; ".join([*reasons, decision.summary]).encode(errors="replace")
+        decision.summary = summary[:MAX_SUMMARY_BYTES].decode(errors="ignore")
 
 
 def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: Rows) -> list[str]:

@@ -57,7 +57,13 @@ def _preempting(state: EngineState, pod: Pod) -> Route:
 
 def _in_turn(attempt: Attempt, route: Route, steps: Steps[T]) -> Steps[T]:
     """Take the steps while these extenders are asked about no other pod."""
-    requests = attempt.state.extender_requests
+    requests, waits = attempt.state.extender_requests, attempt.state.assumptions.waits
+    # A group is asked about member by member, and it is the whole wait that counts.
+    if route and not attempt.waits_for_extenders:
+        attempt.waits_for_extenders = True
+        whom = f"for {' and '.join(each.name for each in route)} to say which nodes will do"
+        for entry in attempt.entries.values():
+            waits.begin(entry.item, "extender", lambda: whom)
     try:
         if not requests.take_turn(route, attempt.entry):
             yield from attempt.wait()

@@ -18,7 +18,9 @@ from moorage.engine.decision import Decision
 from moorage.engine.outbox import Outbox
 from moorage.engine.state.holds import Holds
 from moorage.engine.state.pending import PendingPods
+from moorage.engine.state.waits import Waits
 from moorage.framework.events import event_of
+from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.node import Node
@@ -49,6 +51,7 @@ class Assumptions:
         self.unsent: set[str] = set()  # The keys of those that wait in `permit` or `pre_bind`.
         self.arrivals = 0  # How many pods have been seen bound that we had not assumed there.
         self._landed: OrderedDict[str, float] = OrderedDict()  # By UID, when our latest pods were seen bound.
+        self.waits = Waits(clock, outbox)
         self._holds = holds
         self._cluster, self._pending, self._clock, self._outbox = cluster, pending, clock, outbox
         self._assumed: dict[str, Assumption] = {}
@@ -96,10 +99,11 @@ class Assumptions:
         self._pending.stop_reporting(pod.key)
         self._pending.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
-        if not (assumption.awaited or self._has_work_before_binding(assumption.command)):
+        if not (assumption.awaited or self._first_with_work(assumption.command)):
             assumption.arrivals = self.arrivals
             return
         self.unsent.add(pod.key)
+        self._note_wait(assumption)
         if self.nominating:
             self._pending.tell(Report(unbound, "", "", pod.node_name))
 
@@ -107,6 +111,27 @@ class Assumptions:
         assumption = self._in_permit(pod)
         if assumption and assumption.awaited.pop(plugin, None) is not None:
             self._proceed(assumption)
+            self._note_wait(assumption)
+
+    def pre_binding(self, command: Bind, plugin: Plugin) -> None:
+        if command.pod.key in self.unsent and self.stands(command):
+            self.waits.begin(command.pod, "pre_bind", partial(self._whom, command, "pre_bind", [plugin]))
+
+    def _note_wait(self, assumption: Assumption) -> None:
+        command = assumption.command
+        if assumption.awaited:
+            plugins = [each for each in command.profile.permit if each.name in assumption.awaited]
+            self.waits.begin(command.pod, "permit", partial(self._whom, command, "permit", plugins))
+        elif plugin := self._first_with_work(command):
+            self.pre_binding(command, plugin)
+        else:
+            self.waits.end(command.pod.key)
+
+    def _whom(self, command: Bind, point: str, plugins: list[Plugin]) -> str:
+        said = (self._outbox.guarded(each.describe_wait, command.pod, command.node) for each in plugins)
+        awaited = " and ".join(map(str, filter(None, said)))
+        names = " and ".join(each.name for each in plugins)
+        return f"in {point} of {names}, to go to node {command.node.name}{awaited and f', for {awaited}'}"
 
     def reject(self, pod: Pod, plugin: str, reason: str) -> bool:
         """Whether the pod was waiting in `permit`."""
@@ -119,6 +144,7 @@ class Assumptions:
         if assumption := self._current(command):
             assumption.bound = True
             self.unsent.discard(pod.key)
+            self.waits.end(pod.key)
             self._pending.remove(pod.key)
         note = f"Successfully assigned {pod.key} to {pod.node_name}"
         self._outbox.send(Notify(pod, "Normal", "Scheduled", "Binding", note, command.profile.name))
@@ -209,11 +235,11 @@ class Assumptions:
                     raise EndAttempt(plugin.name, answer)
                 assumption.awaited[plugin.name] = self._clock.now + min(answer.seconds, MAX_PERMIT_SECONDS)
 
-    def _has_work_before_binding(self, command: Bind) -> bool:
-        for plugin in command.profile.pre_bind:  # `any` over a generator takes twice as long.
+    def _first_with_work(self, command: Bind) -> Plugin | None:
+        for plugin in command.profile.pre_bind:  # `next` over a generator takes twice as long.
             if self._outbox.guarded(plugin.pre_bind_pre_flight, command.pod, command.node) is None:
-                return True
-        return False
+                return plugin
+        return None
 
     def _proceed(self, assumption: Assumption) -> None:
         """Bind, or wait for the plugin whose time runs out first."""
@@ -237,6 +263,7 @@ class Assumptions:
     def _drop(self, key: str) -> Assumption:
         assumption = self._assumed.pop(key)
         self.unsent.discard(key)
+        self.waits.end(key)
         self._clock.cancel(assumption)
         return assumption
 

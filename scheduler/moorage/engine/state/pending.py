@@ -45,6 +45,7 @@ class PendingPods:
         )
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
+        self.refusers: dict[str, list[tuple[str, str]]] = {}  # The profile and plugin of each, by pod.
         self._in_front: set[str] = set()
         self._unfenced: set[str] = set()
         self.gap_verdict: Callable[[Pod], tuple[str, Status] | None] = lambda pod: None  # Set by `Gaps`.
@@ -89,6 +90,7 @@ class PendingPods:
 
     def stop_reporting(self, key: str) -> None:
         self._reports.pop(key, None)
+        self.refusers.pop(key, None)
         self.unseen_by_autoscalers.discard(key)
 
     def announce(self, event: Event, cause: str = "") -> None:
@@ -107,6 +109,7 @@ class PendingPods:
         key, message = decision.pod.key, decision.message
         entry = self.queue.get(key)
         assert entry is not None
+        self.refusers[key] = [(decision.profile, plugin) for plugin in decision.refusers if plugin]
         if decision.result == "error":
             self.queue.fail(key, cost, stretch)
         else:

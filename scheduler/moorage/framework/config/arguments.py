@@ -13,16 +13,18 @@ from moorage.framework.config.decode import camel_case, decode
 from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS
 from moorage.framework.config.errors import ConfigError, FieldError, unknown
 from moorage.framework.config.schema import API_VERSION
+from moorage.framework.hooks import overrides
 from moorage.framework.plugin import Plugin
 
 _CLASS_VARIABLE = re.compile(r"(\w+\.)?ClassVar\b")
 
 
 def argument_types(plugin: type[Plugin]) -> dict[str, Any]:
-    reserved = inspect.get_annotations(Plugin)
+    reserved = inspect.get_annotations(Plugin).keys() - {"poll_seconds", "stale_seconds"}
     declared = {
         name: (base, annotation)
         for base in reversed(plugin.__mro__)
+        if base is not Plugin or overrides(plugin, "poll")
         for name, annotation in inspect.get_annotations(base).items()
         if not name.startswith("_") and name not in reserved
     }

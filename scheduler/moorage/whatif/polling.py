@@ -1,0 +1,41 @@
+"""Gives plugins their outside data, once."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from moorage.engine.engine import Engine
+from moorage.framework.api import ApiError
+from moorage.framework.plugin import Plugin
+from moorage.framework.polling import Get, Polled, poll_once
+
+
+def poll_plugins(engine: Engine, kubeconfig: Path | None, *, live: bool) -> list[str]:
+    """Returns a note for each that failed."""
+    if not (plugins := engine.polls.plugins):
+        return []
+    outcomes = asyncio.run(_with_cluster(plugins, kubeconfig) if live else _poll_all(plugins, _no_cluster))
+    for plugin, polled in zip(plugins, outcomes, strict=True):
+        engine.polls.ended(plugin, polled, expires=False)
+    errors = dict.fromkeys(each.error for each in outcomes if each.error)
+    return [
+        f"{error}. The daemon may reach what this command cannot; --no-poll leaves the plugin out."
+        for error in errors
+    ]
+
+
+async def _poll_all(plugins: Sequence[Plugin], get: Get) -> list[Polled]:
+    return await asyncio.gather(*(poll_once(plugin, get) for plugin in plugins))
+
+
+async def _with_cluster(plugins: Sequence[Plugin], kubeconfig: Path | None) -> list[Polled]:
+    from moorage.kube.client import ApiClient  # The client takes a second to import.
+    from moorage.whatif.live import server_of
+
+    async with ApiClient(await server_of(kubeconfig)) as client:
+        return await _poll_all(plugins, client.get)
+
+
+async def _no_cluster(kind: type[Any], key: str) -> NoReturn:
+    raise ApiError(0, "there is no API server without --live")
