@@ -47,7 +47,7 @@ def settings_of(config: Path | None, plugin_files: list[Path] | None) -> Setting
     except ConfigError as error:
         refuse(error)
     if structlog := sys.modules.get("structlog"):  # A plugin logs with it, and would write into the answer.
-        structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+        structlog.configure(logger_factory=lambda *_: structlog.PrintLogger(sys.stderr))
     return settings
 
 
