@@ -1,12 +1,15 @@
 """A plugin's outside data: no pod is placed on a guess about it."""
 
 import asyncio
+import contextlib
+import threading
 
 import pytest
 
 from moorage import Node, Plugin, Status
 from moorage.testing import ConfigError, Harness, node, pod
 from moorage.testing.missing_hints import MissingHint
+from moorage.whatif.polling import poll_plugins
 
 
 class Fed(Plugin):
@@ -86,14 +89,108 @@ def test_a_plugin_with_no_filter_is_left_out_meanwhile():
     assert (h.node_of("p"), h.node_of("later"), h.problems) == ("hot", "cool", [])
 
 
-def test_a_pre_filter_that_is_all_its_rule_is_not_waived():
-    class Freeze(Fed):
-        def pre_filter(self, pod):
-            return None
+AGREEING = {
+    "pre_enqueue": lambda self, pod: None,
+    "pre_filter": lambda self, pod: None,
+    "reserve": lambda self, pod, node: None,
+    "permit": lambda self, pod, node: None,
+    "prefer": lambda self, pod, node: 0,
+    "score": lambda self, pod, node: 0,
+}
 
-    h = fed(Freeze, "n")
+
+@pytest.mark.parametrize(
+    ("hooks", "waits"),
+    [
+        *(
+            (each, True)
+            for each in ("pre_enqueue", "pre_filter", "pre_filter score", "reserve", "permit score")
+        ),
+        *((each, False) for each in ("pre_filter prefer", "reserve score")),
+    ],
+)
+def test_no_hook_that_is_there_to_refuse_is_waived(hooks, waits):
+    h = fed(type("Rule", (Fed,), {hook: AGREEING[hook] for hook in hooks.split()}), "n")
+    h.run()
+    assert "has no fresh data" in h.message("p") if waits else h.node_of("p")
+    poll(h, ())
+    assert h.node_of("p") == "n"
+
+
+def test_nor_are_the_nodes_that_a_ranking_plugin_names():
+    h = fed(type("Rule", (Fed,), {"pre_filter": lambda self, pod: {"n"}, "prefer": AGREEING["prefer"]}), "n")
     h.run()
     assert "has no fresh data" in h.message("p")
+
+
+@pytest.mark.parametrize(("hook", "answer"), [("forbids_eviction", False), ("eviction_guards", ())])
+@pytest.mark.parametrize("marks", [{}, {"moorage.dev/gang": "g", "moorage.dev/gang-size": "1"}])
+def test_a_guard_with_no_data_lets_nobody_be_evicted(hook, answer, marks):
+    h = Harness(type("Guard", (Fed,), {hook: lambda *_: answer}))
+    h.add(node("n"), pod("victim", cpu=4, nodeName="n"), pod("p", cpu=4, priority=9, annotations=marks))
+    h.run()
+    assert not h.pod("victim").terminating
+    assert "Guard has no fresh data" in h.message("p")
+    poll(h, ())
+    assert h.pod("victim").terminating
+
+
+def test_a_preemptor_keeps_its_room_while_it_waits_for_data():
+    h = Harness(Filtering)
+    h.add(node("n"), pod("victim", cpu=4, nodeName="n"), pod("p", cpu=4, priority=9))
+    poll(h, ())
+    h.advance(121)
+    h.delete(pod("victim"))
+    h.add(pod("other", cpu=4, labels={"exempt": ""}))
+    h.run()
+    poll(h, ())
+    assert (h.node_of("p"), h.node_of("other")) == ("n", None)
+
+
+class Unreadable(Exception):
+    def __str__(self):
+        return self.missing
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (Unreadable(), "Unreadable"),
+        (GeneratorExit(), "GeneratorExit"),
+        (BaseExceptionGroup("some", [asyncio.CancelledError()]), "CancelledError"),
+        (ExceptionGroup("some", [OSError("the cause")]), "OSError: the cause"),
+        (OSError("with url: /hot?token=SECRET (refused)"), "OSError: with url: /hot (refused)"),
+        (OSError("me:SECRET@h:80/"), "OSError: h:80/"),
+        (OSError("nonnumeric port: 'SECRET@h'"), "OSError: nonnumeric port: 'h'"),
+        (OSError(text := "http://h:90/a: why? Ask a@b.example of app:1@sha256:0"), f"OSError: {text}"),
+    ],
+)
+def test_whatever_a_poll_raises_is_told_without_secrets(error, said):
+    h = fed(Filtering, "n")
+    poll(h, error)
+    assert h.problems == [f"Filtering.poll raised {said}"]
+
+
+def test_a_poll_that_swallows_its_time_out_has_failed():
+    class Stubborn(Filtering):
+        async def poll(self, api):
+            with contextlib.suppress(BaseException):
+                await asyncio.Event().wait()
+
+    h = fed(Stubborn, "n", pollSeconds=0.01, staleSeconds=0.02)
+    poll(h, ())
+    assert "did not end within" in h.message("p")
+
+
+def test_a_thread_that_hangs_does_not_keep_a_what_if_from_ending():
+    class Threaded(Filtering):
+        async def poll(self, api):
+            await asyncio.to_thread(release.wait)
+
+    release = threading.Event()
+    [note] = poll_plugins(fed(Threaded, "n", pollSeconds=0.01, staleSeconds=0.02).engine, None, live=False)
+    release.set()
+    assert "did not end within" in note
 
 
 def test_the_harness_sees_a_change_that_poll_does_not_report():

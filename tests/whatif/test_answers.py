@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import yaml
 
@@ -98,10 +99,61 @@ def test_two_requirements_that_no_node_meets_together_are_a_conflict():
 
 
 @pytest.mark.parametrize(
+    "other", [{"taints": [{"key": "y", "effect": "NoSchedule"}]}, {"unschedulable": True}, {"cpu": 1}]
+)
+def test_obstacles_that_the_pod_did_not_ask_for_are_no_conflict(other):
+    tainted = node("a", taints=[{"key": "x", "effect": "NoSchedule"}])
+    assert explained(tainted, node("b", **other), pod("p", cpu=2)).conflict is None
+
+
+def test_a_spread_constraint_gives_its_key_and_its_counts():
+    spread = {
+        "topologyKey": ZONE,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": WEB["labels"]},
+    }
+    nodes = node("a", zone="a"), node("b", zone="b", unschedulable=True)
+    text = as_text(
+        explained(
+            *nodes, pod("one", nodeName="a", **WEB), pod("p", topologySpreadConstraints=[spread], **WEB)
+        )
+    )
+    assert f"it spreads by {ZONE} with maxSkew 1: zone a has 1 of the pods, the emptiest 0" in text
+
+
+def test_words_that_cannot_be_read_are_only_logged():
+    class Muddled(Plugin):
+        def prefer(self, pod, node):
+            return 0
+
+        def permit(self, pod, node):
+            return Status.wait(60)
+
+        def describe_choice(self, *_):
+            return np.array([1, 2])
+
+        describe_wait = describe_choice
+
+    h = Harness(Muddled)
+    h.add(node("n"), pod("p"))
+    h.run()
+    h.advance(6)
+    assert [("truth value" in each) for each in h.problems] == [True, True]
+
+
+@pytest.mark.parametrize(
     ("cpu", "said", "differs"),
     [
         (1, "1 rack too hot", 'Nothing here says "rack too hot". Most likely the scheduler has a plugin'),
         (9, "1 rack too hot", 'Nothing here says "rack too hot"'),
+        (1, "1 node(s) had a hot rack", 'Nothing here says "node(s) had a hot rack"'),
+        (1, "the plugin Racks has no fresh data: no route", "The scheduler's poll had failed"),
+        (
+            1,
+            "rejected due to timeout after waiting at plugin VolumeBinding",
+            "VolumeBinding refused it after",
+        ),
         (1, "1 Insufficient cpu", "Most likely the cluster has changed"),
         (9, "1 Insufficient cpu", None),
     ],

@@ -31,6 +31,7 @@ from moorage_plugins.node_affinity import SELECTING, selected, selection_of, sel
 from moorage_plugins.pod_topology_spread.siblings import Siblings
 from moorage_plugins.support.common import HOST, Floats, array_work, changed_keys, hostnames_are_unique
 from moorage_plugins.support.lookup_keys import KeyChooser, key_choices, keys_of_all, pod_keys
+from moorage_plugins.support.wording import domain_text
 from moorage_plugins.taint_toleration import forbidden, tolerates
 
 HARD, SOFT = "DoNotSchedule", "ScheduleAnyway"
@@ -76,17 +77,38 @@ class PodTopologySpread(Plugin):
         labelled = _having_keys(everywhere, spreads)
         for spread in spreads:
             constraint = spread.constraint
-            domains, own = everywhere.label(constraint.topology_key), nodes.label(constraint.topology_key)
-            eligible = self._eligible(pod, constraint, labelled)
-            pods = self._by_domain(self._tally(spread), constraint, eligible)
-            existing = pods[domains.totals(eligible) > 0]
-            fewest = existing.min() if len(existing) >= max(constraint.min_domains, 1) else 0
+            own, (pods, fewest) = (
+                nodes.label(constraint.topology_key),
+                self._counted_by(pod, spread, labelled),
+            )
             too_full = pods > constraint.max_skew + fewest - spread.counts(pod)
             too_full[0] = False
             refusals = [] if labelled is None else [(own.missing, UNLABELLED)]
             for refused, status in (*refusals, (too_full.take(own.codes), SKEWED)):
                 yield refused & ~decided, status  # The first constraint that it breaks gives a node's reason.
                 decided |= refused
+
+    def _counted_by(self, pod: Pod, spread: Spread, labelled: Mask | None) -> tuple[Floats, float]:
+        """The pods in each domain, and the number that the skew is measured from."""
+        constraint = spread.constraint
+        eligible = self._eligible(pod, constraint, labelled)
+        pods = self._by_domain(self._tally(spread), constraint, eligible)
+        existing = pods[self.cluster.nodes.label(constraint.topology_key).totals(eligible) > 0]
+        return pods, existing.min() if len(existing) >= max(constraint.min_domains, 1) else 0
+
+    def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
+        spreads = self._spreads(pod, HARD)
+        for spread in spreads:
+            key, skew = spread.constraint.topology_key, spread.constraint.max_skew
+            pods, fewest = self._counted_by(pod, spread, _having_keys(self.cluster.nodes, spreads))
+            for node, there in zip(nodes, pods.take(nodes.label(key).codes).tolist(), strict=True):
+                if key not in node.labels:
+                    yield node.name, f"it spreads by {key}, which the node lacks"
+                elif there > skew + fewest - spread.counts(pod):
+                    counts = (
+                        f"{domain_text(node, key)} has {there:.0f} of the pods, the emptiest {fewest:.0f}"
+                    )
+                    yield node.name, f"it spreads by {key} with maxSkew {skew}: {counts}"
 
     def contention(self, pod: Pod) -> Contention:
         """A pod is kept out of a domain by the pods there that its hard constraints count."""

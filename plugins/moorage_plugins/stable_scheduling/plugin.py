@@ -124,7 +124,7 @@ class StableScheduling(Plugin):
         yield 1 - nodes.named([self._ties.previous_node(pod)])
 
     def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
-        yield "not its previous node" if ranks[0] else "its previous node"
+        yield "not its remembered node" if ranks[0] else "its remembered node"
 
     def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
         if not (previous := mode_of(pod.metadata) and self._ties.previous_node(pod)):

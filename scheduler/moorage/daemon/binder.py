@@ -18,6 +18,7 @@ from moorage.framework.status import Code, Status
 from moorage.kube.client import ApiClient
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
+from moorage.model.text import error_text
 
 log = structlog.get_logger()
 
@@ -145,7 +146,7 @@ class Binder:
             task = asyncio.current_task()
             if task and task.cancelling():  # Otherwise it only awaited something that was cancelled.
                 raise asyncio.CancelledError from None
-            return Status.error(f"{plugin}.{hook.__name__} raised {type(error).__name__}: {error}")
+            return Status.error(f"{plugin}.{hook.__name__} raised {error_text(error)}")
         if status is None or (isinstance(status, Status) and status.code is not Code.WAIT):
             return status
         return Status.error(f"{plugin}.{hook.__name__} returned {status!r}, not None or a refusal")

@@ -11,6 +11,7 @@ from structlog.typing import EventDict, Processor
 from moorage.model.text import printable, without_credentials
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
+_NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "event", "level", "logger", "self"}
 
 
 def configure(level: str = "info") -> None:
@@ -20,7 +21,7 @@ def configure(level: str = "info") -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
         structlog.processors.format_exc_info,  # Plain tracebacks: one with locals could show credentials.
-        _clean_traceback,
+        _drop_credentials,
     ]
     if terminal:
         console = structlog.dev.ConsoleRenderer(
@@ -40,9 +41,11 @@ def configure(level: str = "info") -> None:
     logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # It also raises what it logs.
 
 
-def _clean_traceback(_logger: Any, _method: str, fields: EventDict) -> EventDict:
-    if "exception" in fields:
-        fields["exception"] = without_credentials(str(fields["exception"]))
+def _drop_credentials(_logger: Any, _method: str, fields: EventDict) -> EventDict:
+    for name, value in fields.items():
+        text = str(value)
+        if ("@" in text or "?" in text) and (clean := without_credentials(text)) != text:
+            fields[name] = clean
     return fields
 
 
@@ -68,7 +71,8 @@ class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = min(record.levelno // 10 * 10, logging.CRITICAL)
         try:
-            message = without_credentials(record.getMessage())  # HTTP libraries log each URL.
+            message = record.getMessage()
         except (TypeError, ValueError):  # A slip in a log line must not fail the hook that wrote it.
             message = str(record.msg)
-        structlog.get_logger().log(level, message, logger=record.name, exc_info=record.exc_info)
+        extra = {name: value for name, value in vars(record).items() if name not in _NOT_EXTRA}
+        structlog.get_logger().log(level, message, **extra, logger=record.name, exc_info=record.exc_info)

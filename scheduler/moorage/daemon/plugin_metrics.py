@@ -6,6 +6,8 @@ import structlog
 from prometheus_client import REGISTRY, Metric
 from prometheus_client.registry import Collector
 
+from moorage.model.text import error_text
+
 log = structlog.get_logger()
 
 
@@ -19,9 +21,10 @@ class WithPluginMetrics(Collector):
         own = list(self._own.collect())
         yield from own
         taken = {family.name for family in own}
-        try:
-            yield from (family for family in REGISTRY.collect() if family.name not in taken)
-        except Exception as error:
-            log.error(
-                "a plugin failed", error=f"collecting its metrics raised {type(error).__name__}: {error}"
-            )
+        # One at a time, which the registry has no public way to do.
+        for collector, names in list(REGISTRY._collector_to_names.items()):
+            try:
+                yield from (family for family in collector.collect() if family.name not in taken)
+            except Exception as error:
+                metric = min(names, default=type(collector).__name__)
+                log.error("a plugin failed", error=f"collecting {metric} raised {error_text(error)}")

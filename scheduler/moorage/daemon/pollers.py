@@ -6,12 +6,16 @@ import anyio
 import structlog
 
 from moorage.daemon.metrics import Metrics
+from moorage.daemon.stopwatch import holding_the_loop
 from moorage.daemon.store import EngineStore
 from moorage.framework.api import Api
 from moorage.framework.plugin import Plugin
+from moorage.framework.poll_threads import use_poll_threads
 from moorage.framework.polling import poll_once
 
 log = structlog.get_logger()
+
+BLOCKING_SECONDS = 0.5
 
 
 class Pollers:
@@ -24,6 +28,7 @@ class Pollers:
     async def run(self) -> None:
         if not self._plugins:
             self.all_tried.set()
+        use_poll_threads()
         async with anyio.create_task_group() as tasks:
             for plugin in self._plugins:
                 tasks.start_soon(self._keep_polling, plugin)
@@ -40,7 +45,10 @@ class Pollers:
     async def _poll(self, plugin: Plugin) -> float:
         """Returns when it began."""
         began, profile = monotonic(), plugin.scheduler.profile
-        polled = await poll_once(plugin, self._api.get)
+        polled, held = await holding_the_loop(poll_once(plugin, self._api.get))
+        self._metrics.plugin_took("Poll", plugin.name, "Error" if polled.error else "Success", held)
+        if held > BLOCKING_SECONDS:
+            log.warning("a poll held up scheduling", plugin=plugin.name, seconds=round(held, 2))
         self._store.polled(plugin, polled)
         self._metrics.polls.labels(profile, plugin.name, "error" if polled.error else "success").inc()
         if polled.error:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import anyio
 
 from moorage.daemon.backlog import Backlog
-from moorage.engine.commands import Notify
+from moorage.engine.commands import STILL_WAITING, Notify
 from moorage.kube.client import UNCHECKED, ApiClient
 from moorage.kube.errors import RequestError
 from moorage.kube.json_text import encode
@@ -63,7 +63,7 @@ class Recorder:
     def record(self, event: Notify) -> None:
         pod = event.pod
         key = (pod.uid, event.reason)
-        if event.type == "Warning" and self._is_repeat(hash((key, event.note))):
+        if self._folds(event):
             self.outcomes["folded"] += 1
             return
         backlog = self._scheduled if event.reason == "Scheduled" else self._others
@@ -75,6 +75,16 @@ class Recorder:
             self._drop("too many are waiting")
         what = (event.type, event.reason, event.action, event.note, event.profile)
         backlog.put(pod.namespace, key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
+
+    def _folds(self, event: Notify) -> bool:
+        """A refusal that ends a wait is news even if it was given before: `explain` goes by the later of the two."""
+        waited = hash((event.pod.uid, STILL_WAITING))
+        if event.reason == STILL_WAITING:
+            self._is_repeat(waited)
+        if event.type != "Warning":
+            return False
+        ends_wait = event.reason == "FailedScheduling" and self._warned.pop(waited, 0) > 0
+        return self._is_repeat(hash((event.pod.uid, event.reason, event.note))) and not ends_wait
 
     def _is_repeat(self, warning: int) -> bool:
         now, warned = monotonic(), self._warned

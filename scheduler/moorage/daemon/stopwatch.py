@@ -1,17 +1,20 @@
 """Times plugins' hooks in a sample of the steps. The other steps pay nothing, since no wrapper is in place then."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from functools import partial, wraps
 from inspect import isgenerator
 from time import perf_counter
-from typing import Any
+from types import coroutine
+from typing import Any, TypeVar
 
 from moorage.daemon.metrics import Metrics
 from moorage.engine.engine import Engine
 from moorage.framework.hooks import HOOKS_AT, overrides
 from moorage.framework.plugin import Plugin
 from moorage.framework.status import Status
+
+T = TypeVar("T")
 
 GAP_SECONDS = 0.05  # Between samples. A quiet scheduler, or a slow one, so has every step timed.
 _POINTS = ("preFilter", "filter", "postFilter", "prefer", "preScore", "score", "reserve", "permit")
@@ -105,6 +108,23 @@ class Stopwatch:
             seconds = perf_counter() - began
             self._seconds[place] += seconds - self._inner
             self._inner = outer + seconds
+
+
+@coroutine
+def holding_the_loop(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, tuple[T, float]]:
+    """Await the work, and also give the seconds for which it kept all else from running."""
+    seconds, resume = 0.0, partial(work.send, None)
+    while True:
+        began = perf_counter()
+        try:
+            awaited = resume()
+        except StopIteration as end:
+            return end.value, seconds + perf_counter() - began
+        seconds += perf_counter() - began
+        try:
+            resume = partial(work.send, (yield awaited))
+        except BaseException as error:
+            resume = partial(work.throw, error)
 
 
 def _label(status: Status | None) -> str:

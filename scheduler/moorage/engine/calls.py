@@ -9,6 +9,7 @@ from moorage.framework.plugin import Plugin
 from moorage.framework.status import Code, Status
 from moorage.model.node import Node
 from moorage.model.pod import Pod
+from moorage.model.text import error_text
 
 REFUSING = (Code.UNSCHEDULABLE, Code.UNRESOLVABLE, Code.PENDING)
 
@@ -37,7 +38,7 @@ class Raised:
 
 
 def describe(culprit: str, error: BaseException) -> str:
-    return f"{culprit} raised {type(error).__name__}: {error}"
+    return f"{culprit} raised {error_text(error)}"
 
 
 def failure(plugin: Plugin, hook: str, error: BaseException) -> EndAttempt:

@@ -10,6 +10,7 @@ from moorage.model.node import Node
 from moorage.model.pod import Pod
 
 STILL_WAITING = "StillWaiting"  # The reason of an event that `explain` reads back.
+LONG_SECONDS = 5  # How long a pod has waited by its first such event.
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,14 @@ class Outbox:
     def problem(self, culprit: str, error: BaseException) -> None:
         self.send(Problem(describe(culprit, error)))
 
+    def words(self, hook: Callable[..., Any], *arguments: Any) -> str:
+        """What a describing hook says. If it raises, or its answer cannot be read, that is logged."""
+        try:
+            return str(hook(*arguments) or "")
+        except FAULTS as error:
+            self.problem(hook.__qualname__, error)
+            return ""
+
     def guarded(self, callback: Callable[..., Any], *arguments: Any) -> Any:
         """Call a plugin outside any attempt. If it raises, that is logged and the answer is None."""
         try:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from moorage.framework.api import ApiError
 from moorage.framework.plugin import Plugin
+from moorage.framework.poll_threads import polling_plugin
 from moorage.model.meta import Object
-from moorage.model.text import without_credentials
+from moorage.model.text import error_text
 
 T = TypeVar("T", bound=Object)
 Get = Callable[[type[Any], str], Awaitable[Any]]
@@ -23,16 +24,19 @@ class Polled(NamedTuple):
 
 async def poll_once(plugin: Plugin, get: Get) -> Polled:
     seconds = min(max(plugin.poll_seconds, SHORTEST_TIMEOUT), LONGEST_TIMEOUT, plugin.stale_seconds)
+    token = polling_plugin.set(plugin.name)
     try:
         async with asyncio.timeout(seconds) as limit:
-            return Polled(bool(await plugin.poll(_ReadOnlyApi(get))))
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if limit.expired():
-            return Polled(error=f"{plugin.name}.poll did not end within {seconds:g} s")
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError from None
-        said = without_credentials(f"{type(error).__name__}: {error}")
-        return Polled(error=f"{plugin.name}.poll raised {said}"[:MAX_ERROR_LENGTH].removesuffix(": "))
+            polled = Polled(bool(await plugin.poll(_ReadOnlyApi(get))))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        polled = Polled(error=f"{plugin.name}.poll raised {error_text(error)}"[:MAX_ERROR_LENGTH])
+    polling_plugin.reset(token)
+    if (task := asyncio.current_task()) and task.cancelling():
+        raise asyncio.CancelledError
+    # It may have caught its own cancellation, and returned with no new data.
+    return Polled(error=f"{plugin.name}.poll did not end within {seconds:g} s") if limit.expired() else polled
 
 
 class _ReadOnlyApi:

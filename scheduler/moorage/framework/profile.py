@@ -9,6 +9,7 @@ from moorage.framework.plugin import Plugin
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
 from moorage.model.pod import Pod
+from moorage.model.text import error_text
 
 
 class Profile:
@@ -66,7 +67,11 @@ class Profile:
         self.post_bind = at("postBind")
         self.background = [plugin for plugin in self.plugins if overrides(type(plugin), "run")]
         self.polling = [plugin for plugin in self.plugins if overrides(type(plugin), "poll")]
-        self.without_data: list[tuple[Plugin, Status]] = []  # Each refuses the pods that it does not skip.
+        # Plugins with no fresh data, and why. The first refuse the pods that they do not skip, the second only
+        # those for which they name nodes, and the third spare every victim.
+        self.without_data: list[tuple[Plugin, Status]] = []
+        self.ranking_without_data: list[tuple[Plugin, Status]] = []
+        self.guarding_without_data: list[tuple[Plugin, Status]] = []
         self.describing = [plugin for plugin in self.prefer if overrides(type(plugin), "describe_choice")]
         self.preferring_nodes = {plugin.name for plugin in at("prefer", "prefer_nodes")}
 
@@ -105,7 +110,7 @@ def _instantiate(settings: PluginSettings, cluster: Cluster, scheduler: Schedule
     except ValueError as error:
         raise ConfigError(f"{where}: {error}") from error
     except Exception as error:
-        raise ConfigError(f"{where}: __init__ raised {type(error).__name__}: {error}") from error
+        raise ConfigError(f"{where}: __init__ raised {error_text(error)}") from error
     if overrides(settings.cls, "poll") and not 0 < plugin.poll_seconds < plugin.stale_seconds:
         raise ConfigError(
             f"{where}: pollSeconds must be above 0 and below staleSeconds ({plugin.stale_seconds:g})"

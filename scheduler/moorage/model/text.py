@@ -2,8 +2,15 @@
 
 import re
 
-_URL_USER = re.compile(r"://(?:[^\s/@:]{0,200}:.{0,500}|[^\s/]{1,500})@")  # A password may hold anything.
-_URL_QUERY = re.compile(r"""(://[^\s?'"]{1,2000})\?[^\s'"]+""")
+_CREDENTIALS = re.compile(
+    r"""(?<=://)[^\s/@:]{0,200}:(?!\d{1,5}[/\s'"?]).{0,500}@  # A password may hold anything, but is no port.
+      | (?<=://)[^\s/]{1,500}@
+      | (?<![^\s'"(=])[^\s/@:'"(=]{1,200}:(?!//)[^\s'"]{1,500}@(?!sha\d)  # With no scheme, unlike an image.
+      | (?<=port:\ ')[^']{1,500}@  # What urllib takes for a port.
+      | \?[\w.%\[\]-]{1,200}(?:=[^\s'"]*|(?<=[\w-]{8})[^\s'"]*)  # A query, or a bare token.
+    """,
+    re.VERBOSE,
+)
 
 
 def printable(text: str) -> str:
@@ -32,4 +39,15 @@ def _within(one: str, other: str, slips: int) -> bool:
 
 def without_credentials(text: str) -> str:
     """Less the user, the password and the query of each URL. Libraries quote those in their errors."""
-    return _URL_QUERY.sub(r"\1", _URL_USER.sub("://", text))
+    return _CREDENTIALS.sub("", text) if "@" in text or "?" in text else text
+
+
+def error_text(error: BaseException) -> str:
+    """What somebody else's code raised, fit to be shown on a pod."""
+    while isinstance(error, BaseExceptionGroup):  # Its own message says only how many there are.
+        error = error.exceptions[0]
+    try:
+        said = without_credentials(str(error))
+    except Exception:
+        said = ""
+    return f"{type(error).__name__}: {said}".removesuffix(": ")

@@ -13,6 +13,7 @@ from moorage.engine.commands import Problem
 from moorage.engine.decision import Diagnosis
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
+from moorage.framework.events import Change
 from moorage.framework.plugin import Plugin
 from moorage.framework.status import Code
 from moorage.model.node import Node
@@ -132,7 +133,8 @@ def explain(engine: Engine, pod: Pod, events: bytes | None = None) -> Explanatio
     message = found.gate[1].reason if found.gate else (choice and outcome.summary) or outcome.message
     if said := last_word(pod, events):
         given = {each.status.reason for each in found.refusals} | {outcome.reasons, message}
-        said.differs = why_it_differs(said, given - {""}, fits=choice is not None)
+        late = [each.name for each in (*profile.reserve, *profile.permit, *profile.pre_bind)]
+        said.differs = why_it_differs(said, given - {""}, choice is not None, late)
     return Explanation(
         pod=pod.key,
         node=choice,
@@ -149,7 +151,7 @@ def explain(engine: Engine, pod: Pod, events: bytes | None = None) -> Explanatio
         together=Company(name, {key: each.node for key, each in outcomes.items()}) if name else None,
         notes=[*binding_hooks_note(profile), *_notes(pod, found), *_problems(engine)],
         nodes=nodes,
-        conflict=_conflict(found, nodes),
+        conflict=_conflict(engine, found, nodes),
         last_word=said,
     )
 
@@ -231,18 +233,24 @@ def _rank_words(engine: Engine, plugin: Plugin, pod: Pod, node: Node, ranks: lis
     return words or [f"{plugin.name} {'/'.join(f'{rank:.3g}' for rank in ranks)}"]
 
 
-def _conflict(found: Diagnosis, nodes: list[NodeAnswer]) -> list[str] | None:
+def _conflict(engine: Engine, found: Diagnosis, nodes: list[NodeAnswer]) -> list[str] | None:
+    """One of the two must be about labels. Two taints only keep a pod off nodes: it asks for neither."""
     lasting = {each.status.reason for each in found.refusals if each.status.code is Code.UNRESOLVABLE}
+    by_labels = {
+        plugin.name
+        for plugin in engine.profiles[found.decision.profile].filters
+        if any(on.kind is Node and on.change & Change.LABELS for on in engine.ask(plugin.events))
+    }
+    failed = [[each for each in node.reasons if each.reason in lasting] for node in nodes]
     return find_conflict(
-        [
-            [
-                thing
-                for each in node.reasons
-                if each.reason in lasting
-                for thing in each.details or [each.reason]
-            ]
-            for node in nodes
-        ]
+        [[thing for each in reasons for thing in each.details] for reasons in failed],
+        {
+            thing
+            for reasons in failed
+            for each in reasons
+            if each.plugin in by_labels
+            for thing in each.details
+        },
     )
 
 

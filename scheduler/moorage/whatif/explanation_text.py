@@ -65,8 +65,9 @@ def _verdict(answer: Explanation) -> Iterator[str]:
         for node in answer.nodes:
             if node.name == answer.bound_to and not node.feasible:
                 yield f"It no longer fits where it is. {_miss(node)}."
-    elif answer.last_word and answer.last_word.waits:
+    elif answer.last_word and (since := answer.last_word.since):
         yield f"{answer.pod} is Pending until that wait ends. It fits {fitting:,} of {len(answer.nodes):,} nodes."
+        yield f"It has waited since {since:%Y-%m-%d %H:%M:%S} UTC."
     elif answer.node and (company := answer.together):
         nodes = sorted({node for node in company.nodes.values() if node})
         whole = f"the {len(company.nodes):,} pods of {company.name}"

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from moorage.engine.engine import Engine
 from moorage.framework.api import ApiError
 from moorage.framework.plugin import Plugin
+from moorage.framework.poll_threads import use_poll_threads
 from moorage.framework.polling import Get, Polled, poll_once
 
 
@@ -26,6 +27,7 @@ def poll_plugins(engine: Engine, kubeconfig: Path | None, *, live: bool) -> list
 
 
 async def _poll_all(plugins: Sequence[Plugin], get: Get) -> list[Polled]:
+    use_poll_threads()
     return await asyncio.gather(*(poll_once(plugin, get) for plugin in plugins))
 
 

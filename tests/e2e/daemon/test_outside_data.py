@@ -130,3 +130,46 @@ def test_a_plugins_metric_log_line_slowness_and_wait_all_show(plane, tmp_path, l
     )
     version = subprocess.check_output([sys.executable, "-m", "moorage", "--version"], text=True).split()[1]
     assert metric(moorage, "moorage_build_info", version=version) == 1
+
+
+UNRULY = """
+import asyncio, logging, threading, time, structlog
+from prometheus_client import Gauge
+from moorage import Plugin, Status
+
+Gauge("broken", "Raises.").set_function(lambda: 1 / 0)
+Gauge("sound", "Does not.").set(1)
+
+class Unruly(Plugin):
+    def permit(self, pod, node):
+        return Status.wait(6)
+
+class Blocking(Plugin):
+    async def poll(self, api):
+        logging.info("by logging", extra={"rack": "r1"})
+        structlog.get_logger().info("by structlog", url="http://me:SECRET@h/")
+        time.sleep(0.6)
+
+class Hanging(Plugin):
+    poll_seconds, stale_seconds = 0.5, 1
+
+    async def poll(self, api):
+        await asyncio.to_thread(threading.Event().wait)
+"""
+
+
+def test_unruly_plugins_are_named_and_hide_nothing(plane, tmp_path):
+    (tmp_path / "unruly.py").write_text(UNRULY)
+    plane.client.create_all([node("n"), pod("p")])
+    moorage = plane.start_moorage("--plugin", tmp_path / "unruly.py")
+    assert wait_logged(moorage, "a poll held up scheduling")["plugin"] == "Blocking"
+    assert (wait_logged(moorage, "by logging")["rack"], wait_logged(moorage, "by structlog")["url"]) == (
+        "r1",
+        "http://h/",
+    )
+    assert metric(moorage, "sound") == 1
+    assert "collecting broken raised" in wait_logged(moorage, "a plugin failed")["error"]
+    wait_refused(plane, "p", "timeout")
+    plane.client.patch("Pod", "p", {"metadata": {"labels": {"try": "again"}}})
+    wait_for(lambda: len(events(plane, "FailedScheduling")) == 2, "the end of each wait to be told")
+    assert moorage.stop() == 0

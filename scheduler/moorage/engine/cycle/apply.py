@@ -133,6 +133,8 @@ def refuse(attempt: Attempt, decision: Decision, *, keeps_nomination: bool = Fal
     if decision.result == "error":
         # An error says nothing against the node, for which others may have been evicted.
         keeps_nomination = entry is not None and entry.errors < ERRORS_WITH_ROOM_KEPT
+    elif any(each.name in decision.refusers for each, _ in state.profiles[decision.profile].without_data):
+        keeps_nomination = True  # Nor does a lack of data.
     if not keeps_nomination and state.holds.nomination(key):
         state.holds.release(key)  # Nobody renewed it, so it must block nobody.
     state.pending.requeue(decision, may_go_early=len(attempt.entries) <= SMALL_GROUP, cost=attempt.seconds)

@@ -28,9 +28,8 @@ class Disruption:
         """False if `why_spared` is "" for every pod, and no pod is evicted with another."""
         profile, draft = self._profile, self._state.draft
         in_group = draft is not None and draft.size > 1
-        return bool(
-            profile.forbidding or profile.naming_losses or in_group or self._state.evictions.any_failed
-        )
+        by_plugins = profile.forbidding or profile.naming_losses or profile.guarding_without_data
+        return bool(by_plugins or in_group or self._state.evictions.any_failed)
 
     def importance(self, pod: Pod) -> tuple[int, int, float]:
         """A sort key that puts first the pod which it would be best to spare."""
@@ -44,6 +43,8 @@ class Disruption:
             return "it is being placed with the preemptor"
         if failure := self._state.evictions.recent_failure(victim):
             return cannot_evict(victim, self._preemptor, failure.reason)
+        for _, no_data in self._profile.guarding_without_data:
+            return no_data.reason
         for plugin in self._profile.forbidding:
             if call(plugin, plugin.forbids_eviction, victim, self._preemptor):
                 return f"{plugin.name} forbids its eviction"

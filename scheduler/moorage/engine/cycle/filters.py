@@ -54,6 +54,9 @@ class Filters:
         for plugin, status in profile.without_data:
             if plugin.name not in self.skipped:
                 self._heed(plugin, status)
+        for plugin, status in profile.ranking_without_data:
+            if plugin.name in self._only:
+                self._heed(plugin, status)
         self._arrays = [plugin for plugin in profile.filter_nodes if plugin.name not in self.skipped]
         self.per_node = [plugin for plugin in profile.filter if plugin.name not in self.skipped]
 

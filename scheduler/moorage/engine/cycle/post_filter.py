@@ -51,6 +51,11 @@ def post_filter(trial: Try, decision: Decision, among: Nodes | None = None) -> R
         decision.verdict, room.node_name = end.verdict, ""
     finally:
         trial.draft.room_wanted = None
+    for plugin, no_data in profile.guarding_without_data if len(candidates) and not room.node_name else ():
+        decision.post_filter[plugin.name] = Status.unschedulable(
+            f"Nobody is evicted, since {no_data.reason}."
+        )
+        attempt.obstacles.add(plugin.name)
     return room
 
 

@@ -348,6 +348,8 @@ class GroupCycle:
         )
         if self._void:
             reason += f"; nobody is evicted, since {self._void.reasons}"
+        elif unguarded := self._state.profiles[first.profile].guarding_without_data:
+            reason += f"; nobody is evicted, since {unguarded[0][1].reason}"
         status = Status.error(reason) if first.result == "error" else Status.unschedulable(reason)
         return Plan(refusals=self._refusals(status), actions=self._remedies or ())
 

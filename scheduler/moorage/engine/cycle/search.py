@@ -172,8 +172,8 @@ def _put_in_words(
     node, owners, reasons = state.cluster.all(Node)[decision.node or ""], [name for name, _ in ranks], []
     for plugin in profile.describing:
         own = [at - owners.index(plugin.name) for at in deciding if owners[at] == plugin.name]
-        if reason := state.outbox.guarded(plugin.describe_choice, decision.pod, node, own):
-            reasons.append(str(reason)[:MAX_REASON_LENGTH])
+        if reason := state.outbox.words(plugin.describe_choice, decision.pod, node, own):
+            reasons.append(reason[:MAX_REASON_LENGTH])
     if reasons:
         summary = "; ".join([*reasons, decision.summary]).encode(errors="replace")
         decision.summary = summary[:MAX_SUMMARY_BYTES].decode(errors="ignore")

@@ -128,8 +128,8 @@ class Assumptions:
             self.waits.end(command.pod.key)
 
     def _whom(self, command: Bind, point: str, plugins: list[Plugin]) -> str:
-        said = (self._outbox.guarded(each.describe_wait, command.pod, command.node) for each in plugins)
-        awaited = " and ".join(map(str, filter(None, said)))
+        said = (self._outbox.words(each.describe_wait, command.pod, command.node) for each in plugins)
+        awaited = " and ".join(filter(None, said))
         names = " and ".join(each.name for each in plugins)
         return f"in {point} of {names}, to go to node {command.node.name}{awaited and f', for {awaited}'}"
 

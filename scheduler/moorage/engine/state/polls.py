@@ -11,8 +11,11 @@ from moorage.framework.polling import Polled
 from moorage.framework.profile import Profile
 from moorage.framework.status import Status
 
-# The lists of a profile that such a plugin leaves. Hooks that can only hold a pod back or spare one stay.
-_LEFT = ("together", "clashing", "post_filter", "prefer", "describing", "pre_score", "score", "score_nodes")
+# The lists of a profile that such a plugin leaves.
+_LEFT = (
+    *("together", "clashing", "post_filter", "offering", "steering"),
+    *("prefer", "describing", "pre_score", "score", "score_nodes"),
+)
 NOT_YET = "its first poll has not ended"
 
 
@@ -59,17 +62,30 @@ class Polls:
         whole = self._whole[profile.name]
         for name, plugins in whole.items():
             setattr(profile, name, [plugin for plugin in plugins if plugin not in stale])
-        wishing = (*whole["prefer"], *whole["score"], *whole["score_nodes"])
-        profile.without_data = [
-            (plugin, self._refusal(plugin))
-            for plugin in stale
-            if plugin in (*profile.filters, *whole["together"])
-            or (plugin in profile.pre_filter and plugin not in wishing)  # That is all the filter it has.
-        ]
+        refusals = [(plugin, self._refusal(plugin)) for plugin in stale]
+        gates, guards = (
+            _gates(profile, whole),
+            (*profile.forbidding, *profile.guarding, *profile.naming_losses),
+        )
+        profile.without_data = [each for each in refusals if each[0] in gates]
+        profile.ranking_without_data = [each for each in refusals if each[0] not in gates]
+        profile.guarding_without_data = [each for each in refusals if each[0] in guards]
 
     def _refusal(self, plugin: Plugin) -> Status:
         why = self._errors[_key(plugin)] or f"no poll has ended for {plugin.stale_seconds:g} s"
         return Status.pending(f"the plugin {plugin.name} has no fresh data: {why}")
+
+
+def _gates(profile: Profile, whole: Mapping[str, list[Plugin]]) -> list[Plugin]:
+    """The plugins whose data may keep a pod off a node, rather than only make it less welcome there."""
+    wishing = (*whole["prefer"], *whole["score"], *whole["score_nodes"])
+    return [
+        *(*profile.pre_enqueue, *profile.filters, *whole["together"], *profile.permit),
+        *(
+            each for each in profile.pre_filter if each not in whole["prefer"]
+        ),  # There it may only be to skip.
+        *(each for each in (*profile.reserve, *profile.pre_bind) if each not in wishing),  # Or to keep count.
+    ]
 
 
 def _key(plugin: Plugin) -> tuple[str, str]:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from moorage.engine.clock import Clock
-from moorage.engine.commands import STILL_WAITING, Notify
+from moorage.engine.commands import LONG_SECONDS, STILL_WAITING, Notify
 from moorage.engine.outbox import Outbox
 from moorage.model.pod import Pod
 
-LONG_SECONDS = 5
 REPEAT_SECONDS = 1800  # The API server keeps an event for an hour.
 MAX_NOTE_LENGTH = 1000
 POINTS = ("permit", "pre_bind", "extender")
