@@ -20,6 +20,8 @@ rules:
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [pingcap.com], resources: [tidbclusters], verbs: [list, watch]}
+  # How many members another owner, such as a database's custom resource, wants.
+  - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
   # Preemption.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
