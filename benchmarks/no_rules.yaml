@@ -9,4 +9,5 @@ profiles:
           - name: Gang
           - name: HighAvailability
           - name: PlacementTree
+          - name: DeletionCosts
           - name: StableScheduling

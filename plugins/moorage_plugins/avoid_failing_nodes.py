@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from moorage import Group, Groups, Mask, Node, Nodes, Plugin, Pod, Scores, Watch
-from moorage_plugins.high_availability.plugin import rule_of
 from moorage_plugins.stable_scheduling.asking import mode_of
 from moorage_plugins.support.annotations import MAX_LEVELS, MAX_PER, PLACEMENT, Malformed, levels_of
+from moorage_plugins.support.high_availability import rule_of
 
 FAILURES = 5
 WINDOW_SECONDS = 300

@@ -39,7 +39,10 @@ class PlacementTree(Plugin):
 
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
-        return None if pod.annotations and any([levels_of(pod), limits_of(pod)]) else Status.skip()
+        if not (pod.annotations and any([levels_of(pod), limits_of(pod)])):
+            return Status.skip()
+        why = self._groups.why_unsettled(pod) if limits_of(pod) else ""
+        return Status.unresolvable(why) if why else None
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         for cap, members in self._caps(pod):
@@ -50,7 +53,7 @@ class PlacementTree(Plugin):
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
         if levels := levels_of(pod):
-            counted = members_to_rank(self._groups, pod, [self._groups.counts(self._groups.of(pod))])
+            counted = members_to_rank(self._groups, pod, [self._groups.others(pod)])
             tallies = [tally for (tally,) in counted]
             for level in levels:
                 yield from (_rank(level, nodes, members) for members in tallies)
@@ -76,7 +79,7 @@ class PlacementTree(Plugin):
 
     def _ranked_by(self, pod: Pod) -> list[tuple[Level, bool]]:
         """For each rank, its level and whether it counts only the pod's own revision."""
-        counted = members_to_rank(self._groups, pod, [self._groups.counts(self._groups.of(pod))])
+        counted = members_to_rank(self._groups, pod, [self._groups.others(pod)])
         levels = (*levels_of(pod), Level(False, (HOST,), {}))
         return [(level, each is not counted[-1]) for level in levels for each in counted]
 
@@ -103,7 +106,7 @@ class PlacementTree(Plugin):
         # A terminating member still counts, as it does under anti-affinity.
         group = self._groups.of(pod)
         others = filter(None, [self.scheduler.held_members(pod), self._groups.leaving(group)])
-        members = [self._groups.counts(group), *others]
+        members = [self._groups.others(pod), *others]
         for key, most in limits.items():
             yield Cap(key, most, f"max-per allows {most}"), members
 

@@ -3,7 +3,21 @@
 from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
-from moorage import Change, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies, Watch
+from moorage import (
+    Change,
+    Claim,
+    Contention,
+    Index,
+    Node,
+    Nodes,
+    On,
+    Plugin,
+    Pod,
+    Refusal,
+    Status,
+    Tallies,
+    Watch,
+)
 from moorage_plugins.support.storage.claims import (
     MAX_INDEXED_VOLUMES,
     READING,
@@ -14,7 +28,6 @@ from moorage_plugins.support.storage.claims import (
     key_of_changed,
     not_found,
 )
-from moorage_plugins.support.storage.objects import Claim
 from moorage_plugins.support.storage.watches import storage_watch
 
 Mount = tuple[tuple[str, ...], bool]  # A disk, and whether the pod may write to it.

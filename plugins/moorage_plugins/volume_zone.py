@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage import Change, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
+from moorage import Change, Claim, Node, Nodes, On, Plugin, Pod, Refusal, Status, Watch
 from moorage_plugins.support.storage.claims import (
     READING,
     claim_keys,
@@ -16,7 +16,7 @@ from moorage_plugins.support.storage.claims import (
     not_found,
     volumes_of,
 )
-from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+from moorage_plugins.support.storage.objects import PersistentVolume
 from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.support.storage.zones import outside, zones_of
 

@@ -21,6 +21,7 @@ from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Code, Status
 from moorage.framework.terminal import Connection, Terminal
 from moorage.framework.together import Together
+from moorage.model.claims import Claim
 from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
@@ -35,6 +36,7 @@ __all__ = [
     "Api",
     "ApiError",
     "Change",
+    "Claim",
     "Clash",
     "Cluster",
     "Code",

@@ -46,7 +46,7 @@ def test_the_nearest_misses_of_a_gpu_pod_are_the_nodes_that_have_gpus():
     plain = [node(f"cpu-{i}") for i in range(5)]
     busy = [node("gpu-busy", resources=gpu), pod("q", resources=gpu, nodeName="gpu-busy")]
     answer = explained(*plain, *busy, node("gpu-idle", resources=gpu, taints=TAINT), pod("p", resources=gpu))
-    misses = as_text(answer).split("\n\n")[3].splitlines()
+    misses = as_text(answer).partition("Nearest misses:")[2].split("\n\n")[0].splitlines()
     assert misses[1] == "  gpu-busy lacks only 1 nvidia.com/gpu"
     assert misses[-1] == "  gpu-idle: it does not tolerate k:NoSchedule"
 

@@ -27,20 +27,20 @@ from moorage import (
     Workload,
     split_ordinal,
 )
-from moorage_plugins.high_availability.volume_ties import VolumeTies
+from moorage_plugins.high_availability import prefixes
+from moorage_plugins.high_availability.claim_ties import Absentee, ClaimTies
+from moorage_plugins.high_availability.set_ties import SetTies
 from moorage_plugins.support import tidb
 from moorage_plugins.support.annotations import (
     HA,
     HA_KEY,
     HA_REPLICAS,
     Malformed,
-    is_off,
     read_count,
     read_ha,
-    read_key,
     refusing_malformed,
 )
-from moorage_plugins.support.common import HOST, ZONE, is_ready
+from moorage_plugins.support.common import HOST, is_ready
 from moorage_plugins.support.domains import (
     Cap,
     Members,
@@ -52,10 +52,12 @@ from moorage_plugins.support.domains import (
     rollout_of,
     workload_events,
 )
+from moorage_plugins.support.high_availability import ranked_keys, rule_of, stated_key
 from moorage_plugins.support.wording import count_text, domain_text
 
 NO_CAP = 2**31
 _COUNTING = "counting the members of its group"
+_RISKS, _REVISION, _ALL = "the risks of a scale-down", "its revision", "all members"  # What a rank counts.
 
 
 class HighAvailability(Plugin):
@@ -65,7 +67,8 @@ class HighAvailability(Plugin):
 
     def __init__(self) -> None:
         self._groups = self.cluster.index(Groups)
-        self._ties = self.cluster.index(VolumeTies)
+        self._set_ties, self._claim_ties = self.cluster.index(SetTies), self.cluster.index(ClaimTies)
+        self._claim_ties.wake = self.scheduler.activate
 
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
@@ -90,16 +93,16 @@ class HighAvailability(Plugin):
         if rule is None:
             return Status.skip()
         read_ha(rule)
-        self._key(pod)
-        if self._size(pod) is None:
-            source = (
-                f"TidbCluster {tidb.cluster_key(pod)}" if _is_tidb(pod) else "a workload that Moorage knows"
-            )
-            group = self._groups.of(pod)
-            return Status.unresolvable(
-                f"{HA} needs the size of {group}: set {HA_REPLICAS}, or let {source} give it"
-            )
-        return None
+        key = self._key(pod)
+        if why := self._groups.why_unsettled(pod):
+            return Status.unresolvable(why)
+        if self._size(pod) is not None or self._is_tied(pod, key):
+            return None
+        needs = f"{HA} needs the size of {self._groups.of(pod)}: set {HA_REPLICAS}"
+        if why := self._groups.why_unsized(pod):
+            return Status.unresolvable(f"{needs}, since {why}")
+        source = f"TidbCluster {tidb.cluster_key(pod)}" if _is_tidb(pod) else "a workload that Moorage knows"
+        return Status.unresolvable(f"{needs}, or let {source} give it")
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         refused = None
@@ -114,34 +117,66 @@ class HighAvailability(Plugin):
         """Evicting a member gains nothing, and members that have a hold are counted through `held_members`."""
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
-        for key in self._ranked_keys(pod):
-            for members in members_to_rank(self._groups, pod, self._members(pod, key)):
-                yield domain_counts(nodes, members, key)
+        for key, _, members in self._rankings(pod):
+            yield domain_counts(nodes, members, key)
 
     def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
-        for (key, of_revision), rank in zip(self._ranked_by(pod), ranks, strict=False):
-            yield count_text(node, key, rank, of_revision)
+        for (key, counted, _), rank in zip(self._rankings(pod), ranks, strict=False):
+            if counted != _RISKS:
+                yield count_text(node, key, rank, counted == _REVISION)
+            elif rank:
+                yield f"a scale-down could leave too many in {domain_text(node, key)}"
 
     def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
-        ranked_by = self._ranked_by(pod) if deciding else []
-        keys = dict.fromkeys(ranked_by[at][0] for at in deciding)
-        return ", ".join(f"{domain_text(node, key)} had the fewest members" for key in keys)
+        rankings, reasons = self._rankings(pod) if deciding else [], dict[str, str]()
+        for key, counted, _ in map(rankings.__getitem__, deciding):
+            is_fewest = counted != _RISKS or self._is_emptiest(pod, node, key)
+            why = "had the fewest members" if is_fewest else "keeps the set safe through a scale-down"
+            reasons.setdefault(key, f"{domain_text(node, key)} {why}")
+        return ", ".join(reasons.values())
+
+    def _is_emptiest(self, pod: Pod, node: Node, key: str) -> bool:
+        members = self._members(pod, key)
+        own = domain_counts(self.cluster.only(node.name), members, key)[0]
+        return bool(own <= domain_counts(self.cluster.nodes, members, key).min())
 
     def topology_keys(self, pod: Pod) -> Iterable[tuple[str, ...]]:
         with suppress(Malformed):
-            yield from ((key,) for key in (self._ranked_keys(pod) if rule_of(pod) else ()))
+            yield from ((key,) for key in (ranked_keys(self.cluster, pod) if rule_of(pod) else ()))
 
-    def _ranked_keys(self, pod: Pod) -> list[str]:
-        """With no key the cap is by node, so that a cluster of one zone will do. Zones then rank first."""
-        stated = self._stated_key(pod)
-        return [stated] if stated else [ZONE, HOST] if ZONE in self.cluster.node_label_keys else [HOST]
+    def _rankings(self, pod: Pod) -> list[tuple[str, str, Members]]:
+        """For each rank, its key, what it counts, and the counts. Safety by the cap's own key comes first."""
+        keys = ranked_keys(self.cluster, pod)
+        rankings = [(key, _RISKS, [risks]) for key in reversed(keys) if (risks := self._risks(pod, key))]
+        for key in keys:
+            *revision, every = members_to_rank(self._groups, pod, self._members(pod, key))
+            rankings += [*((key, _REVISION, each) for each in revision), (key, _ALL, every)]
+        return rankings
 
-    def _ranked_by(self, pod: Pod) -> list[tuple[str, bool]]:
-        """For each rank, its key and whether it counts only the pod's own revision."""
-        counted = {
-            key: members_to_rank(self._groups, pod, self._members(pod, key)) for key in self._ranked_keys(pod)
-        }
-        return [(key, each is not members[-1]) for key, members in counted.items() for each in members]
+    def _risks(self, pod: Pod, key: str) -> Tally | None:
+        """Of a scale-down, for a member of a StatefulSet that is a group by itself."""
+        workload = self._groups.workload(pod)
+        if not isinstance(workload, StatefulSet) or len(self._groups.workloads(pod)) > 1:
+            return None
+        wanted, ordinal, copies = (
+            workload.ordinals,
+            split_ordinal(pod.name)[1],
+            read_ha(rule_of(pod) or "quorum"),
+        )
+        if ordinal is None or ordinal not in wanted or not prefixes.needs_care(len(wanted), copies):
+            return None
+        group, nodes = self._groups.of(pod), self.cluster.all(Node)
+        placed, held = self._groups.members(group), self.scheduler.held_node
+        tied = (
+            self._set_ties.absent(workload, group, key).nodes if workload.spec.volume_claim_templates else {}
+        )
+
+        def place_of(position: int) -> tuple[str, str] | None:
+            member = placed.get(name := f"{workload.key}-{wanted.start + position}")
+            node = nodes.get(member.node_name if member else tied.get(wanted.start + position) or held(name))
+            return (node.labels[key], node.name) if node and key in node.labels else None
+
+        return prefixes.risks(ordinal - wanted.start, len(wanted), copies, place_of)
 
     def eviction_guards(self, victim: Pod) -> Iterable[Guard]:
         if rule_of(victim) is None or not (quorum := self._groups.quorum(victim)).needs_majority:
@@ -157,7 +192,7 @@ class HighAvailability(Plugin):
             yield Guard((group, "ready"), [each for each in members if is_ready(each)], keep=majority)
 
     def reserve(self, pod: Pod, node: Node) -> None:
-        if rule_of(pod) is None or not self._ties.is_tied(pod, key := self._key(pod)):
+        if rule_of(pod) is None or not self._is_tied(pod, key := self._key(pod)):
             return
         members = self._members(pod, key)
         count = domain_counts(self.cluster.only(node.name), members, key)[0]
@@ -172,7 +207,7 @@ class HighAvailability(Plugin):
         The pod must pass both, since under `copies` a held member may also raise the cap, and may never come.
         """
         key = self._key(pod)
-        if self._ties.is_tied(pod, key):  # A member is always let back in where its data is.
+        if self._is_tied(pod, key):  # A member is always let back in where its data is.
             yield Cap(key, NO_CAP, ""), [Tally()], None
             return
         members = self._members(pod, key)
@@ -199,15 +234,10 @@ class HighAvailability(Plugin):
         return Cap(key, most, why, of=f" of {size}")
 
     def _key(self, pod: Pod) -> str:
-        return self._stated_key(pod) or HOST
+        return stated_key(self.cluster, pod) or HOST
 
-    def _stated_key(self, pod: Pod) -> str | None:
-        if HA_KEY in pod.annotations:
-            return read_key(HA_KEY, pod.annotations[HA_KEY])
-        cluster = tidb.cluster_of(self.cluster, pod)
-        if cluster and cluster.annotations.get(tidb.HA_KEY):
-            return read_key(tidb.HA_KEY, cluster.annotations[tidb.HA_KEY])
-        return None
+    def _is_tied(self, pod: Pod, key: str) -> bool:
+        return self._set_ties.is_tied(pod, key) or self._claim_ties.is_tied(pod, key)
 
     def _size(self, pod: Pod) -> int | None:
         if stated := _stated_size(pod, self._groups.workloads(pod)):
@@ -220,7 +250,7 @@ class HighAvailability(Plugin):
     def _members(self, pod: Pod, key: str) -> Members:
         """The group's placed members, less those on their way out, plus the absent ones that a volume ties."""
         group = self._groups.of(pod)
-        members, placed, corrections = [self._groups.counts(group)], self._groups.members(group), Tally()
+        members, placed, corrections = [self._groups.others(pod)], self._groups.members(group), Tally()
         cluster = tidb.cluster_of(self.cluster, pod) if _is_tidb(pod) else None
         unwanted = cluster and cluster.unwanted(tidb.component_of(pod.labels))
         leaving: list[str] = []
@@ -231,7 +261,7 @@ class HighAvailability(Plugin):
             leaving += self._groups.surplus(workload)
             if (
                 workload.spec.volume_claim_templates
-                and (absent := self._ties.absent(workload, group, key)).nodes
+                and (absent := self._set_ties.absent(workload, group, key)).nodes
             ):
                 self.cluster.spend(10 + len(self.cluster.nodes) // 500, _COUNTING)
                 members.append(absent.tally)
@@ -245,9 +275,18 @@ class HighAvailability(Plugin):
         if unwanted:  # The operator decides who goes, and not the StatefulSet's ordinals.
             self.cluster.spend(2 * len(placed), _COUNTING)
             leaving = [each.key for each in placed.values() if unwanted(each.name)]
+        for absentee in self._absentees(pod, key):
+            corrections.add(absentee.node_name)
         for member in filter(None, map(placed.get, leaving)):
             corrections.add(member.node_name, -1)
         return [*members, corrections] if corrections else members
+
+    def _absentees(self, pod: Pod, key: str) -> list[Absentee]:
+        if not self._claim_ties.concerns(pod):
+            return []
+        cluster = tidb.cluster_of(self.cluster, pod) if _is_tidb(pod) else None
+        unwanted = cluster.unwanted(tidb.component_of(pod.labels)) if cluster else None
+        return self._claim_ties.absent(pod, key, self._size(pod) or 0, unwanted)
 
     def _held(self, pod: Pod, key: str, members: Members) -> Tally:
         """The members that have a hold against the pod, less those that `members` counts for their volumes."""
@@ -255,19 +294,23 @@ class HighAvailability(Plugin):
         if not held or len(members) == 1:
             return held
         nodes, group, untied = self.cluster.nodes, self._groups.of(pod), Tally()
+        counted = {each.name for each in self._absentees(pod, key)}
         for other in self.scheduler.held_against(pod, nodes.select(nodes.counts(held) > 0)):
             self.cluster.spend(8, _COUNTING)
-            if self._groups.of(other) == group and not self._ties.is_counted(other, group, key):
+            if self._groups.of(other) == group and not (
+                other.name in counted or self._set_ties.is_counted(other, group, key)
+            ):
                 untied.add(other.node_name)
         return untied
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield tidb.WATCH
-        yield from (Watch(watch.kind, needed_by=watch.needed_by) for watch in self._ties.watches())
+        yield from (Watch(watch.kind, needed_by=watch.needed_by) for watch in self._set_ties.watches())
 
     def events(self) -> Iterable[On[Any]]:
         yield from cap_events(self._groups, self._sound_caps)
-        yield from self._ties.events()
+        yield from self._set_ties.events()
+        yield from self._claim_ties.events()
         yield On(
             Pod,
             Change.ADD | Change.LABELS | Change.OWNER,
@@ -310,11 +353,6 @@ class HighAvailability(Plugin):
             _COUNTING,
         )
         return old is None or old.sizing != new.sizing
-
-
-def rule_of(pod: Pod) -> str | None:
-    rule = pod.annotations.get(HA, tidb.HA_RULES.get(tidb.component_of(pod.labels)))
-    return None if rule is None or is_off(rule) else rule
 
 
 def _stated_size(pod: Pod, workloads: Sequence[Workload]) -> int | None:

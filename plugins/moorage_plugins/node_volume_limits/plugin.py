@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from moorage import (
     Change,
+    Claim,
     Clash,
     Contention,
     Mask,
@@ -24,7 +25,6 @@ from moorage import (
 from moorage_plugins.node_volume_limits.slots import FREED_DRIVERS, Disk, Slots
 from moorage_plugins.support.storage.claims import MAX_INDEXED_VOLUMES
 from moorage_plugins.support.storage.objects import (
-    Claim,
     CsiDriver,
     CsiNode,
     PersistentVolume,

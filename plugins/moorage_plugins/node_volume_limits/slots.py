@@ -5,16 +5,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from moorage import DiskSources, Index, Object, Pod, Tallies, Tally, Watch
+from moorage import Claim, DiskSources, Index, Object, Pod, Tallies, Tally, Watch
 from moorage_plugins.support.freed import Freed
 from moorage_plugins.support.storage.claims import MAX_INDEXED_VOLUMES, READING, claim_keys
-from moorage_plugins.support.storage.objects import (
-    Claim,
-    CsiNode,
-    PersistentVolume,
-    StorageClass,
-    VolumeAttachment,
-)
+from moorage_plugins.support.storage.objects import CsiNode, PersistentVolume, StorageClass, VolumeAttachment
 from moorage_plugins.support.storage.watches import has_storage, storage_watch
 
 _EBS, _AZURE, _CINDER = "ebs.csi.aws.com", "disk.csi.azure.com", "cinder.csi.openstack.org"

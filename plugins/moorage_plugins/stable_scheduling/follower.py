@@ -13,6 +13,7 @@ from moorage_plugins.stable_scheduling.node_records import Record, is_record
 from moorage_plugins.stable_scheduling.quotas import ResourceQuota
 from moorage_plugins.stable_scheduling.seats import PriorityClass, Seats
 from moorage_plugins.stable_scheduling.ties import Ties
+from moorage_plugins.support.annotations import STABLE
 
 
 class Follower:
@@ -78,7 +79,7 @@ class Follower:
 
     def _workload_changed(self, old: StatefulSet | None, new: StatefulSet | None) -> None:
         self._seats.workload_changed(old, new)
-        if self._started and new and self._asks(new) and not (old and self._asks(old)):
+        if self._started and new and self._is_recorded(new) and not (old and self._is_recorded(old)):
             for key in self._members.get(new.key, ()):
                 self._remember(self._cluster.all(Pod)[key])
 
@@ -129,14 +130,18 @@ class Follower:
             return
         owner = pod.controller
         workload = self._ties.workload(pod.key) if owner and owner.kind == "StatefulSet" else None
-        if (self._asks(pod) or (workload and self._asks(workload))) and not has_generated_name(pod):
+        if (self._is_recorded(pod) or (workload and self._is_recorded(workload))) and not has_generated_name(
+            pod
+        ):
             self._ties.tie(pod, on_trial=is_required(pod.metadata))
             if pod.key in self._cluster.pods and (entry := self._memory[pod.key]).absent_since is not None:
                 self._memory[pod.key] = replace(entry, absent_since=None)
 
     def _keep_seat(self, key: str, former: Pod | None) -> None:
         workload, node_name = self._ties.workload(key), self._memory[key].node
-        if workload and node_name and self._asks(workload):
+        if node_name and former and _is_operators(former) and self._may_come_to_us(former):
+            self._seats.keep_briefly(former, node_name)
+        elif workload and node_name and self._may_come_to_us(workload):
             self._seats.keep(key, node_name, workload, former)
         else:
             self._seats.drop(key)
@@ -159,3 +164,20 @@ class Follower:
     def _asks(self, asker: Pod | StatefulSet) -> bool:
         pod = asker if isinstance(asker, Pod) else asker.spec.template
         return pod.spec.scheduler_name == self._scheduler.profile and mode_of(pod.metadata) is not None
+
+    def _is_recorded(self, asker: Pod | StatefulSet) -> bool:
+        """Whichever scheduler it names, if it has the annotation: its next pod may be ours."""
+        metadata = asker.metadata if isinstance(asker, Pod) else asker.spec.template.metadata
+        return self._asks(asker) or (STABLE in metadata.annotations and mode_of(metadata) is not None)
+
+    def _may_come_to_us(self, asker: Pod | StatefulSet) -> bool:
+        """Admission may give us the pods of one that names no scheduler."""
+        spec = asker.spec if isinstance(asker, Pod) else asker.spec.template.spec
+        return self._asks(asker) or (spec.scheduler_name == "default-scheduler" and self._is_recorded(asker))
+
+
+def _is_operators(pod: Pod) -> bool:
+    """Whether a controller that we do not watch made it, and may make another of that name."""
+    return (
+        pod.controller is not None and pod.controller.api_version != "apps/v1" and not has_generated_name(pod)
+    )

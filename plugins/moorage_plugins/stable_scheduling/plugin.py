@@ -10,6 +10,7 @@ from msgspec import Meta
 from moorage import (
     Api,
     Change,
+    Claim,
     Node,
     Nodes,
     Object,
@@ -32,7 +33,7 @@ from moorage_plugins.stable_scheduling.ties import Ties
 from moorage_plugins.support import tidb
 from moorage_plugins.support.annotations import STABLE, Malformed, read_stable, refusing_malformed
 from moorage_plugins.support.storage.claims import claim_keys, claims_of, key_of_changed
-from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+from moorage_plugins.support.storage.objects import PersistentVolume
 from moorage_plugins.support.storage.watches import storage_watch
 
 STORE_SECONDS = 30

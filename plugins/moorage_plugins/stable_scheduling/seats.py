@@ -62,6 +62,20 @@ class Seats:
                 self._review(key)
                 return
 
+    def keep_briefly(self, former: Pod, node_name: str) -> None:
+        """Nothing tells whether its controller wants another, so the seat is the former pod, for `holdSeconds`."""
+        key, now = former.key, self._scheduler.now
+        self.drop(key)
+        if self._seconds and (charges := self.quotas.take(former, former)) is not None:
+            self._scheduler.hold(former, node_name, None)
+            self._by_set.setdefault(key.rpartition("-")[0], {})[key] = seat = _Seat(former, now, now, charges)
+            self._scheduler.after(self._seconds, (Seats, key), partial(self._end, seat))
+
+    def _end(self, seat: _Seat) -> None:
+        key = seat.pod.key
+        if self._by_set.get(key.rpartition("-")[0], {}).get(key) is seat:
+            self.drop(key)
+
     def keep_for(self, pod: Pod, node_name: str) -> None:
         """A `required` pod can go nowhere else, so it has a seat for as long as it waits."""
         self._forget(pod.key)

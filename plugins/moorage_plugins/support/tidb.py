@@ -14,6 +14,7 @@ HA_RULES = {"pd": "quorum", "tikv": "copies=3"}
 
 class Replicas(Fields):
     replicas: int = 0
+    spare_vol_replace_replicas: int | None = None
 
 
 class Spec(Fields):
@@ -32,10 +33,12 @@ class Member(Fields):
 
 class PdStatus(Fields):
     failure_members: dict[str, Failure] | None = None
+    vol_replace_in_progress: bool = False
 
 
 class TikvStatus(Fields):
     failure_stores: dict[str, Failure] | None = None
+    vol_replace_in_progress: bool = False
 
 
 class TidbStatus(Fields):
@@ -88,6 +91,8 @@ class TidbCluster(Object):
         """A failed member is replaced by one more replica; for PD, only once it has left the quorum."""
         spec, failures = self.spec.pd if name == "pd" else self.spec.tikv, self._failures(name)
         replacements = sum(name != "pd" or failure.member_deleted for failure in failures)
+        if spec and (self.status.pd if name == "pd" else self.status.tikv).vol_replace_in_progress:
+            replacements += 1 if spec.spare_vol_replace_replicas is None else spec.spare_vol_replace_replicas
         desired = spec.replicas + replacements if spec else None
         skipped, end = self._delete_slots(name), desired or 0
         for slot in sorted(skipped):
@@ -107,14 +112,18 @@ class TidbCluster(Object):
 
 
 def component_of(labels: dict[str, str]) -> str:
-    """pd, tikv, tidb and so on, or "" for what the operator does not manage."""
+    """pd, tikv, tidb and so on, or "" unless v1 manages it. The pods of v2 have its labels, and no TidbCluster."""
+    return "" if "pingcap.com/managed-by" in labels else _component_label(labels)
+
+
+def _component_label(labels: dict[str, str]) -> str:
     managed = labels.get("app.kubernetes.io/managed-by") == "tidb-operator"
     return labels.get("app.kubernetes.io/component", "") if managed else ""
 
 
 def group_name(labels: dict[str, str]) -> str:
     """One component of one cluster, or "" for what the operator does not manage."""
-    component = component_of(labels)
+    component = _component_label(labels)
     instance = component and labels.get("app.kubernetes.io/instance")
     return f"{instance}/{component}" if instance else ""
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from moorage import Api, ApiError, Index, Node, Object, Pod, Status, Watch
+from moorage import Api, ApiError, Claim, Index, Node, Object, Pod, Status, Watch
 from moorage_plugins.support.storage.claims import claim_keys, claims_of, first_problem
-from moorage_plugins.support.storage.objects import SELECTED_NODE, Claim, PersistentVolume
+from moorage_plugins.support.storage.objects import SELECTED_NODE, PersistentVolume
 from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.supply import Supply
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from moorage import Mask, Nodes
-from moorage_plugins.support.storage.objects import Claim, CsiDriver, PersistentVolume, StorageClass
+from moorage import Claim, Mask, Nodes
+from moorage_plugins.support.storage.objects import CsiDriver, PersistentVolume, StorageClass
 from moorage_plugins.volume_binding.pool import MATCHING, NOTHING, Numbers
 from moorage_plugins.volume_binding.supply import Supply, VolumeDemand
 

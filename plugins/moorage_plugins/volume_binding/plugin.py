@@ -9,6 +9,7 @@ from msgspec import Meta
 from moorage import (
     Api,
     Change,
+    Claim,
     Contention,
     Mask,
     Node,
@@ -30,13 +31,7 @@ from moorage_plugins.support.storage.claims import (
     is_its_claim,
     names_volume,
 )
-from moorage_plugins.support.storage.objects import (
-    Claim,
-    CsiDriver,
-    PersistentVolume,
-    StorageCapacity,
-    StorageClass,
-)
+from moorage_plugins.support.storage.objects import CsiDriver, PersistentVolume, StorageCapacity, StorageClass
 from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.support.wording import selector_text
 from moorage_plugins.volume_binding.binding import Alarms, Binding, awaited_for

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from moorage import Cluster, Index, LabelSelector, Pod, Selector, Watch
+from moorage import Claim, Cluster, Index, LabelSelector, Pod, Selector, Watch
 from moorage_plugins.support.freed import Freed
-from moorage_plugins.support.storage.objects import SELECTED_NODE, Claim, PersistentVolume, StorageCapacity
+from moorage_plugins.support.storage.objects import SELECTED_NODE, PersistentVolume, StorageCapacity
 from moorage_plugins.support.storage.watches import storage_watch
 from moorage_plugins.volume_binding.pool import StoragePool
 

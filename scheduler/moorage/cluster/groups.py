@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 from moorage.cluster.cluster import Index
 from moorage.cluster.grouping import Quorum
-from moorage.cluster.tally import Tallies, Tally, sum_of
+from moorage.cluster.owners import Owner, Owners, claim_keys, is_of_job
+from moorage.cluster.tally import Tallies, Tally
 from moorage.cluster.watch import Watch
 from moorage.model.meta import Metadata, Object, OwnerReference, key_of
 from moorage.model.pod import Pod
-from moorage.model.workloads import WORKLOADS, ReplicaSet, StatefulSet, Workload, split_ordinal
+from moorage.model.workloads import WORKLOADS, Job, ReplicaSet, StatefulSet, Workload, split_ordinal
 
 GROUP_LABEL = "moorage.dev/group"
 _COUNTING = "counting the members of its group"
@@ -34,6 +35,7 @@ class Groups(Index):
 
     def __init__(self) -> None:
         self._grouping = self.cluster._grouping
+        self._owners = self.cluster.index(Owners)
         self._members: dict[Group, dict[str, Pod]] = {}
         self._counts: Tallies[Group] = Tallies()
         self._leaving: Tallies[Group] = Tallies()
@@ -43,25 +45,27 @@ class Groups(Index):
         self._ordinals: dict[str, dict[str, int]] = {}  # By StatefulSet, then by member.
         self._all_within: dict[str, range] = {}  # By StatefulSet, a range known to hold all its ordinals.
         self._labelled: dict[Group, dict[Group, Workload]] = {}  # Workloads, by the group in their template.
+        # Jobs' pods that mount claims: by group, and by the key of the Job and of each claim.
+        self._of_jobs: dict[Group | str, dict[str, Pod]] = {}
 
     def of(self, pod: Pod) -> Group:
         """The group that its label or a plugin names, or else its workload. A pod with neither is a group of one."""
         metadata = pod.metadata
         if group := self._named_group(metadata.namespace, metadata):
             return group
-        if owner := self._owner(pod):
+        if owner := self._owners.of(pod):
             return Group(metadata.namespace, owner.kind, owner.name)
         return Group(metadata.namespace, "Pod", metadata.name)
 
     def of_workload(self, workload: Workload) -> Group:
         """The group of the pods that it makes."""
-        owner = _deployment_of(workload)
+        owner = workload.controller if isinstance(workload, ReplicaSet) else None
         itself = Group(workload.namespace, owner.kind, owner.name) if owner else _itself(workload)
         return self._named_group(workload.namespace, workload.spec.template.metadata) or itself
 
     def workload(self, pod: Pod) -> Workload | None:
         """Its controller, or for a ReplicaSet the Deployment. None if that is unknown or of another kind."""
-        return self._find(pod, self._owner(pod))
+        return self._find(pod, self._workload_owner(pod, self._owners.of(pod)))
 
     def controller(self, pod: Pod) -> Workload | None:
         """As `workload`, but a ReplicaSet stays a ReplicaSet."""
@@ -85,13 +89,42 @@ class Groups(Index):
 
     def desired(self, pod: Pod) -> int | None:
         """How many members its group should have, or None if that is not known."""
-        owner = self._owner(pod)
+        maker = self._owners.of(pod)
+        owner = self._workload_owner(pod, maker)
         own = self._find(pod, owner)
         if own is None and owner and (owner.api_version, owner.kind) in WORKLOADS:
             return None  # The watch has yet to show it, and a sum without it would be too small.
-        if workloads := self._all_workloads(own, pod):
+        if owner is maker and (workloads := self._all_workloads(own, pod)):
             return sum(each.desired for each in workloads)
-        return next((size for ask in self._grouping.sizes if (size := ask(pod)) is not None), None)
+        if (size := self._size_by_plugins(pod)) is not None:
+            return size
+        scaled = self._scaled_by(pod)
+        scale = self._owners.scales.get(scaled) if scaled else None
+        if scale and (scale.replicas is not None or scale.may_pass):
+            return scale.replicas
+        # The ReplicaSets of an owner that has no scale speak for it. A Job does not.
+        return (
+            sum(each.desired for each in self._all_workloads(own, pod))
+            if isinstance(own, ReplicaSet)
+            else None
+        )
+
+    def why_unsized(self, pod: Pod) -> str:
+        """Why its owner gives no size, if it was asked for one."""
+        owner = self._scaled_by(pod)
+        scale = self._owners.scales.get(owner) if owner else None
+        return (
+            f"the scale of {owner.kind} {owner.name} {scale.trouble}"
+            if owner and scale and scale.trouble
+            else ""
+        )
+
+    def why_unsettled(self, pod: Pod) -> str:
+        """Why `of` may be about to give another answer, or "". A cap must not be judged until then."""
+        owner = self._owners.unseen(pod)
+        if owner is None or self._named_group(pod.namespace, pod.metadata):
+            return ""
+        return f"its group is not known until {owner.kind} {owner.name} is seen"
 
     def quorum(self, pod: Pod) -> Quorum:
         """Its group's size, which a plugin may know better than `desired`, and whether a majority must run."""
@@ -112,7 +145,27 @@ class Groups(Index):
         """Its members on each node; with `revision`, just that revision's."""
         every = self._counts[group]
         own = self._by_revision[group, revision] if revision else every
-        return every if sum_of(own) == sum_of(every) else own  # Equal tallies share one cached array.
+        return every if own.total == every.total else own  # Equal tallies share one cached array.
+
+    def others(self, pod: Pod) -> Tally:
+        """As `counts` of its group, less each Job's pod that stands for this pod or for another member."""
+        group = self.of(pod)
+        if group not in self._of_jobs:
+            return self._counts[group]
+        members, of_jobs = self._members[group], self._of_jobs[group]
+        self.cluster.spend(4 * len(members), _COUNTING)
+        counts, users = self._counts[group].copy(), dict[str, Pod]()
+        for each in (pod, *sorted(members.values(), key=lambda each: each.key in of_jobs)):
+            own = self._own_claims(each)
+            twins = (users[key] for key in own if key in users)
+            if (
+                each.key in of_jobs
+                and each is not pod
+                and any(one.controller != each.controller for one in twins)
+            ):
+                counts.add(each.node_name, -1)
+            users.update({key: each for key in own if key not in users})
+        return counts
 
     def leaving(self, group: Group) -> Tally:
         """Its former members on each node, which are terminating and may still run."""
@@ -136,6 +189,9 @@ class Groups(Index):
         else:
             group = self._left[pod.key] = self.of(pod)
             self._leaving.add(group, pod.node_name)
+        if pod.spec.volumes and is_of_job(pod):
+            for key in _filed_under(pod, group):
+                self._of_jobs.setdefault(key, {})[pod.key] = pod
 
     def remove(self, pod: Pod) -> None:
         if group := self._joined.pop(pod.key, None):
@@ -145,8 +201,14 @@ class Groups(Index):
                 del self._members[group]
         elif group := self._left.pop(pod.key, None):
             self._leaving.add(group, pod.node_name, -1)
+        if self._of_jobs and group and is_of_job(pod):
+            for key in _filed_under(pod, group):
+                del self._of_jobs[key][pod.key]
+                if not self._of_jobs[key]:
+                    del self._of_jobs[key]
 
     def watches(self) -> Iterable[Watch[Any]]:
+        self._owners.on_claim_adopted = self._regroup_jobs  # Only the index that is kept up is asked this.
         return [Watch(kind, self._workload_changed) for kind in WORKLOADS.values()]
 
     def __eq__(self, other: object) -> bool:
@@ -183,17 +245,28 @@ class Groups(Index):
                 del self._ordinals[workload]
                 self._all_within.pop(workload, None)
 
-    def _owner(self, pod: Pod) -> OwnerReference | None:
-        owner = pod.controller
-        if owner is None or owner.kind != "ReplicaSet":
-            return owner
-        if replica_set := self.cluster.get(ReplicaSet, key_of(pod.namespace, owner.name)):
-            return _deployment_of(replica_set) or owner
-        # A pod may arrive before its ReplicaSet does, which a Deployment names after itself and the hash.
-        deployment, _, suffix = owner.name.rpartition("-")
-        if suffix == pod.labels.get("pod-template-hash"):
-            return OwnerReference(api_version="apps/v1", kind="Deployment", name=deployment)
-        return owner
+    def _workload_owner(self, pod: Pod, maker: OwnerReference | None) -> OwnerReference | None:
+        """The pod's maker if that is a Deployment, and otherwise its controller."""
+        return maker if maker and maker.kind == "Deployment" else pod.controller
+
+    def _scaled_by(self, pod: Pod) -> Owner | None:
+        """A label may join the pods of several owners, so then none speaks for the group."""
+        owner = self._owners.of(pod)
+        if (
+            owner is None
+            or (owner.api_version, owner.kind) in WORKLOADS
+            or self._named_group(pod.namespace, pod.metadata)
+        ):
+            return None
+        return Owner(pod.namespace, owner.api_version, owner.kind, owner.name)
+
+    def _size_by_plugins(self, pod: Pod) -> int | None:
+        return next((size for ask in self._grouping.sizes if (size := ask(pod)) is not None), None)
+
+    def _own_claims(self, pod: Pod) -> list[str]:
+        """Those that only one node can mount, unlike a data set that all members read."""
+        claims = self._owners.claims(pod)
+        return [each.key for each in claims if not any("Many" in mode for mode in each.spec.access_modes)]
 
     def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
         if old and (group := self._template_group(old)):
@@ -203,8 +276,17 @@ class Groups(Index):
         if new and (group := self._template_group(new)):
             self._labelled.setdefault(group, {})[_itself(new)] = new
         either = new or old
-        if isinstance(either, ReplicaSet) and not (old and new and old.controller == new.controller):
+        if old and new and old.controller == new.controller:
+            return
+        if isinstance(either, ReplicaSet):
             self._regroup(either, self.of_workload(old or either))
+        elif isinstance(either, Job):
+            self._regroup_jobs(either.key)
+
+    def _regroup_jobs(self, key: str) -> None:
+        for pod in list(self._of_jobs.get(key, {}).values()):
+            self.remove(pod)
+            self.add(pod)
 
     def _regroup(self, replica_set: ReplicaSet, former: Group) -> None:
         """The ReplicaSet came, went or changed its owner, so its pods may now belong to another group."""
@@ -222,6 +304,21 @@ class Groups(Index):
                 for pod in [each for each in self.members(group).values() if self.of(each) != group]:
                     self.remove(pod)
                     self.add(pod)
+
+
+def scale_needed_by(groups: Groups, pod: Pod) -> Owner | None:
+    """The owner whose `scale` must be read, since the pod has a rule that needs a size and nothing gives one."""
+    if (owner := groups._scaled_by(pod)) is None:
+        return None
+    quorum = next(filter(None, (ask(pod, groups.workloads(pod)) for ask in groups._grouping.quorums)), None)
+    return owner if quorum and quorum.size is None and groups._size_by_plugins(pod) is None else None
+
+
+def _filed_under(pod: Pod, group: Group) -> set[Group | str]:
+    if not (pod.controller and (claims := claim_keys(pod))):
+        return set()
+    is_shared = group.kind != "Job" and not pod.terminating
+    return {key_of(pod.namespace, pod.controller.name), *claims, *[group] * is_shared}
 
 
 def _deployment_of(workload: Workload) -> OwnerReference | None:

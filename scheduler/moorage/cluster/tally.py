@@ -54,6 +54,10 @@ class Tally:
         """How many nodes have a count. Nodes that have left the cluster are among them."""
         return len(self._counts)
 
+    @property
+    def total(self) -> int:
+        return self._sum
+
     def items(self) -> ItemsView[str, int]:
         return self._counts.items()
 
@@ -83,10 +87,6 @@ class Tallies(dict[K, Tally]):
         tally.add(node_name, amount)
         if not tally._counts:
             del self[key]
-
-
-def sum_of(tally: Tally) -> int:
-    return tally._sum
 
 
 def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:

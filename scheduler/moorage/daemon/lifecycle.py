@@ -143,7 +143,7 @@ class Daemon:
                     tasks.start_soon(self._client.server.credentials.keep_fresh)
                     for mirror in self._mirrors:
                         tasks.start_soon(mirror.run)
-                    for part in (loop, loop.reporter, loop.recorder):
+                    for part in (loop, loop.reporter, loop.recorder, loop.scales):
                         tasks.start_soon(part.run)
                     self._start_webhook(tasks)
                     tasks.start_soon(self._start, tasks)

@@ -7,6 +7,8 @@ from time import monotonic, thread_time
 
 import structlog
 
+from moorage.cluster.owners import Owner
+from moorage.daemon.backlog import Backlog
 from moorage.daemon.binder import Binder
 from moorage.daemon.evictor import Evictor
 from moorage.daemon.extenders.caller import ExtenderCaller
@@ -15,9 +17,20 @@ from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import Reporter
 from moorage.daemon.stopwatch import Stopwatch
 from moorage.daemon.store import EngineStore
-from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Notify, Problem, Report
+from moorage.engine.commands import (
+    Bind,
+    CallExtenders,
+    Cancel,
+    Confirm,
+    Evict,
+    Notify,
+    Problem,
+    ReadScale,
+    Report,
+)
 from moorage.engine.decision import Decision
 from moorage.kube.client import ApiClient
+from moorage.kube.scales import ScaleReader
 from moorage.model.pod import Pod
 
 log = structlog.get_logger()
@@ -29,6 +42,7 @@ RESTS_FOR_DEBTORS = 4  # So the watches and writes may take four fifths of the l
 RECENT_SECONDS = 2
 NAP_SECONDS = 0.003
 IDLE_CPU_SECONDS = 0.0005
+SCALE_READERS = 8
 UNFENCED_SECONDS = 1  # How long, in all, other pods wait for the bindings of unfenced ones.
 
 
@@ -40,6 +54,8 @@ class Loop:
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or self.reporter.backlog.busy)
         self.evictor = Evictor(store, client, self.recorder)
+        self.scales = Backlog(self._read_scale, SCALE_READERS, lambda: False, 0)
+        self._scale_reader = ScaleReader(client.plugins.request)
         self.turned_at = monotonic()
         self._store = store
         self._engine = store.engine
@@ -154,6 +170,8 @@ class Loop:
             match command:
                 case Problem():
                     log.error("a plugin failed", error=command.message)
+                case ReadScale(owner=owner):
+                    self.scales.put(owner.namespace, owner, owner)
                 case _ if not self._engine.started:
                     pass
                 case Decision():
@@ -180,6 +198,9 @@ class Loop:
                     self.reporter.drop(command.pod)
                     self.binder.cancel(command.pod)
         return started
+
+    async def _read_scale(self, owner: Owner) -> None:
+        self._store.scale_read(owner, await self._scale_reader.read(owner))
 
     def _decided(self, decision: Decision, seconds: float) -> None:
         self._metrics.algorithm.observe(seconds)

@@ -3,6 +3,7 @@
 import asyncio
 from time import monotonic, time
 
+from moorage.cluster.owners import Owner, Scale
 from moorage.daemon.longest import Longest
 from moorage.engine.commands import Bind, CallExtenders, Evict
 from moorage.engine.engine import Engine
@@ -72,6 +73,9 @@ class EngineStore:
 
     def polled(self, plugin: Plugin, polled: Polled) -> None:
         self._enter().polls.ended(plugin, polled)
+
+    def scale_read(self, owner: Owner, scale: Scale) -> None:
+        self._enter().scales.read(owner, scale)
 
     def fail(self, error: BaseException) -> None:
         """Have the loop raise it: after a fault of our own, only a restart mends the state."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from moorage.cluster.owners import Owner
 from moorage.engine.decision import Decision
 from moorage.framework.config.extenders import Extender
 from moorage.framework.profile import Profile
@@ -96,6 +97,13 @@ class Confirm:
 
 
 @dataclass(frozen=True, slots=True)
+class ReadScale:
+    """Get the owner's `scale` subresource, on a standby too. Answer with `Engine.scales.read`."""
+
+    owner: Owner
+
+
+@dataclass(frozen=True, slots=True)
 class Problem:
     """Something for the log that belongs to no attempt, such as a hint that raised."""
 
@@ -103,4 +111,4 @@ class Problem:
 
 
 # A Decision asks for nothing. It is there for the log and the metrics.
-Command = Bind | CallExtenders | Evict | Report | Notify | Cancel | Confirm | Problem | Decision
+Command = Bind | CallExtenders | Evict | Report | Notify | Cancel | Confirm | ReadScale | Problem | Decision

@@ -21,6 +21,7 @@ from moorage.engine.cycle.schedule_one import schedule_one
 from moorage.engine.decision import Decision, Diagnosis
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
+from moorage.engine.mistakes.ignored import rules_ignored
 from moorage.engine.sharing.clashes import may_send
 from moorage.engine.sharing.overfills import Overfills
 from moorage.engine.sharing.review import RETRY, review
@@ -28,6 +29,7 @@ from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.gaps import Gaps
 from moorage.engine.state.pod_changes import follow_pod
 from moorage.engine.state.polls import Polls
+from moorage.engine.state.scales import Scales
 from moorage.engine.state.state import EngineState
 from moorage.engine.state.subscriptions import Subscriptions
 from moorage.framework.config import Settings
@@ -82,6 +84,7 @@ class Engine:
         for watch in self.watches:
             self.cluster.watch(watch.kind)
         self.polls = Polls(self.profiles, state.pending, state.clock, state.outbox)
+        self.scales = Scales(state.holds.groups, state.pending, state.clock, state.outbox)
         self.waits = state.assumptions.waits
         self.gaps = Gaps(
             self.cluster, state.pending, self.profiles, self._subscriptions.watches, state.outbox
@@ -161,6 +164,12 @@ class Engine:
         for entry in self.queue:
             if entry.item.status.nominated_node_name:
                 self._state.holds.nominate(entry.item, entry.item.status.nominated_node_name)
+        for pod in [each for each in self.cluster.all(Pod).values() if each.metadata.annotations]:
+            self._warn_if_ignored(pod)
+            if self.queue.get(pod.key) and self.scales.verdict(
+                pod
+            ):  # It was listed before its Job or claims.
+                self.queue.update(pod.key, pod, wake=True)
         put_partly_bound_first(self._state)
         self._state.cluster.warm()
 
@@ -312,6 +321,10 @@ class Engine:
             elif before and before.doubt:
                 self.queue.activate(pod.key)
 
+    def _warn_if_ignored(self, pod: Pod) -> None:
+        if warning := rules_ignored(pod, self.profiles):
+            self._state.outbox.send(warning)
+
     def _begin(self, entry: Entry[Pod]) -> tuple[Attempt, Steps[None]]:
         attempt = Attempt(self._state, entry)
         return attempt, schedule_one(attempt)
@@ -319,6 +332,14 @@ class Engine:
     def _change(self, kind: type[Object], key: str, old: Any, new: Any) -> None:
         self.cluster.store(kind, key, new)
         events = self._follow_pod(key, old, new) if kind is Pod else [event_of(old, new)]
+        if (
+            kind is Pod
+            and new
+            and new.metadata.annotations
+            and self.started
+            and not (old and old.annotations == new.annotations)
+        ):
+            self._warn_if_ignored(new)
         if kind is Node and old and not (new and new.labels == old.labels):
             self._state.holds.node_left_its_domains(key)
         for listener in self._subscriptions.listeners.get(kind, ()):

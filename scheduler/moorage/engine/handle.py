@@ -121,6 +121,10 @@ class Handle:
         held = nodes.select(nodes.named(holds.node_names))
         return [other for node in held for other in holds.against(pod, node.name)]
 
+    def held_node(self, key: str) -> str:
+        hold = self._state.holds.get(key)
+        return hold.pod.node_name if hold else ""
+
     def held_members(self, pod: Pod) -> Tally:
         return self._state.holds.members_against(pod)
 

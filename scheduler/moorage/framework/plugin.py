@@ -1,6 +1,6 @@
 """The base class of every placement rule. Hooks stand in the order in which a pod meets them."""
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -193,6 +193,12 @@ class Plugin:
     def eviction_guards(self, victim: Pod) -> Iterable[Guard]:
         """The sets that the victim belongs to, of which some number should keep running."""
         return ()
+
+    def binding_annotations(self, pod: Pod, node: Node) -> Mapping[str, str] | None:
+        """Annotations that ride on the pod's Binding, at no cost of a write. None replaces one that the pod has.
+
+        They are left out if the pod changes meanwhile. It is asked only of pods that have an annotation.
+        """
 
     # The node is chosen. From here on the pod is assumed: it takes up room, and `pod.node_name` is set.
 

@@ -60,6 +60,7 @@ class Profile:
         self.score = at("score", "score", unless="score_nodes")
         self.normalizing = {plugin.name for plugin in at("score", "normalize_score")}
         self.unbounded: set[str] = set()  # Whose scores come weighted already.
+        self.annotating = [each for each in self.plugins if overrides(type(each), "binding_annotations")]
         self.reserve = at("reserve")
         self.permit = at("permit")
         self.pre_bind = at("preBind")

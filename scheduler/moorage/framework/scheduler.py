@@ -88,6 +88,9 @@ class Scheduler(Protocol):
     def holds(self) -> list[Hold]:
         """The holds that this plugin has made and that have not ended."""
 
+    def held_node(self, key: str) -> str:
+        """The node of the hold with this key, whoever made it, or ""."""
+
     def held_members(self, pod: Pod) -> Tally:
         """On each node, the absent members of the pod's group whose holds apply to it."""
 

@@ -16,7 +16,7 @@ from moorage.kube.lane import Lane
 from moorage.kube.paths import collection_path, object_path
 from moorage.kube.pool import ConnectionPool, Server
 from moorage.kube.timing import Backoff, RateLimit
-from moorage.model.pod import DECISION_ANNOTATION, Pod
+from moorage.model.pod import DECISION_ANNOTATION, Pod, added_annotations
 
 # Our own request bodies have no unknown fields, so the server can skip its check for them.
 UNCHECKED = "?fieldValidation=Ignore"
@@ -124,12 +124,14 @@ def annotations_fit(annotations: Mapping[str, str]) -> bool:
 def _binding(pod: Pod, version: str) -> bytes:
     # The server would take a binding that pushes the pod past the limit, and then refuse every update of it.
     decision = pod.annotations.get(DECISION_ANNOTATION) if annotations_fit(pod.annotations) else None
+    # In a newer version somebody may have set the same names, and the Binding would overwrite them.
+    added = added_annotations(pod) if version == pod.metadata.resource_version else {}
     metadata = {
         "name": pod.name,
         "namespace": pod.namespace,
         "uid": pod.uid,
         "resourceVersion": version,
-        "annotations": {DECISION_ANNOTATION: decision} if decision else None,
+        "annotations": {**added, DECISION_ANNOTATION: decision} if decision else None,
     }
     target = {"kind": "Node", "name": pod.node_name}
     return encode({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target})

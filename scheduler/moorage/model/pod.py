@@ -75,6 +75,18 @@ def share_requests(pod: Pod, other: Pod) -> None:
         vars(pod).update(requests=other.requests, nominal_requests=other.nominal_requests)
 
 
+def annotated(placed: Pod, added: dict[str, str]) -> Pod:
+    """The assumed pod with more annotations for its Binding to carry."""
+    pod = replace(placed, metadata=replace(placed.metadata, annotations=placed.annotations | added))
+    vars(pod).update(vars(placed), _added=added)
+    return pod
+
+
+def added_annotations(pod: Pod) -> dict[str, str]:
+    added: dict[str, str] = vars(pod).get("_added", {})
+    return added
+
+
 def placed_on(pod: Pod, node_name: str, decision: str = "") -> Pod:
     """The pod as it will be once it is bound."""
     metadata = pod.metadata

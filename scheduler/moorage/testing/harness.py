@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from moorage.cluster.owners import Owner, Scale
 from moorage.cluster.watch import Watch
 from moorage.engine.commands import (
     Bind,
@@ -20,6 +21,7 @@ from moorage.engine.commands import (
     Evict,
     Notify,
     Problem,
+    ReadScale,
     Report,
 )
 from moorage.engine.decision import Decision
@@ -33,7 +35,7 @@ from moorage.framework.status import Status
 from moorage.model.label_query import parse_selector
 from moorage.model.merge_patch import merged
 from moorage.model.meta import Object, key_of
-from moorage.model.pod import DECISION_ANNOTATION, Pod
+from moorage.model.pod import DECISION_ANNOTATION, Pod, added_annotations
 from moorage.testing.manifests import Manifest
 from moorage.testing.missing_hints import HintCheck
 
@@ -174,7 +176,12 @@ class Harness:
         self.engine.bound(command)
         self.patch(
             self._manifests["Pod", command.pod.key],
-            metadata={"annotations": {DECISION_ANNOTATION: command.pod.annotations[DECISION_ANNOTATION]}},
+            metadata={
+                "annotations": {
+                    **added_annotations(command.pod),
+                    DECISION_ANNOTATION: command.pod.annotations[DECISION_ANNOTATION],
+                }
+            },
             spec={"nodeName": command.pod.node_name},
             status={"conditions": [{"type": "PodScheduled", "status": "True"}], "nominatedNodeName": None},
         )
@@ -247,6 +254,19 @@ class Harness:
             raise ApiError(404, f"there is no {kind.kind.name} {key}")
         return msgspec.convert(manifest, kind)
 
+    def _scale(self, owner: Owner) -> Scale:
+        """From the field that the kind's CustomResourceDefinition names, if you added that, or `spec.replicas`."""
+        keys = (key_of(owner.namespace, owner.name), owner.name)
+        value: Any = next(filter(None, (self._manifests.get((owner.kind, key)) for key in keys)), None)
+        path = ".spec.replicas"
+        for (kind, _), definition in self._manifests.items():
+            if kind == "CustomResourceDefinition" and definition["spec"]["names"]["kind"] == owner.kind:
+                scale = definition["spec"]["versions"][0].get("subresources", {}).get("scale", {})
+                path = scale.get("specReplicasPath", ".none")
+        for field in path.split(".")[1:]:
+            value = value.get(field) if isinstance(value, dict) else None
+        return Scale(value) if isinstance(value, int) else Scale(trouble="does not exist")
+
     def _stored(self, manifest: Manifest) -> Manifest:
         kind, key = _identity(self._with_namespace(manifest))
         if (kind, key) not in self._manifests:
@@ -288,6 +308,8 @@ class Harness:
                     self._events.setdefault(pod.key, []).append(command)
                 case Decision(pod=pod):
                     self._decisions.setdefault(pod.key, []).append(command)
+                case ReadScale(owner=owner):
+                    self.engine.scales.read(owner, self._scale(owner))
                 case Problem(message=message):
                     self.problems.append(message)
         return commands

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 
 from msgspec.structs import replace
 
-from moorage.engine.commands import Bind, Evict, Notify, Problem
+from moorage.cluster.owners import Owner, Scale
+from moorage.engine.commands import Bind, Evict, Notify, Problem, ReadScale
 from moorage.engine.decision import Decision
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.outcome import Eviction
@@ -21,9 +23,15 @@ MAX_NOTES = 5
 
 
 class Driver:
-    def __init__(self, server: StandInServer, storage: Storage, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        server: StandInServer,
+        storage: Storage,
+        progress: Callable[[str], None],
+        read_scale: Callable[[Owner], Scale],
+    ) -> None:
         self._server, self._storage, self._engine = server, storage, server.engine
-        self._progress = progress
+        self._progress, self._read_scale = progress, cache(read_scale)
         self.pods: dict[str, Pod] = {}  # Each that needed a node, as it is now.
         self.waiting: set[str] = set()
         self.evictions: list[Eviction] = []
@@ -100,6 +108,8 @@ class Driver:
                         self._warnings.setdefault(command.reason, {})[command.pod.key] = command.note
                     case Decision(node=None):
                         self._count_setback(command)
+                    case ReadScale(owner=owner):
+                        self._engine.scales.read(owner, self._read_scale(owner))
                     case Problem(message=message):
                         self._problems[message] = None
 

@@ -21,7 +21,7 @@ from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.conflicts import find_conflict
 from moorage.whatif.last_word import LastWord, last_word, why_it_differs
 from moorage.whatif.left_out import binding_hooks_note, own_records_note, runnable
-from moorage.whatif.live import read_cluster, read_events
+from moorage.whatif.live import read_cluster, read_events, read_scale
 from moorage.whatif.manifest import InputError
 from moorage.whatif.polling import poll_plugins
 
@@ -101,6 +101,9 @@ def explain_live(
     notes += poll_plugins(engine, kubeconfig, live=True)
     pod = pods[key]
     events = None if pod.node_name else read_events(kubeconfig, pod)
+    if owner := engine.scales.needed_by(pod):
+        engine.scales.verdict(pod)
+        engine.scales.read(owner, read_scale(kubeconfig, owner))
     answer = explain(engine, pod, events)
     if events is None and not pod.node_name:
         notes.append("Its events cannot be read. They would show if it waits for a plugin or an extender.")

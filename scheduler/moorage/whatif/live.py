@@ -1,4 +1,4 @@
-"""Reads a cluster once. It lists, and does nothing else."""
+"""Reads a cluster once. It writes nothing."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -11,6 +11,7 @@ import msgspec
 import structlog
 from msgspec import Raw
 
+from moorage.cluster.owners import Owner, Scale
 from moorage.cluster.watch import Watch
 from moorage.framework.config import Settings
 from moorage.kube.credentials import Credentials
@@ -19,6 +20,7 @@ from moorage.kube.kubeconfig import CredentialsError, default_namespace
 from moorage.kube.mirror import GapListener, Mirror, Store
 from moorage.kube.own_namespace import find_own_namespace
 from moorage.kube.pool import ConnectionPool, Server
+from moorage.kube.scales import ScaleReader
 from moorage.kube.timing import Timeouts
 from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.node import Node
@@ -61,6 +63,17 @@ def read_events(kubeconfig: Path | None, pod: Pod) -> bytes | None:
             return await pool.request("GET", path)
         except RequestError:
             return None
+        finally:
+            await pool.close()
+
+    return anyio.run(read)
+
+
+def read_scale(kubeconfig: Path | None, owner: Owner) -> Scale:
+    async def read() -> Scale:
+        pool = await _connect(kubeconfig)
+        try:
+            return await ScaleReader(pool.request).read(owner)
         finally:
             await pool.close()
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from moorage.cluster.groups import Groups
+from moorage.cluster.owners import Owner, Scale
 from moorage.cluster.watch import Watch
 from moorage.engine.engine import Engine
 from moorage.framework.config import Settings
@@ -75,7 +77,7 @@ class Simulation:
             None if question.headroom is None else controllers.scalable(question.headroom, question.namespace)
         )
         self._notes += poll_plugins(self.engine, question.kubeconfig, live=question.live)
-        driver = self._place(server, storage, controllers)
+        driver = self._place(server, storage, controllers, question)
         if controllers.left_out:
             self._notes.append(
                 f"The missing pods of {some(controllers.left_out)} are too many, and are left out."
@@ -132,8 +134,10 @@ class Simulation:
                 self._progress(f"Loaded {number:,} of {len(pods):,} pods")
         return storage
 
-    def _place(self, server: StandInServer, storage: Storage, controllers: Controllers) -> Driver:
-        driver = Driver(server, storage, self._progress)
+    def _place(
+        self, server: StandInServer, storage: Storage, controllers: Controllers, question: Question
+    ) -> Driver:
+        driver = Driver(server, storage, self._progress, partial(_read_scale, question))
         for pod in self.engine.cluster.all(Pod).values():
             driver.follow(pod)
         for number, pod in enumerate(controllers.missing_pods(), 1):
@@ -166,6 +170,14 @@ class Simulation:
         for profile in self.engine.profiles.values():
             notes += binding_hooks_note(profile)
         self._notes += dict.fromkeys(notes)
+
+
+def _read_scale(question: Question, owner: Owner) -> Scale:
+    if not question.live:
+        return Scale(trouble="is read only with --live")
+    from moorage.whatif.live import read_scale  # The client takes a second to import.
+
+    return read_scale(question.kubeconfig, owner)
 
 
 def _one_for_each_kind(watches: list[Watch[Any]]) -> dict[Kind, Watch[Any]]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from moorage import Cluster, Object, Pod
-from moorage_plugins.support.storage.objects import Claim, PersistentVolume
+from moorage import Claim, Cluster, Object, Pod
+from moorage_plugins.support.storage.objects import PersistentVolume
 
 T = TypeVar("T")
 

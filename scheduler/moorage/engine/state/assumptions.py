@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from zlib import crc32
 
+import msgspec
+
 from moorage.cluster.state import ClusterState
 from moorage.cluster.work import TooCostly
-from moorage.engine.calls import REFUSING, EndAttempt, call, checked
+from moorage.engine.calls import FAULTS, REFUSING, EndAttempt, call, checked
 from moorage.engine.clock import Clock
 from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Report
 from moorage.engine.decision import Decision
@@ -24,7 +26,7 @@ from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.node import Node
-from moorage.model.pod import Pod, placed_on
+from moorage.model.pod import Pod, annotated, placed_on
 from moorage_queue import Entry
 
 MAX_PERMIT_SECONDS = 900
@@ -69,6 +71,8 @@ class Assumptions:
         assert decision.node is not None
         pod = placed_on(entry.item, decision.node, decision.summary)
         node = self._cluster.all(Node)[decision.node]
+        if entry.item.metadata.annotations and (added := self._annotations(profile, entry.item, node)):
+            pod = annotated(pod, added)
         assumption = Assumption(Bind(pod, node, profile, entry.attempts, entry.queued_at))
         self._cluster.place(pod.key, pod)
         try:
@@ -220,6 +224,16 @@ class Assumptions:
             return pod.key not in self.unsent
         landed = self._landed.get(pod.uid)
         return landed is not None and landed > self._clock.now - UNSEEN_SECONDS
+
+    def _annotations(self, profile: Profile, pod: Pod, node: Node) -> dict[str, str]:
+        """A plugin that fails here loses only its annotations."""
+        added: dict[str, str] = {}
+        for plugin in profile.annotating:
+            try:
+                added |= msgspec.convert(plugin.binding_annotations(pod, node) or {}, dict[str, str])
+            except FAULTS as error:
+                self._outbox.problem(f"{plugin.name}.binding_annotations", error)
+        return {name: value for name, value in added.items() if name not in pod.annotations}
 
     def _reserve(self, assumption: Assumption) -> None:
         pod, node, profile = assumption.command.pod, assumption.command.node, assumption.command.profile

@@ -49,6 +49,7 @@ class PendingPods:
         self._in_front: set[str] = set()
         self._unfenced: set[str] = set()
         self.gap_verdict: Callable[[Pod], tuple[str, Status] | None] = lambda pod: None  # Set by `Gaps`.
+        self.scale_verdict: Callable[[Pod], tuple[str, Status] | None] = lambda pod: None  # Set by `Scales`.
         self._unchecked: set[str] = set()  # Pods for which `pre_enqueue` raised.
         self.unseen_by_autoscalers: set[str] = set()  # Pods that only rules of our own hold back.
 
@@ -183,8 +184,8 @@ class PendingPods:
         return verdict and self.hints.refuser(pod.spec.scheduler_name, verdict[0])
 
     def gate_verdict(self, pod: Pod) -> tuple[str, Status] | None:
-        """Why the pod may not be tried now: a gap in the cluster state, or a `pre_enqueue` that had failed."""
-        verdict = self.pre_enqueue(pod) if pod.key in self._unchecked else self.gap_verdict(pod)
+        """Why the pod may not be tried now: something is yet to be read, or a `pre_enqueue` had failed."""
+        verdict = self.pre_enqueue(pod) if pod.key in self._unchecked else self._own_verdict(pod)
         if verdict is None:
             self._unchecked.discard(pod.key)
         return verdict
@@ -196,7 +197,10 @@ class PendingPods:
                     return plugin.name, checked(plugin, "pre_enqueue", answer, *REFUSING)
         except EndAttempt as stop:
             return stop.plugin, stop.status
-        return self.gap_verdict(pod)
+        return self._own_verdict(pod)
+
+    def _own_verdict(self, pod: Pod) -> tuple[str, Status] | None:
+        return self.gap_verdict(pod) or (self.scale_verdict(pod) if pod.metadata.annotations else None)
 
 
 @lru_cache(maxsize=256)  # Equal keys that are one object compare at once.

@@ -30,6 +30,7 @@ DEFAULT_PLUGINS = {
     "HighAvailability": 0,
     "PlacementTree": 0,
     "Gang": 0,
+    "DeletionCosts": 0,
 }
 
 # Where kube-scheduler 1.34's plugins serve. A file may enable them there, even if ours needs no such hook.

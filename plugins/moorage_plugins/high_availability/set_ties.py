@@ -3,13 +3,23 @@
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
+from moorage import (
+    Change,
+    Claim,
+    Group,
+    Groups,
+    Index,
+    Node,
+    On,
+    Pod,
+    StatefulSet,
+    Tally,
+    Watch,
+    split_ordinal,
+)
+from moorage_plugins.high_availability.anchors import TYING, anchor, bound_volumes, tie_of
+from moorage_plugins.support.storage.objects import PersistentVolume
 
-from moorage import Change, Group, Groups, Index, Node, On, Pod, StatefulSet, Tally, Watch, split_ordinal
-from moorage_plugins.support.storage.objects import Claim, PersistentVolume
-from moorage_plugins.support.storage.zones import outside, zones_of
-
-_TYING = "finding where the volumes of its group are"
 _KEPT_FOR_A_SET = 4  # Pods of one set differ in their group or topology key only during a rollout.
 
 
@@ -31,7 +41,7 @@ class Absentees:
         self.unsure.discard(ordinal)
 
 
-class VolumeTies(Index):
+class SetTies(Index):
     """Only the claims from `volumeClaimTemplates` tie a member: any other is shared by the whole set.
 
     A member's claims are named by a stem, which is the template's name and the set's, followed by its ordinal.
@@ -60,7 +70,7 @@ class VolumeTies(Index):
             away = f"{workload.key}-{ordinal}" not in members and ordinal in workload.ordinals
             absentees.settle(ordinal, self._anchor(workload, ordinal, key) if away else None)
             claims = len(workload.spec.volume_claim_templates) * away
-            self.cluster.spend(1 + claims * (30 + len(self.cluster.nodes) // 100), _TYING, cached=True)
+            self.cluster.spend(1 + claims * (30 + len(self.cluster.nodes) // 100), TYING, cached=True)
         return absentees
 
     def is_counted(self, pod: Pod, group: Group, key: str) -> bool:
@@ -94,7 +104,7 @@ class VolumeTies(Index):
         yield Watch(Node, self._node_changed)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, VolumeTies)  # Pods change only a cache.
+        return isinstance(other, SetTies)  # Pods change only a cache.
 
     def _kept(self, workload: StatefulSet, group: Group, key: str) -> Absentees:
         kept = self._absentees.setdefault(workload.key, {})
@@ -113,42 +123,20 @@ class VolumeTies(Index):
 
     def _stems(self, workload: StatefulSet) -> list[str]:
         templates = workload.spec.volume_claim_templates
-        self.cluster.spend(len(templates), _TYING)
+        self.cluster.spend(len(templates), TYING)
         return [f"{workload.namespace}/{each.metadata.name}-{workload.name}" for each in templates]
 
     def _ordinals(self, workload: StatefulSet) -> set[int]:
         """Those that have a tying claim. A set may ask for two billion replicas, so its own range is no guide."""
         bound = [self._tying.get(stem, {}) for stem in self._stems(workload)]
-        self.cluster.spend(sum(map(len, bound)) // 16, _TYING)
+        self.cluster.spend(sum(map(len, bound)) // 16, TYING)
         return set().union(*bound)
-
-    def _volumes(self, workload: StatefulSet, ordinal: int) -> list[PersistentVolume]:
-        names = (claim.spec.volume_name for claim in self._claims_of(workload, ordinal) if claim.bound)
-        return [volume for name in names if (volume := self.cluster.get(PersistentVolume, name))]
 
     def _claims_of(self, workload: StatefulSet, ordinal: int) -> list[Claim]:
         return [claim for stem in self._stems(workload) if (claim := self._tying.get(stem, {}).get(ordinal))]
 
     def _anchor(self, workload: StatefulSet, ordinal: int, key: str) -> str | None:
-        """A node that can use all the member's volumes, if all such nodes are in one domain."""
-        for claim in self._claims_of(workload, ordinal):
-            if (node := self.cluster.get(Node, claim.being_made_on)) and key in node.labels:
-                return node.name
-        confining = [
-            each
-            for each in self._volumes(workload, ordinal)
-            if each.spec.node_affinity.required or zones_of(each)
-        ]
-        if not confining:
-            return None
-        nodes = self.cluster.nodes
-        domains = nodes.label(key)
-        usable = ~domains.missing
-        for volume in confining:
-            self.cluster.spend(10 + len(nodes) // 500, _TYING)
-            usable &= nodes.matching(volume.where) & ~outside(volume, nodes)
-        codes = domains.codes[usable]
-        return nodes[int(np.argmax(usable))].name if len(codes) and codes.min() == codes.max() else None
+        return anchor(self.cluster, self._claims_of(workload, ordinal), key)
 
     # Following the cluster.
 
@@ -216,8 +204,8 @@ class VolumeTies(Index):
         for workload in self._sets(pod):
             for ordinal in self._ordinals(workload):
                 away = f"{workload.key}-{ordinal}" not in members and ordinal in workload.ordinals
-                volumes = self._volumes(workload, ordinal) if away else []
-                self.cluster.spend(1 + 4 * len(volumes), _TYING)
+                volumes = bound_volumes(self.cluster, self._claims_of(workload, ordinal)) if away else []
+                self.cluster.spend(1 + 4 * len(volumes), TYING)
                 made_on = (
                     {claim.being_made_on for claim in self._claims_of(workload, ordinal)} if away else ()
                 )
@@ -240,11 +228,7 @@ def _numbered(claim: Claim) -> tuple[str, int] | None:
 
 def _stem_if_rebound(old: Claim | None, new: Claim | None) -> list[str]:
     before, after = old and _numbered(old), new and _numbered(new)
-    return [each[0] for each in (before, after) if each] if _tie(old) != _tie(new) else []
-
-
-def _tie(claim: Claim | None) -> tuple[bool, str]:
-    return (claim.bound, claim.being_made_on) if claim else (False, "")
+    return [each[0] for each in (before, after) if each] if tie_of(old) != tie_of(new) else []
 
 
 def _layout(workload: StatefulSet) -> Hashable:
