@@ -92,11 +92,15 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/moorage, readOnly: true}
             - {name: certificate, mountPath: /etc/moorage-webhook, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
           configMap: {name: moorage-config}
         - name: certificate
           secret: {secretName: moorage-webhook, optional: true}
+        # In memory, so that keys stay off the disk and Cluster Autoscaler may still move the pod.
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - flow-schemas.yaml
   - deployment.yaml
   - webhook.yaml
   - certificate.yaml

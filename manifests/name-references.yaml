@@ -3,6 +3,10 @@ nameReference:
   - kind: Namespace
     fieldSpecs:
       - {kind: ValidatingWebhookConfiguration, path: webhooks/namespaceSelector/matchExpressions/values}
+      - {kind: FlowSchema, path: spec/rules/resourceRules/namespaces}
+  - kind: ServiceAccount
+    fieldSpecs:
+      - {kind: FlowSchema, path: spec/rules/subjects/serviceAccount}
   - kind: ValidatingWebhookConfiguration
     fieldSpecs:
       - {kind: ClusterRole, path: rules/resourceNames}

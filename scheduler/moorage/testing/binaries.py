@@ -1,4 +1,4 @@
-"""Finds etcd and the Kubernetes programs, and installs them from conda-forge on first use."""
+"""Finds etcd, the Kubernetes programs and Helm, and installs them from conda-forge on first use."""
 
 import asyncio
 import fcntl
@@ -12,9 +12,20 @@ from moorage.testing.errors import ControlPlaneError
 
 def find_program(name: str, version: str) -> Path:
     """The path of a program such as `kubectl`. `KUBEBUILDER_ASSETS` names a folder to use instead of ours."""
+    wanted = [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd"]
+    return _from_assets(name) or _installed(f"Kubernetes {version}", wanted) / "bin" / name
+
+
+def find_helm(version: str) -> Path:
+    """As `find_program`, but installed apart, so that only those who use Helm download it."""
+    wanted = [f"kubernetes-helm {version}.*"]
+    return _from_assets("helm") or _installed(f"Helm {version}", wanted) / "bin" / "helm"
+
+
+def _from_assets(name: str) -> Path | None:
     assets = os.environ.get("KUBEBUILDER_ASSETS")
     if not assets:
-        return _installed(version) / "bin" / name
+        return None
     program = Path(assets).absolute() / name
     if not os.access(program, os.X_OK):
         raise ControlPlaneError(
@@ -23,9 +34,9 @@ def find_program(name: str, version: str) -> Path:
     return program
 
 
-def _installed(version: str) -> Path:
+def _installed(title: str, wanted: list[str]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "moorage"
-    prefix = cache / f"kubernetes-{version}"
+    prefix = cache / title.lower().replace(" ", "-")
     complete = prefix / ".complete"
     if complete.exists():
         return prefix
@@ -33,25 +44,24 @@ def _installed(version: str) -> Path:
     with (cache / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():  # Another process may have installed it while we waited.
-            print(f"Installing Kubernetes {version} and etcd from conda-forge in {prefix}", file=sys.stderr)
+            print(f"Installing {title} from conda-forge in {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(version, prefix, cache / "packages"))
+            asyncio.run(_install(title, wanted, prefix, cache / "packages"))
             complete.touch()
     return prefix
 
 
-async def _install(version: str, prefix: Path, package_cache: Path) -> None:
+async def _install(title: str, wanted: list[str], prefix: Path, package_cache: Path) -> None:
     try:
         import rattler
     except ImportError:
         raise ControlPlaneError("The local control plane needs: pip install 'moorage[testing]'") from None
-    wanted = [f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd"]
     try:
         machine = rattler.VirtualPackage.detect()
         packages = await rattler.solve(["conda-forge"], wanted, virtual_packages=machine)
         await rattler.install(packages, prefix, cache_dir=package_cache, show_progress=False)
     except Exception as error:  # rattler's errors share no base class.
         raise ControlPlaneError(
-            f"Cannot install Kubernetes {version} from conda-forge: {error}\n"
-            "To use your own etcd and Kubernetes programs, name their folder in KUBEBUILDER_ASSETS."
+            f"Cannot install {title} from conda-forge: {error}\n"
+            "To use your own programs, name their folder in KUBEBUILDER_ASSETS."
         ) from error

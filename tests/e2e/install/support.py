@@ -1,5 +1,6 @@
 """Applying the manifests, and running their Deployment's container as a plain process."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,12 +10,15 @@ from pathlib import Path
 
 import yaml
 
+from moorage.testing.binaries import find_helm
 from moorage.testing.control_plane import ApiError, wait_for
 from moorage.testing.manifests import pod
 from tests.e2e.account import MANIFESTS, may
 from tests.e2e.daemon.support import metric, wait_logged, write_kubeconfig
 
 DOCS = MANIFESTS.parent / "docs"
+CHART = MANIFESTS / "chart"
+HELM_3, HELM_4 = "3.19", "4.2"
 
 
 def apply(plane, folder):
@@ -23,8 +27,29 @@ def apply(plane, folder):
     assert (done.returncode, done.stderr) == (0, "")  # Warnings go there too.
 
 
+def run_helm(plane, *args, version=HELM_4):
+    homes = {f"HELM_{kind}_HOME": str(plane.folder / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
+    env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_")} | homes
+    command = [find_helm(version), "--kubeconfig", plane.kubeconfig, "--qps=1000", *args]
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+
+
+def helm(plane, *args, version=HELM_4):
+    done = run_helm(plane, *args, version=version)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def objects(text):
+    return [each for each in yaml.safe_load_all(text) if each]
+
+
+def readme_plugin():
+    return re.search(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)[1]
+
+
 def copy_manifests(root):
-    return Path(shutil.copytree(MANIFESTS, root / "manifests"))
+    return Path(shutil.copytree(MANIFESTS, root / "manifests", dirs_exist_ok=True))
 
 
 def write_examples(page, root):
@@ -57,8 +82,9 @@ def start_as_deployed(plane, root, namespace="moorage-system", command=(), webho
     assert verb == "run"
     ports = {each["name"]: each["containerPort"] for each in container["ports"]}
     args.remove(f"--listen=:{ports['http']}")  # Tests keep to loopback.
-    args.remove(f"--webhook-listen=:{ports['webhook']}")
-    args += ["--webhook-listen=127.0.0.1:0"] * webhook
+    if "webhook" in ports:
+        args.remove(f"--webhook-listen=:{ports['webhook']}")
+        args += ["--webhook-listen=127.0.0.1:0"] * webhook
     for path, folder in mount_volumes(plane, root, namespace).items():
         args = [re.sub(f"={path}(?=/|$)", f"={folder}", arg) for arg in args]
     rights = [{"resource": "nodes"}, {"resource": "configmaps", "namespace": namespace}]
@@ -74,6 +100,8 @@ def mount_volumes(plane, root, namespace="moorage-system"):
     spec, folders = template(plane, namespace)["spec"], {}
     volumes = {volume["name"]: volume for volume in spec["volumes"]}
     for mount in spec["containers"][0]["volumeMounts"]:
+        if "emptyDir" in volumes[mount["name"]]:
+            continue
         folder = folders[mount["mountPath"]] = root / namespace / mount["name"]
         folder.mkdir(parents=True, exist_ok=True)
         if secret := volumes[mount["name"]].get("secret"):
@@ -121,8 +149,14 @@ def route_service(plane, moorage, namespace="moorage-system"):
     change = [
         {"op": "replace", "path": "/webhooks/0/clientConfig/service/port", "value": webhook_port(moorage)}
     ]
-    path = plane.client.resource("ValidatingWebhookConfiguration").path(name=name)
+    path = plane.client.resource("ValidatingWebhookConfiguration").path(name=webhook_name(plane, namespace))
     plane.client.request("PATCH", path, change, content_type="application/json-patch+json")
+
+
+def webhook_name(plane, namespace):
+    """Of the ValidatingWebhookConfiguration, and of the Secret."""
+    volumes = template(plane, namespace)["spec"]["volumes"]
+    return next(each["secret"]["secretName"] for each in volumes if "secret" in each)
 
 
 def webhook_port(moorage):

@@ -1,7 +1,5 @@
 """The manifests, and the docs' overlays of them, on a real server."""
 
-import re
-
 import pytest
 
 from moorage.testing.control_plane import ApiError, ControlPlaneError, wait_for
@@ -9,11 +7,11 @@ from moorage.testing.manifests import node, pod
 from tests.e2e import account
 from tests.e2e.daemon.support import logged, node_of, wait_bound, wait_logged, wait_refused
 from tests.e2e.install.support import (
-    DOCS,
     apply,
     copy_manifests,
     deploy,
     overlay,
+    readme_plugin,
     start_as_deployed,
     template,
     write_examples,
@@ -40,7 +38,7 @@ def test_the_deployment_binds_a_pod_and_keeps_its_lease_and_records_at_home(plan
     assert not logged(moorage, "missing permission")
 
 
-def test_its_pod_is_admitted_at_the_restricted_level_and_a_laxer_one_is_not(plane):
+def test_its_pod_is_admitted_at_the_restricted_level_with_a_writable_tmp_and_a_laxer_one_is_not(plane):
     apply(plane, account.MANIFESTS)
     stored = template(plane)
     made = {
@@ -52,6 +50,11 @@ def test_its_pod_is_admitted_at_the_restricted_level_and_a_laxer_one_is_not(plan
     created = plane.client.create({**made, "spec": stored["spec"]})
 
     assert created["spec"]["schedulerName"] == "default-scheduler"  # It cannot place itself.
+    [scratch] = [
+        each for each in created["spec"]["containers"][0]["volumeMounts"] if not each.get("readOnly")
+    ]
+    assert scratch["mountPath"] == "/tmp"
+    assert scratch["name"] in [each["name"] for each in created["spec"]["volumes"] if "emptyDir" in each]
     with pytest.raises(ApiError, match='violates PodSecurity "restricted'):
         plane.client.create({**made, "spec": {**stored["spec"], "securityContext": {}}})
 
@@ -103,7 +106,7 @@ def test_a_change_of_configuration_rolls_the_pods_and_removal_leaves_nothing(pla
         "validatingwebhookconfigurations,validatingadmissionpolicies,validatingadmissionpolicybindings"
     )
     assert "moorage" not in plane.kubectl(
-        "get", f"clusterroles,clusterrolebindings,priorityclasses,{admission}", "-o=name"
+        "get", f"clusterroles,clusterrolebindings,priorityclasses,flowschemas,{admission}", "-o=name"
     )
     assert plane.client.get("Namespace", "moorage-system")["status"]["phase"] == "Terminating"
 
@@ -119,8 +122,7 @@ def test_the_tidb_component_serves_both_names(plane, tmp_path):
 
 def test_the_documented_overlay_sets_the_image_and_mounts_a_plugin(plane, tmp_path):
     write_examples("operating/installing.md", tmp_path)
-    plugin = re.search(r"```python\n(.*?)```", (DOCS.parent / "README.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "site" / "cool_racks.py").write_text(plugin)
+    (tmp_path / "site" / "cool_racks.py").write_text(readme_plugin())
     apply(plane, tmp_path / "site")
     plane.client.create_all([node("hot", labels={"celsius": "40"}), pod("web")])
     start_as_deployed(plane, tmp_path)
