@@ -3,11 +3,4 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - scrape.yaml
-  - alerts.yaml
-configMapGenerator:
-  - name: moorage-dashboard
-    namespace: moorage-system
-    files: [moorage.json=dashboard.json]
-    options:
-      disableNameSuffixHash: true
-      labels: {grafana_dashboard: "1"}
+  - ../../chart/monitoring  # The alerts and the dashboard.
