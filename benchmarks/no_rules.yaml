@@ -9,5 +9,6 @@ profiles:
           - name: Gang
           - name: HighAvailability
           - name: PlacementTree
+          - name: Rebalance
           - name: DeletionCosts
           - name: StableScheduling

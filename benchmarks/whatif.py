@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from benchmarks.measure import prepared
 from benchmarks.timeline import wait_until_idle
 from benchmarks.workloads import Options, crowded
 from moorage.testing.control_plane import ControlPlane
-from moorage.testing.manifests import pod, workload
+from moorage.testing.manifests import Manifest, controlled_by, pod, workload
 
 # A child's peak memory counts that of the process that started it, so a small one stands between.
 _MEASURING = """
@@ -48,6 +50,25 @@ def write_dumps(plane: ControlPlane, folder: Path) -> None:
         file.writelines(yaml.dump([each], Dumper=yaml.CSafeDumper) for each in dump["items"])
 
 
+def in_workloads(pods: Sequence[Manifest], count: int) -> list[Manifest]:
+    """Shares the pods out at random, so many of the groups that ask for a rule have a finding."""
+    zone = "topology.kubernetes.io/zone"
+    asks = [
+        {"moorage.dev/placement": f"spread={zone}"},
+        {"moorage.dev/ha": "quorum", "moorage.dev/ha-topology-key": zone},
+        *[{}] * 8,
+    ]
+    owners, shuffled = [], random.Random(0).sample(pods, len(pods))
+    for number in range(count):
+        members, annotations = shuffled[number::count], asks[number % len(asks)]
+        owners.append(
+            owner := workload("ReplicaSet", pod(f"set-{number}", annotations=annotations), len(members))
+        )
+        for each in members:
+            each["metadata"] |= {"ownerReferences": [controlled_by(owner)], "annotations": annotations}
+    return owners
+
+
 def simulate(dump: Path, running: int, new: int) -> None:
     more = dump.with_name("more.json")
     more.write_text(json.dumps(workload("Deployment", pod("new", cpu="100m", memory="256Mi"), new)))
@@ -60,13 +81,22 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of nodes and pods")
     options = Options(parser.parse_args().scale)
     cluster = replace(crowded(options), pods=[pod("asking", cpu=1)])
+    owners = in_workloads(cluster.existing, options.scaled(5_000))
     running, new = len(cluster.existing), options.scaled(5_000)
     print(f"| on {len(cluster.nodes):,} nodes | seconds | peak MiB |\n|---|--:|--:|", flush=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with prepared(cluster) as saved, ControlPlane(saved=saved) as plane:
+            plane.client.create_all(owners)
             wait_until_idle(plane)
             row(f"`explain`: a pod beside {running:,}", "explain", "asking", "--kubeconfig", plane.kubeconfig)
+            row(
+                f"`audit`: {len(owners):,} workloads",
+                "audit",
+                "--fail-on=never",
+                "--kubeconfig",
+                plane.kubeconfig,
+            )
             plane.client.delete("Pod", "asking")
             write_dumps(plane, folder)
         simulate(folder / "all.json", running, new)

@@ -26,6 +26,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # Rebalancing.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # How large a stable member's seat may be.
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   # Gangs.

@@ -12,6 +12,7 @@ spec:
         moorage.dev/ha: quorum
         moorage.dev/ha-topology-key: topology.kubernetes.io/zone
     spec:
+      schedulerName: moorage
       containers:
         - name: db
           image: example.com/db:1

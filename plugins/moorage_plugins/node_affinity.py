@@ -1,12 +1,13 @@
 """`spec.nodeSelector` and `spec.affinity.nodeAffinity`."""
 
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from moorage import (
     Change,
+    Finding,
     Mask,
     Node,
     NodeAffinityTerms,
@@ -92,6 +93,19 @@ class NodeAffinity(Plugin):
                 needs.append((required, f"{whose} needs {selector_text(required)}"))
         for selector, words in needs:
             yield from ((node.name, words) for node in nodes.select(~nodes.matching(selector)))
+
+    def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
+        nodes, astray = self.cluster.all(Node), list[Pod]()
+        for pod in members:
+            if (
+                pod.spec.node_selector or pod.spec.affinity.node_affinity.required
+            ) and pod.node_name in nodes:
+                self.cluster.spend(2 + selection_size(pod), SELECTING)
+                astray += [pod] * (not selects(pod, nodes[pod.node_name]))
+        for pod in astray[:1]:
+            needs = next(iter(self.describe_refusals(pod, self.cluster.only(pod.node_name))))[1]
+            message = f"{len(astray)} of its pods no longer select their nodes: {pod.name} is on {pod.node_name}, and"
+            yield Finding("constraint-violated", f"{message} {needs}.", pods=astray, excess=(len(astray),))
 
     def likeness(self, pod: Pod) -> Hashable:
         self.cluster.spend(selection_size(pod), SELECTING)

@@ -14,6 +14,7 @@ from moorage.framework.api import Api, ApiError
 from moorage.framework.clash import Clash
 from moorage.framework.contention import Contention
 from moorage.framework.events import Change, On
+from moorage.framework.finding import Finding, Move
 from moorage.framework.hold import Hold
 from moorage.framework.plugin import Plugin, Refusal, Scores
 from moorage.framework.preemption import Cost, Guard, Loss, Victims
@@ -47,6 +48,7 @@ __all__ = [
     "Cost",
     "DiskSources",
     "Fields",
+    "Finding",
     "Group",
     "Groups",
     "Guard",
@@ -58,6 +60,7 @@ __all__ = [
     "Lru",
     "Mask",
     "Metadata",
+    "Move",
     "Node",
     "NodeAffinityTerms",
     "NodeSelector",

@@ -20,7 +20,7 @@ from tests.plugins.operators import (
     resource,
     revision_of,
 )
-from tests.plugins.support import HOST, in_zones, reasons, rules, spread, stateful_set
+from tests.plugins.support import HOST, ZONE, in_zones, reasons, rules, spread, stateful_set
 from tests.plugins.test_tidb import part, run, tidb_cluster
 from tests.plugins.volumes.support import bound
 
@@ -204,3 +204,42 @@ def test_tidbs_spare_replicas_count_while_volumes_are_replaced(spares, size):
     cluster["status"] = {"pd": {"volReplaceInProgress": True}}
     h = run(in_zones("a"), cluster, part("pd", 3, nodeName="a0"), part("pd", 0), part("pd", 1))
     assert f"of {size} members" in h.message("basic-pd-1")
+
+
+def test_of_two_absent_members_the_one_that_a_scale_down_spares_counts():
+    h = in_zones("abc")
+    h.add(
+        *disk("data-0-kafka-0", "a"),
+        *disk("data-0-kafka-3", "c"),
+        *bound("data-0-kafka-2"),
+        *disk("data-0-kafka-1", "b"),
+    )
+    h.add(broker(0, nodeName="a0"), broker(1, nodeName="b0"), broker(3, nodeName="c0"))
+    h.delete(broker(0), broker(3))
+    assert run(h, broker(2)).node_of("kafka-2")[0] == "c"
+
+
+def test_a_job_may_join_the_member_that_it_works_for():
+    one = rules(max_per=f"{HOST}=1")
+    h = run(postgres(), instance(PG, "pg-1", "pg-1", annotations=one, nodeName="b0"))
+    assert run(h, *job_of(PG, "pg-1-upgrade", "pg-1", annotations=one, nodeSelector={HOST: "b0"})).node_of(
+        "pg-1-upgrade-x7k2p"
+    )
+
+
+def test_a_quorum_of_unknown_size_is_the_last_to_be_preempted():
+    members = [owned(pod(f"k-{i}", cpu=4, annotations=BY_ZONE, nodeName=f"n{i}"), KAFKA) for i in range(3)]
+    h = run(
+        Harness(),
+        *(node(f"n{i}") for i in range(4)),
+        *members,
+        pod("batch", cpu=4, priority=5, nodeName="n3"),
+    )
+    assert run(h, pod("urgent", cpu=4, priority=100)).evicted == ["batch"]
+
+
+def test_members_that_are_seen_before_their_sets_new_size_count_against_each_other():
+    db = stateful_set(5, ha="quorum", ha_topology_key=ZONE)
+    h = run(in_zones("abc", check_hints=True), db, *(member(db, i) for i in range(9)))
+    h.patch(db, spec={"replicas": 9})
+    assert spread(run(h)) == {"a": 3, "b": 3, "c": 3}

@@ -115,6 +115,15 @@ def test_a_fresh_deployment_needs_no_correction_and_a_lost_member_few():
     assert 0 < corrected(h) <= 10
 
 
+def test_a_replacement_that_comes_before_the_correction_needs_few():
+    h, replica_set = deployed(140, placement=f"spread={ZONE}")
+    for i in range(0, 80, 9):
+        h.delete(pod(f"web-a-{i}"))
+        h.add(member(replica_set, f"x{i}"))
+        h.run()
+        assert corrected(h) <= 10
+
+
 def test_somebody_elses_cost_stays_and_counts():
     h, replica_set = deployed(6, placement=f"spread={ZONE}")
     h.patch(pod("web-a-5"), metadata={"annotations": {COST: "100"}})

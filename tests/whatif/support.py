@@ -1,6 +1,5 @@
 import json
 
-import yaml
 from typer.testing import CliRunner
 
 from moorage.cli import app
@@ -13,10 +12,14 @@ def run(*flags, stdin=None):
 
 
 def simulated(*manifests, flags=()):
-    done = run("-f", "-", "-o", "json", *flags, stdin=yaml.safe_dump_all(manifests))
+    done = run("-f", "-", "-o", "json", *flags, stdin=json.dumps(manifests))
     assert done.exit_code in (0, 1), done.stderr
     outcome = json.loads(done.stdout)
-    assert done.exit_code == any(each["node"] is None for each in outcome["pods"])
+    assert done.exit_code == (not outcome["safe"])
+    assert (
+        not (outcome["safe"] and any(each["node"] is None for each in outcome["pods"]))
+        or "--ignore-pending" in flags
+    )
     return outcome
 
 

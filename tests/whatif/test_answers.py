@@ -9,8 +9,8 @@ import yaml
 from moorage import Plugin, Status
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
-from moorage.whatif.explanation import explain
-from moorage.whatif.explanation_text import as_text
+from moorage.whatif.explain.explanation import explain
+from moorage.whatif.explain.explanation_text import as_text
 from tests.plugins.support import HOST, ZONE, deployment, stateful_set
 from tests.plugins.test_stable import recreate, running
 from tests.plugins.volumes.support import affinity, bound, claim, mounts, storage_class

@@ -8,8 +8,8 @@ from moorage import Plugin, Status
 from moorage.model.merge_patch import merged
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
-from moorage.whatif.explanation import explain
-from moorage.whatif.explanation_text import as_text
+from moorage.whatif.explain.explanation import explain
+from moorage.whatif.explain.explanation_text import as_text
 from tests.plugins.support import ZONE, stateful_set
 
 TAINT = [{"key": "k", "effect": "NoSchedule"}]

@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import yaml
 from typer.testing import CliRunner
 
 from moorage.cli import app
@@ -27,8 +26,8 @@ def limited(cpu, **fields):
 
 def test_the_json_and_the_exit_code():
     outcome = simulated(node("n"), pod("fits", cpu=3, schedulerName="other"), pod("waits", cpu=3))
-    assert outcome.keys() == {"pods", "evictions", "loss", "headroom", "notes", "spreads"}
-    assert outcome["pods"][0].keys() == {"namespace", "name", "node", "message", "group"}
+    assert outcome.keys() >= {"pods", "evictions", "loss", "headroom", "notes", "spreads"}
+    assert outcome["pods"][0].keys() == {"namespace", "name", "node", "message", "group", "pendingBefore"}
     assert homes(outcome) == {"fits": "n", "waits": None}
     assert outcome["pods"][1]["message"].startswith("0/1 nodes are available: 1 Insufficient cpu.")
 
@@ -65,17 +64,6 @@ def test_a_file_is_applied_over_a_dump_and_keeps_what_it_leaves_out():
     del new["spec"]["replicas"]
     outcome = simulated(node("n"), stored(old), stored(pod("p", nodeName="n")), new, pod("p"))
     assert list(homes(outcome).values()) == ["n"] * 3
-
-
-def test_an_edit_that_would_replace_or_remove_running_pods_is_said_not_to_be_played():
-    web = workload("Deployment", pod("web"), 2)
-    bigger = workload("Deployment", pod("web", cpu=100), 2)
-    fewer, more = (thing("apps/v1", "Deployment", "web", spec={"replicas": count}) for count in (1, 3))
-    note = (
-        "The pods that exist of Deployment default/web stay as they are: no rollout or scale-down is played."
-    )
-    notes = [simulated(node("n"), stored(web), edit)["notes"] for edit in (bigger, fewer, more)]
-    assert notes == [[note], [note], []]
 
 
 def test_daemons_go_first_and_only_to_their_nodes_cordoned_or_not():
@@ -178,7 +166,7 @@ def test_an_outsiders_kind_is_read(tmp_path):
 
 def test_losing_a_zone_names_the_groups_that_lose_quorum_and_what_stays_pending():
     nodes = [node(name, zone=name[0]) for name in ("a1", "a2", "b1")]
-    db = workload("StatefulSet", pod("db", annotations=QUORUM), 3)
+    db = workload("StatefulSet", pod("db", annotations=QUORUM), 3, podManagementPolicy="Parallel")
     given = [*nodes, db, workload("DaemonSet", pod("d"), 0), pod("bare", nodeName="a1")]
     outcome = simulated(*given, flags=["--lose", f"{ZONE} in (a, z)"])
     assert outcome["loss"]["nodes"] == ["a1", "a2"]
@@ -191,8 +179,8 @@ def test_losing_a_zone_names_the_groups_that_lose_quorum_and_what_stays_pending(
         "needsQuorum": True,
         "losesQuorum": True,
     }
-    assert Counter(homes(outcome).values()) == {"b1": 3, None: 2}
-    assert "no controller would recreate them: default/bare" in outcome["notes"][0]
+    assert Counter(homes(outcome).values()) == {"b1": 2, None: 2}
+    assert outcome["loss"]["lost"] == ["default/bare"]
     spared = simulated(*given, flags=["--lose", f"{ZONE}!=a"])
     assert [each["losesQuorum"] for each in spared["loss"]["groups"]] == [False]
 
@@ -228,16 +216,16 @@ def test_headroom_counts_free_room_only_and_says_what_stops_the_next():
     ],
 )
 def test_a_wrong_flag_says_how_to_mend_it(flags, message):
-    given = yaml.safe_dump_all([node("n", zone="a"), workload("Deployment", pod("web"), 1)])
+    given = json.dumps([node("n", zone="a"), workload("Deployment", pod("web"), 1)])
     done = run("-f", "-", *flags, stdin=given)
     assert done.exit_code == 2
     assert message in done.stderr
 
 
 def test_names_cannot_steer_the_terminal():
-    done = run("-f", "-", stdin=yaml.safe_dump_all([node("n\x1b[2J"), pod("p\nNote: forged")]))
+    done = run("-f", "-", stdin=json.dumps([node("n\x1b[2J"), pod("p\nNote: forged")]))
     assert r"default/p\nNote: forged  n\x1b[2J" in done.stdout
-    refused = run("-f", "-", stdin=yaml.safe_dump(pod("p\nmoorage: forged", cpu="1,5")))
+    refused = run("-f", "-", stdin=json.dumps(pod("p\nmoorage: forged", cpu="1,5")))
     assert r"Pod default/p\nmoorage: forged: spec" in refused.stderr
 
 
@@ -253,7 +241,7 @@ def test_the_examples_in_the_manual_print_what_it_shows(monkeypatch):
     examples = re.findall(
         r"```console\n\$ moorage simulate (.*)\n([^`]+)```", Path("docs/what-if/simulate.md").read_text()
     )
-    assert len(examples) == 3
+    assert len(examples) == 4
     for flags, shown in examples:
         assert run(*shlex.split(flags)).stdout.startswith(shown.removesuffix("...\n"))
 

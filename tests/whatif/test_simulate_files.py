@@ -8,7 +8,7 @@ from tests.whatif.support import homes, run
 CLEAN = """\
 apiVersion: v1
 kind: Node
-metadata: {name: n}
+metadata: {name: n1}
 status:
   capacity: {cpu: 3, memory: 2e9, pods: 110}
 ---
@@ -52,7 +52,7 @@ CPU = (
 )
 BAD = {
     "a decimal comma": (CLEAN.replace("1.5", '"1,5"'), CPU),
-    "a node's quantity": (CLEAN.replace("2e9", "2GB"), "Node n: status.capacity.memory: '2GB'"),
+    "a node's quantity": (CLEAN.replace("2e9", "2GB"), "Node n1: status.capacity.memory: '2GB'"),
     "a tab": (CLEAN.replace("  replicas", "\treplicas"), "line 12, column 1"),
     "two billion": (
         CLEAN.replace("replicas: 3", "replicas: 2000000000"),
@@ -70,7 +70,7 @@ BAD = {
     "no kind": (CLEAN.replace("kind: StatefulSet\n", ""), "document 2: db: kind: is missing"),
     "no containers": (
         CLEAN.replace("containers", "container"),
-        "db: spec.template.spec.containers: is missing",
+        "db: spec.template.spec.container: is no field of this kind",
     ),
     "an unknown class": (
         CLEAN + "      priorityClassName: x\n",
@@ -79,10 +79,25 @@ BAD = {
     "a template": ("kind: Pod\nmetadata:\n  name: {{ .Values.name }}\n", "line 3: a key must be text"),
     "an alias bomb": (BOMB, "aliases stand for more than"),
     "deep JSON": (DEEP, "nested more than 100 levels"),
-    "deep JSON in a list": (LIST.replace('"n"', f'"n", "x": {DEEP}'), "nested more than 100 levels"),
+    "deep JSON in a list": (LIST.replace('"n1"', f'"n1", "x": {DEEP}'), "nested more than 100 levels"),
     "deep YAML": (f"a: {DEEP}", "nested more than 100 levels"),
     "a long dump cut short": (LIST.replace("[", "[" + "\n" * 70_000, 1)[:-9], "not valid JSON"),
     "prose": ("error: you must be logged in", "document 1: kind: is missing"),
+    "a misspelt field": (
+        CLEAN.replace("resources:", "resource:"),
+        "db: spec.template.spec.containers[0].resource: is no field",
+    ),
+    "a misspelt size": (CLEAN.replace("replicas:", "replica:"), "db: spec.replica: is no field"),
+    "a misspelt kind": (
+        CLEAN.replace("StatefulSet", "Deploymnet"),
+        "has no Deploymnet in apps/v1; did you mean Deployment?",
+    ),
+    "a version that is gone": (
+        CLEAN.replace("apps/v1", "apps/v1beta2"),
+        "has no StatefulSet in apps/v1beta2",
+    ),
+    "no for a name": (CLEAN.replace("n1", "n"), "metadata.name: expected text"),
+    "only comments": ("# Source: chart\n---\n", "there is no object"),
     "nothing": ("", "there is no object"),
 }
 
@@ -90,7 +105,7 @@ BAD = {
 @pytest.mark.parametrize("data", SAME.values(), ids=SAME)
 def test_files_as_people_save_them_give_one_result(data):
     done = run("-f", "-", "-o", "json", stdin=data)
-    assert homes(json.loads(done.stdout)) == {"db-0": "n", "db-1": "n", "db-2": None}
+    assert homes(json.loads(done.stdout)) == {"db-0": "n1", "db-1": "n1", "db-2": None}
 
 
 def test_a_folder_is_read_whole_but_for_hidden_and_other_files(tmp_path):

@@ -1,4 +1,4 @@
-from moorage.testing.manifests import node, pod, workload
+from moorage.testing.manifests import controlled_by, node, pod, workload
 from tests.whatif.support import ZONE, homes, simulated, thing
 
 NODES = [node("a", zone="a", cpu=64), node("b", zone="b", cpu=2)]  # Scores alone choose a.
@@ -36,7 +36,11 @@ def test_a_claim_takes_a_volume_that_is_there_and_without_one_its_pod_waits():
 
 
 def test_a_volume_stays_in_a_lost_zone_but_an_ephemeral_one_is_made_anew():
-    given = [*NODES, default_class(volumeBindingMode="WaitForFirstConsumer"), DB, SCRATCH]
+    scratch = {
+        **SCRATCH,
+        "metadata": {"name": "p", "ownerReferences": [controlled_by(thing("example.com/v1", "App", "p"))]},
+    }
+    given = [*NODES, default_class(volumeBindingMode="WaitForFirstConsumer"), DB, scratch]
     assert homes(simulated(*given)) == {"db-0": "a", "p": "a"}
     outcome = simulated(*given, flags=["--lose", f"{ZONE}=a"])
     assert homes(outcome) == {"db-0": None, "p": "b"}

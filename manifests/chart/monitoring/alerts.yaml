@@ -124,3 +124,10 @@ spec:
           annotations:
             runbook_url: docs/operating/alerts.md#moorageautoscalerwillnothelp
             summary: "{{ $value }} pods are held back only by rules that autoscalers do not know."
+        - alert: MoorageWorkloadAtRisk
+          expr: max by (namespace, kind) (moorage_findings{job="moorage", severity="critical"}) > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            runbook_url: docs/operating/alerts.md#moorageworkloadatrisk
+            summary: "{{ $value }} workloads have had the finding {{ $labels.kind }} for half an hour."

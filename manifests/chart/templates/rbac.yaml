@@ -24,6 +24,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch, patch]}

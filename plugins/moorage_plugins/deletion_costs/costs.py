@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from moorage import Annotation, Cluster, Groups, Node, Pod
 from moorage_plugins.deletion_costs.order import Replica, fresh_order
-from moorage_plugins.support.annotations import SCALE_DOWN, Level, Malformed, is_off, levels_of
+from moorage_plugins.support.annotations import SCALE_DOWN, Level, Malformed, levels_of
 from moorage_plugins.support.common import HOST
 from moorage_plugins.support.high_availability import ranked_keys, rule_of
 
@@ -26,7 +26,7 @@ def is_foreign(pod: Pod) -> bool:
 def levels_for(cluster: Cluster, groups: Groups, pod: Pod) -> list[Level]:
     """What ranks its nodes, in order of precedence. None if it is to have no cost."""
     owner = groups.workload(pod)
-    if any(is_off(each.annotations.get(SCALE_DOWN, "on")) for each in (pod, owner) if each):
+    if any(each.annotations.get(SCALE_DOWN, "on").strip().lower() != "on" for each in (pod, owner) if each):
         return []
     with suppress(Malformed):
         by_ha = [Level(False, (key,), {}) for key in (ranked_keys(cluster, pod) if rule_of(pod) else ())]

@@ -30,8 +30,8 @@ class _Branches:
         self._counts = np.zeros(len(codes))
         self._pack = level.pack
         self._weights = np.array([level.weights.get(branch[-1] or "", 1) for branch in codes], np.float64)
-        # Of two empty branches, packing begins with the one that can take more.
-        self._sizes = np.bincount(self.codes, replicas_on) / (sum(replicas_on) + 1)
+        # Of two empty branches, packing begins with one that can take far more.
+        self._sizes = np.log2(np.bincount(self.codes, replicas_on) + 1).round() / 64
 
     def count(self, row: int) -> None:
         self._counts[self.codes[row]] += 1
@@ -57,8 +57,8 @@ def fresh_order(
     for level, each in product(branches, (each for each in replicas if each.is_pinned)):
         level.count(rows[each.node_name])
     holders = {each.position: each for on_node in left for each in on_node}
-    # How little a node minds giving a replica out of turn. One that has no turn to come minds least.
-    spare = np.array([max((_spare(each, 0) for each in on_node), default=0) for on_node in left], np.float64)
+    # A turn that has lost its replica goes to the node whose own next turn is furthest off.
+    spare = np.array([_next_turn(on_node, 0) for on_node in left], np.float64)
     for position in range(int(sizes.sum())):
         tied = np.flatnonzero(sizes)
         for level in branches:
@@ -73,10 +73,15 @@ def fresh_order(
                 spare[rows[holder.node_name]] = math.inf
         left[row].remove(chosen)
         sizes[row] -= 1
-        spare[row] = max((_spare(each, position + 1) for each in left[row]), default=0)
+        spare[row] = _next_turn(left[row], position + 1)
         for level in branches:
             level.count(row)
         yield chosen.key
+
+
+def _next_turn(replicas: Sequence[Replica], position: int) -> float:
+    turns = [_spare(each, position) for each in replicas]
+    return math.inf if math.inf in turns else min(turns, default=0)
 
 
 def _spare(replica: Replica, position: int) -> float:

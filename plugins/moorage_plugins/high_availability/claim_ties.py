@@ -48,7 +48,9 @@ class ClaimTies(Index):
 
     def __init__(self) -> None:
         self._groups = self.cluster.index(Groups)
-        self._waiting: dict[str, dict[str, Pod]] = {}  # By namespace, those that `concerns`.
+        # Those that `concerns`, by group. Jobs' pods may yet change theirs, and so are by namespace.
+        self._waiting: dict[Group | str, dict[str, Pod]] = {}
+        self._filed_under: dict[str, Group | str] = {}
         self._tying: dict[str, dict[str, Claim]] = {}  # By namespace, those that are bound or being made.
         self._last_use: dict[str, _Use] = {}  # By claim.
         self._serials = count()
@@ -99,10 +101,9 @@ class ClaimTies(Index):
 
     def _live(self, pod: Pod) -> dict[str, Pod]:
         """One pod for each member that has any, this pod for its own. A Job's gives way to its successor."""
-        group, waiting = self._groups.of(pod), self._waiting.get(pod.namespace, {})
-        placed = self._groups.members(group)
-        self.cluster.spend(2 * len(waiting) + 6 * len(placed), TYING)
-        pods = {**{key: each for key, each in waiting.items() if self._groups.of(each) == group}, **placed}
+        placed, waiting = self._groups.members(group := self._groups.of(pod)), self._waiting_in(group)
+        self.cluster.spend(6 * (len(waiting) + len(placed)), TYING)
+        pods = {**waiting, **placed}
         pods.pop(pod.key, None)
         live, users = {}, dict[str, Pod]()
         for each in (pod, *sorted(pods.values(), key=_is_of_job)):
@@ -114,6 +115,13 @@ class ClaimTies(Index):
                 users.update({claim: each for claim in _claims(each) if claim not in users})
         return live
 
+    def _waiting_in(self, group: Group) -> dict[str, Pod]:
+        of_jobs = self._waiting.get(group.namespace, {})
+        self.cluster.spend(4 * len(of_jobs), TYING)
+        return self._waiting.get(group, {}) | {
+            key: each for key, each in of_jobs.items() if self._groups.of(each) == group
+        }
+
     def _is_for_many(self, claim_key: str) -> bool:
         claim = self.cluster.get(Claim, claim_key)
         return claim is not None and any("Many" in mode for mode in claim.spec.access_modes)
@@ -122,7 +130,7 @@ class ClaimTies(Index):
         return tuple(key for key in _claims(pod) if mounts[key] == 1)
 
     def _podless(self, group: Group, live: Iterable[Pod], key: str) -> Iterator[Absentee]:
-        """The likeliest to return come first: the last to be seen, and then the lowest numbers."""
+        """The likeliest to return come first: the lowest numbers, which a scale-down spares, or the last seen."""
         pods, claims = list(live), self._tying[group.namespace]
         mounted, names = _mounts(pods), {self._member_name(each) for each in pods}
         families = {family for each in pods for family in _families(self._member_name(each), _claims(each))}
@@ -138,7 +146,11 @@ class ClaimTies(Index):
 
         def likelihood(member: str) -> tuple[int, int, str]:
             uses = (self._last_use[each].serial for each in members[member] if each in self._last_use)
-            return -max(uses, default=-1), len(member), member
+            return (
+                (0 if member.rpartition("-")[2].isdecimal() else -max(uses, default=-1)),
+                len(member),
+                member,
+            )
 
         for member in sorted(members, key=likelihood):
             if node_name := self._anchor(tuple(sorted(members[member])), key):
@@ -174,27 +186,24 @@ class ClaimTies(Index):
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
-        if (
-            self._waiting
-            and (waiting := self._waiting.get(pod.namespace))
-            and waiting.pop(pod.key, None)
-            and not waiting
-        ):
-            del self._waiting[pod.namespace]
+        if self._filed_under and (under := self._filed_under.pop(pod.key, None)):
+            del self._waiting[under][pod.key]
+            if not self._waiting[under]:
+                del self._waiting[under]
         # A Job may be yet to be seen, so its pods are filed whatever `concerns` says now.
-        if rule_of(pod) is None or not (_is_of_job(pod) or self._may_concern(pod)):
+        if rule_of(pod) is None or not (_claims(pod) if _is_of_job(pod) else self._may_concern(pod)):
             return
-        if new and not (new.node_name or new.finished or new.terminating):
-            self._waiting.setdefault(pod.namespace, {})[pod.key] = new
         group = self._groups.of(pod)
+        if new and not (new.node_name or new.finished or new.terminating):
+            under = self._filed_under[pod.key] = pod.namespace if _is_of_job(pod) else group
+            self._waiting.setdefault(under, {})[pod.key] = new
         if not (_is_of_job(pod) and group.kind == "Job"):
             use, claims = _Use(next(self._serials), group, self._member_name(pod)), self.cluster.all(Claim)
             self._last_use.update({key: use for key in _claims(pod) if key in claims})
         if group in self._with_absentees and not (old and new and _standing(old) == _standing(new)):
             self._with_absentees.discard(group)
-            for each in self._waiting.get(pod.namespace, {}).values():
-                if self._groups.of(each) == group:
-                    self.wake(each)
+            for each in self._waiting_in(group).values():
+                self.wake(each)
 
     def _may_concern(self, pod: Pod) -> bool:
         """Its workload, too, may be yet to be seen."""

@@ -1,7 +1,7 @@
 """`moorage.dev/ha`: placing a group so that it survives the loss of a node, a rack or a zone."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from moorage import (
     Change,
+    Finding,
     Groups,
     Guard,
     Metadata,
@@ -29,6 +30,7 @@ from moorage import (
 )
 from moorage_plugins.high_availability import prefixes
 from moorage_plugins.high_availability.claim_ties import Absentee, ClaimTies
+from moorage_plugins.high_availability.findings import quorum_at_risk, single_domain
 from moorage_plugins.high_availability.set_ties import SetTies
 from moorage_plugins.support import tidb
 from moorage_plugins.support.annotations import (
@@ -45,6 +47,7 @@ from moorage_plugins.support.domains import (
     Cap,
     Members,
     cap_events,
+    cap_exceeded,
     domain_counts,
     domain_totals,
     members_to_rank,
@@ -178,6 +181,26 @@ class HighAvailability(Plugin):
 
         return prefixes.risks(ordinal - wanted.start, len(wanted), copies, place_of)
 
+    def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
+        yield from single_domain(self.cluster, self._groups, members)
+        with suppress(Malformed):
+            if (pod := next(filter(rule_of, members), None)) is None:
+                return
+            key, voters = self._key(pod), self._staying(pod, members)
+            size = self._size(pod) or len(voters)
+            if read_ha(rule_of(pod) or "") is None:
+                yield from quorum_at_risk(self.cluster, voters, key, size)
+            if cap := self._cap(pod, key, self._members(pod, key), size):
+                yield from cap_exceeded(self.cluster, cap, voters)
+
+    def _staying(self, pod: Pod, members: Sequence[Pod]) -> list[Pod]:
+        """Less those that are on their way out, and Jobs' pods beside the members that they prepare."""
+        leaving = set(self._leaving(pod))
+        staying = [each for each in members if each.key not in leaving]
+        return [
+            each for each in staying if not (each.controller and each.controller.kind == "Job")
+        ] or staying
+
     def eviction_guards(self, victim: Pod) -> Iterable[Guard]:
         if rule_of(victim) is None or not (quorum := self._groups.quorum(victim)).needs_majority:
             return
@@ -186,7 +209,9 @@ class HighAvailability(Plugin):
         self.cluster.spend(5 + len(members) // 2, _COUNTING)
         with suppress(Malformed):
             size = self._size(victim)
-        majority = (size or len(members)) // 2 + 1
+        majority = (
+            size // 2 + 1 if size else len(members)
+        )  # With no size, any of them may be the last to spare.
         yield Guard(group, members, keep=majority)
         if is_ready(victim):  # One that is starting will have a vote, and has none yet.
             yield Guard((group, "ready"), [each for each in members if is_ready(each)], keep=majority)
@@ -216,8 +241,8 @@ class HighAvailability(Plugin):
         if (held := self._held(pod, key, members)) and (cap := self._cap(pod, key, [*members, held])):
             yield cap, [*members, held], held
 
-    def _cap(self, pod: Pod, key: str, members: Members) -> Cap | None:
-        size, rule = self._size(pod), rule_of(pod)
+    def _cap(self, pod: Pod, key: str, members: Members, size: int | None = None) -> Cap | None:
+        size, rule = size or self._size(pod), rule_of(pod)
         if size is None or rule is None:
             return None
         copies = read_ha(rule)
@@ -251,14 +276,11 @@ class HighAvailability(Plugin):
         """The group's placed members, less those on their way out, plus the absent ones that a volume ties."""
         group = self._groups.of(pod)
         members, placed, corrections = [self._groups.others(pod)], self._groups.members(group), Tally()
-        cluster = tidb.cluster_of(self.cluster, pod) if _is_tidb(pod) else None
-        unwanted = cluster and cluster.unwanted(tidb.component_of(pod.labels))
-        leaving: list[str] = []
+        unwanted = self._unwanted(pod)
         for workload in self._groups.workloads(pod):
             if not isinstance(workload, StatefulSet):
                 continue
             self.cluster.spend(2, _COUNTING)
-            leaving += self._groups.surplus(workload)
             if (
                 workload.spec.volume_claim_templates
                 and (absent := self._set_ties.absent(workload, group, key)).nodes
@@ -272,21 +294,35 @@ class HighAvailability(Plugin):
                     left_out.update(each for each in absent.nodes if unwanted(f"{workload.name}-{each}"))
                 for each in absent.nodes.keys() & left_out:
                     corrections.add(absent.nodes[each], -1)
-        if unwanted:  # The operator decides who goes, and not the StatefulSet's ordinals.
-            self.cluster.spend(2 * len(placed), _COUNTING)
-            leaving = [each.key for each in placed.values() if unwanted(each.name)]
         for absentee in self._absentees(pod, key):
             corrections.add(absentee.node_name)
-        for member in filter(None, map(placed.get, leaving)):
+        for member in filter(None, map(placed.get, self._leaving(pod))):
             corrections.add(member.node_name, -1)
         return [*members, corrections] if corrections else members
 
     def _absentees(self, pod: Pod, key: str) -> list[Absentee]:
         if not self._claim_ties.concerns(pod):
             return []
+        return self._claim_ties.absent(pod, key, self._size(pod) or 0, self._unwanted(pod))
+
+    def _unwanted(self, pod: Pod) -> Callable[[str], bool] | None:
+        """Tells by name which members TiDB's operator is about to remove."""
         cluster = tidb.cluster_of(self.cluster, pod) if _is_tidb(pod) else None
-        unwanted = cluster.unwanted(tidb.component_of(pod.labels)) if cluster else None
-        return self._claim_ties.absent(pod, key, self._size(pod) or 0, unwanted)
+        return cluster.unwanted(tidb.component_of(pod.labels)) if cluster else None
+
+    def _leaving(self, pod: Pod) -> list[str]:
+        """The keys of the placed members that are no longer desired."""
+        if unwanted := self._unwanted(
+            pod
+        ):  # The operator decides who goes, and not the StatefulSet's ordinals.
+            placed = self._groups.members(self._groups.of(pod))
+            self.cluster.spend(2 * len(placed), _COUNTING)
+            return [each.key for each in placed.values() if unwanted(each.name)]
+        sets = (each for each in self._groups.workloads(pod) if isinstance(each, StatefulSet))
+        # If the pod itself is past the set's end, the watch has yet to show a scale-up, and none is leaving.
+        stem, ordinal = split_ordinal(pod.key)
+        current = (each for each in sets if pod.node_name or each.key != stem or ordinal in each.ordinals)
+        return [key for each in current for key in self._groups.surplus(each)]
 
     def _held(self, pod: Pod, key: str, members: Members) -> Tally:
         """The members that have a hold against the pod, less those that `members` counts for their volumes."""

@@ -1,6 +1,6 @@
 """`podAffinity` and `podAntiAffinity`, both the pod's own and those of running pods that select it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from msgspec import Meta
 from moorage import (
     Clash,
     Contention,
+    Finding,
     Mask,
     Node,
     Nodes,
@@ -35,6 +36,7 @@ from moorage_plugins.inter_pod_affinity.terms import (
     widest,
 )
 from moorage_plugins.support.common import Floats, array_work, hostnames_are_unique
+from moorage_plugins.support.crowding import CROWDING
 from moorage_plugins.support.lookup_keys import keys_of_all, pod_keys, tagged
 from moorage_plugins.support.wording import all_of, domain_text, listed
 
@@ -134,6 +136,45 @@ class InterPodAffinity(Plugin):
         for node in nodes if by_domain else ():
             yield from ((node.name, by_domain[each]) for each in node.labels.items() if each in by_domain)
 
+    def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
+        broken = [(pod, *why) for pod in members if has_terms(pod) and (why := self._broken_term(pod))]
+        for pod, key, others, words in broken[:1]:
+            yield Finding(
+                "constraint-violated",
+                f"{len(broken)} of its pods break a required term: {pod.name} {words}.",
+                pods=[*(each[0] for each in reversed(broken)), *others],
+                keys=(key,),
+                excess=(len(broken),),
+                cause=CROWDING if others else "",
+            )
+
+    def _broken_term(self, pod: Pod) -> tuple[str, list[Pod], str] | None:
+        """Its topology key, the pod that is too close if one is, and what is wrong in words."""
+        attracting, repelling = required_terms(self.cluster, pod)
+        node, here = self.cluster.get(Node, pod.node_name), self.cluster.only(pod.node_name)
+        for term in (*attracting, *repelling) if node else ():
+            assert node is not None
+            self.cluster.spend(30, TERMS)
+            selector = self._namespaces.selector(term)
+            tally, itself = self._counts.matching(selector, terminating=False), selector.matches(pod)
+            near = _in_domain(here, term.key, tally)[0] - itself
+            if term in attracting and near < 1 and not (itself and tally.total == 1):
+                return term.key, [], f"has no pod that its affinity needs in {domain_text(node, term.key)}"
+            if term in repelling and near > 0:
+                other = self._neighbour(pod, node, term, tally)
+                return (
+                    term.key,
+                    [other],
+                    f"shares {domain_text(node, term.key)} with {_named(other, pod)}, against its anti-affinity",
+                )
+        return None
+
+    def _neighbour(self, pod: Pod, node: Node, term: Term, tally: Tally) -> Pod:
+        nodes = self.cluster.nodes
+        near = nodes.select((nodes.counts(tally) > 0) & nodes.label(term.key).isin([node.labels[term.key]]))
+        others = (each for there in near for each in self.cluster.pods_on(there.name) if each.key != pod.key)
+        return next(each for each in others if self._namespaces.selects(term, each))
+
     def _repelling_pods(self, pod: Pod) -> dict[tuple[str, str], str]:
         """By the label and the value of each domain that the pod must keep out of, one pod that is the cause."""
         repelling, found = required_terms(self.cluster, pod)[1], dict[tuple[str, str], str]()
@@ -191,6 +232,11 @@ class InterPodAffinity(Plugin):
 
     def events(self) -> Iterable[On[Any]]:
         return Hints(self.cluster).events()
+
+
+def _named(other: Pod, reader: Pod) -> str:
+    """A finding may become an event, whose readers must learn no name of another namespace."""
+    return f"pod {other.name}" if other.namespace == reader.namespace else "a pod of another namespace"
 
 
 def _in_domain(nodes: Nodes, key: str, tally: Tally) -> Floats:

@@ -1,7 +1,7 @@
 """`spec.topologySpreadConstraints`, and the spreading that pods without any get by default."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 from typing import Any, Literal, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 from moorage import (
     Change,
     Contention,
+    Finding,
     Groups,
     Mask,
     Node,
@@ -30,6 +31,7 @@ from moorage import (
 from moorage_plugins.node_affinity import SELECTING, selected, selection_of, selection_size, selects
 from moorage_plugins.pod_topology_spread.siblings import Siblings
 from moorage_plugins.support.common import HOST, Floats, array_work, changed_keys, hostnames_are_unique
+from moorage_plugins.support.crowding import CROWDING, by_domain, noun_of, worth_moving
 from moorage_plugins.support.lookup_keys import KeyChooser, key_choices, keys_of_all, pod_keys
 from moorage_plugins.support.wording import domain_text
 from moorage_plugins.taint_toleration import forbidden, tolerates
@@ -109,6 +111,33 @@ class PodTopologySpread(Plugin):
                         f"{domain_text(node, key)} has {there:.0f} of the pods, the emptiest {fewest:.0f}"
                     )
                     yield node.name, f"it spreads by {key} with maxSkew {skew}: {counts}"
+
+    def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
+        pod, nodes = members[-1], self.cluster.nodes
+        for kind in (HARD, SOFT) if pod.spec.topology_spread_constraints else ():
+            for spread in (spreads := self._spreads(pod, kind)):
+                key, skew = spread.constraint.topology_key, spread.constraint.max_skew
+                self.cluster.spend(array_work(nodes, 40) + len(members), SPREADING)
+                pods, fewest = self._counted_by(pod, spread, _having_keys(nodes, spreads))
+                (codes,) = (pods[1:] > fewest + skew).nonzero()
+                if not len(codes):
+                    continue
+                full = [
+                    nodes.label(key).values[code]
+                    for code in sorted((codes + 1).tolist(), key=lambda each: -pods[each])
+                ]
+                own = by_domain(self.cluster, filter(spread.counts, members), key)
+                counts = f"{noun_of(key)} {full[0]} has {pods[1:].max():.0f} of the pods and the emptiest {fewest:.0f}"
+                if at_fault := worth_moving(own[each] for each in full if each in own):
+                    yield Finding(
+                        "uneven",
+                        f"It spreads by {key} with maxSkew {skew}, but {counts}.",
+                        pods=at_fault,
+                        keys=(key,),
+                        excess=(float((pods[1:] ** 2).sum()),),
+                        cause=CROWDING,
+                        if_mendable=True,
+                    )
 
     def contention(self, pod: Pod) -> Contention:
         """A pod is kept out of a domain by the pods there that its hard constraints count."""

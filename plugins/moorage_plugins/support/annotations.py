@@ -32,6 +32,7 @@ MAX_PER = Annotation(
     needs_group=True,
 )
 SCALE_DOWN = Annotation("moorage.dev/scale-down", example="off", on_workload=True)
+REBALANCE = Annotation("moorage.dev/rebalance", example="auto")
 GANG = Annotation("moorage.dev/gang", example="train", also_called=("pod-group",))
 GANG_SIZE = Annotation("moorage.dev/gang-size", example="8", also_called=("min-member",), needs=GANG)
 GANG_KEY = Annotation("moorage.dev/gang-topology-key", example=ZONE, needs=GANG)

@@ -1,13 +1,15 @@
 """Counting a group's members over the domains of a label, and capping them there."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage import Change, Groups, Node, Nodes, On, Pod, Refusal, Status, Tally, Workload
+from moorage import Change, Cluster, Finding, Groups, Node, Nodes, On, Pod, Refusal, Status, Tally, Workload
+from moorage_plugins.support.crowding import CROWDING, by_domain, noun_of, worth_moving
 
 # Tallies that add up to a group's members. They are not merged, since each keeps its own sums by domain.
 Members = list[Tally]
@@ -80,7 +82,7 @@ def over_cap(cap: Cap, nodes: Nodes, members: Members, rollout: Rollout | None =
     if rollout and (domain_totals(nodes, rollout.newest, cap.key)[codes] < cap.most).any():
         # The replicas that have no node are unavailable already, and one more must go to make room.
         ending += f" (pods of an older revision are in the way: set maxUnavailable to {rollout.unplaced + 1} or more)"
-    noun = "node" if cap.key == "kubernetes.io/hostname" else cap.key.rpartition("/")[2]
+    noun = noun_of(cap.key)
     if len(codes) > MAX_NAMED:
         where = "node(s) already hold" if noun == "node" else f"node(s) are in a {noun} that already holds"
         full = (held >= cap.most).take(domains.codes)
@@ -89,6 +91,21 @@ def over_cap(cap: Cap, nodes: Nodes, members: Members, rollout: Rollout | None =
     for code in codes.tolist():
         reason = f"{noun} {domains.values[code]} already holds {held[code]:.0f}{ending}"
         yield domains.codes == code, Status.unresolvable(reason)
+
+
+def cap_exceeded(cluster: Cluster, cap: Cap, pods: Sequence[Pod]) -> Iterator[Finding]:
+    over = {name: each for name, each in by_domain(cluster, pods, cap.key).items() if len(each) > cap.most}
+    for name, there in islice(over.items(), 1):
+        others = f" So it is in {len(over) - 1} more." if len(over) > 1 else ""
+        yield Finding(
+            "cap-exceeded",
+            f"{noun_of(cap.key).capitalize()} {name} holds {len(there)}{cap.of} members, and {cap.rule}.{others}",
+            "critical",
+            pods=worth_moving(over.values()),
+            keys=(cap.key,),
+            excess=(sum(len(each) - cap.most for each in over.values()),),
+            cause=CROWDING,
+        )
 
 
 def cap_events(groups: Groups, caps: Callable[[Pod], Iterable[tuple[Cap, Members]]]) -> Iterator[On[Any]]:

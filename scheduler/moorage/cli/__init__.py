@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from moorage.cli.added import WithAddedCommands
+from moorage.cli.audit import audit
 from moorage.cli.certificate import certificate
 from moorage.cli.explain import explain
 from moorage.cli.plugins import plugins
@@ -18,6 +19,7 @@ app = typer.Typer(
     cls=WithAddedCommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
 app.command()(run)
+app.command()(audit)
 app.command()(explain)
 app.command()(simulate)
 app.command()(plugins)

@@ -21,7 +21,10 @@ from moorage.cli.progress import progress_line
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(metavar="POD", help="Its name, or NAMESPACE/NAME.")],
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[POD|KIND/NAME]", help="With none, all Pending pods are summed up."),
+    ] = None,
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="By default, that of the kubeconfig's context.")
     ] = None,
@@ -38,18 +41,28 @@ def explain(
     import msgspec
 
     from moorage.framework.config import ConfigError
-    from moorage.whatif.explanation import explain_live
-    from moorage.whatif.explanation_text import as_text
-    from moorage.whatif.live import as_installed, context_namespace
-    from moorage.whatif.manifest import InputError
+    from moorage.whatif.explain.explanation import engine_of_cluster, explain_live
+    from moorage.whatif.explain.explanation_text import as_text
+    from moorage.whatif.explain.summary import summarise, summary_text
+    from moorage.whatif.explain.targets import find_pod
+    from moorage.whatif.inputs.live import as_installed, context_namespace
+    from moorage.whatif.inputs.manifest import InputError
 
-    name = pod.removeprefix("pod/")  # As `kubectl get -o name` prints it.
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
-        key = name if "/" in name else f"{namespace or context_namespace(kubeconfig)}/{name}"
         with progress_line("Reading the cluster"):
+            namespace = namespace or context_namespace(kubeconfig)
             settings = settings if config else as_installed(settings, kubeconfig)
-            answer = explain_live(settings, kubeconfig, key, time(), poll=poll)
+            engine, notes = engine_of_cluster(settings, kubeconfig, time(), poll=poll)
+            if target is None:
+                summary = summarise(engine, kubeconfig, namespace, notes)
+                shown = msgspec.json.encode(summary) if output is Format.JSON else summary_text(summary)
+            else:
+                pod, which = find_pod(
+                    engine, target.removeprefix("pod/"), namespace
+                )  # As `kubectl get -o name` prints it.
+                answer = explain_live(engine, kubeconfig, pod, which + notes)
+                shown = msgspec.json.encode(answer) if output is Format.JSON else as_text(answer)
     except (ConfigError, InputError) as error:
         refuse(error)
-    typer.echo(msgspec.json.encode(answer) if output is Format.JSON else as_text(answer))
+    typer.echo(shown)

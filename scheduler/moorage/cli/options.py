@@ -1,10 +1,12 @@
 """What the subcommands share: flags, and the way that bad input ends."""
 
+import json
 import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
 
+import msgspec
 import typer
 
 from moorage.framework.config import ConfigError, Settings, load_settings
@@ -33,6 +35,13 @@ Poll = Annotated[
 ]
 
 
+Files = Annotated[
+    list[Path] | None,
+    typer.Option("--filename", "-f", metavar="FILE|DIR|-", help="Manifests or dumps. May be repeated."),
+]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")]
+
+
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
@@ -59,6 +68,18 @@ def show_warnings(settings: Settings) -> None:
 def kubeconfig_of(flag: Path | None, settings: Settings) -> Path | None:
     configured = settings.client_connection.kubeconfig
     return flag or (Path(configured) if configured else None)
+
+
+def as_json(answer: object) -> str:
+    """Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave."""
+    return json.dumps(msgspec.to_builtins(answer))
+
+
+def write_page(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        refuse(ValueError(f"--html: cannot write {path}: {error.strerror}"))
 
 
 def refuse(error: Exception) -> NoReturn:

@@ -1,7 +1,5 @@
 """`moorage simulate`."""
 
-import json
-from pathlib import Path
 from time import time
 from typing import Annotated
 
@@ -9,24 +7,25 @@ import typer
 
 from moorage.cli.options import (
     Config,
+    Files,
     Format,
+    Html,
     Kubeconfig,
     Output,
     Plugins,
     Poll,
+    as_json,
     kubeconfig_of,
     refuse,
     settings_of,
     show_warnings,
+    write_page,
 )
 from moorage.cli.progress import progress_line
 
 
 def simulate(
-    files: Annotated[
-        list[Path] | None,
-        typer.Option("--filename", "-f", metavar="FILE|DIR|-", help="Manifests or dumps. May be repeated."),
-    ] = None,
+    files: Files = None,
     live: Annotated[
         bool, typer.Option("--live", help="Start from the current cluster, with the files on top.")
     ] = False,
@@ -39,9 +38,25 @@ def simulate(
     headroom: Annotated[
         list[str] | None, typer.Option(metavar="KIND/NAME", help="Say how many more replicas of it fit.")
     ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the result as a page.")
+    drain: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SELECTOR", help="Drain the nodes with these labels, as kubectl would."),
     ] = None,
+    lose_each: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="Try the loss of each of this label's domains in turn."),
+    ] = None,
+    add_nodes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODE", help="Find the fewest copies of it with which all is placed."),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Accept that this kind's pods are not simulated.")
+    ] = None,
+    ignore_pending: Annotated[
+        bool, typer.Option("--ignore-pending", help="Accept pods that were Pending before the change.")
+    ] = False,
+    html: Html = None,
     namespace: Annotated[
         str | None,
         typer.Option("--namespace", "-n", help="For objects that name none. With --live, the context's."),
@@ -52,45 +67,43 @@ def simulate(
     poll: Poll = True,
     output: Output = Format.TEXT,
 ) -> None:
-    """Say where pods would land. Exits 0 if all are placed, 1 if some are not, and 2 on bad input."""
+    """Say what a change would do. Exits 0 if it is safe, 1 if it is not, and 2 on bad input."""
     if not (files or live):
         refuse(ValueError("nothing to simulate: give -f FILE, -f DIR, -f - or --live"))
-    selector = _once("--lose", lose, 'name several values as in "zone in (a,b)"')
-    growing = _once("--headroom", headroom, "ask of one workload at a time")
+    several = 'name several values as in "zone in (a,b)"'
+    scenarios = (
+        _once("--drain", drain, several),
+        _once("--lose", lose, several),
+        _once("--lose-each", lose_each, "ask of one label at a time"),
+        _once("--add-nodes", add_nodes, "ask of one node at a time"),
+        _once("--headroom", headroom, "ask of one workload at a time"),
+    )
     settings = settings_of(config, plugin)
     show_warnings(settings)
 
-    import msgspec
-
     from moorage.framework.config import ConfigError
-    from moorage.whatif.manifest import InputError
+    from moorage.whatif.inputs.live import as_installed, context_namespace
+    from moorage.whatif.inputs.manifest import InputError
+    from moorage.whatif.inputs.reading import Sources
     from moorage.whatif.outcome_text import as_text
     from moorage.whatif.page import as_page
     from moorage.whatif.simulation import Question, Simulation
 
     kubeconfig = kubeconfig_of(kubeconfig, settings)
     try:
-        if live:
-            from moorage.whatif.live import as_installed, context_namespace
-
-            namespace = namespace or context_namespace(kubeconfig)
-            with progress_line("Reading the cluster"):
+        with progress_line("Reading the cluster" if live else "Starting") as progress:
+            if live:
+                namespace = namespace or context_namespace(kubeconfig)
                 settings = settings if config else as_installed(settings, kubeconfig)
-        question = Question(
-            files or (), live, kubeconfig, namespace or "default", selector, growing, survey=html is not None
-        )
-        with progress_line("Starting") as progress:
-            outcome, overview = Simulation(settings, time(), progress, poll=poll).answer(question)
+            sources = Sources(files or (), live, kubeconfig, namespace or "default")
+            question = Question(sources, *scenarios, ignore or (), ignore_pending, survey=html is not None)
+            outcome, overview = Simulation(settings, question, time(), progress, poll=poll).answer()
     except (ConfigError, InputError) as error:
         refuse(error)
-    # Unlike msgspec, json escapes all that is not ASCII, so it can write any name that a file gave.
-    typer.echo(json.dumps(msgspec.to_builtins(outcome)) if output is Format.JSON else as_text(outcome))
+    typer.echo(as_json(outcome) if output is Format.JSON else as_text(outcome))
     if html and overview:
-        try:
-            html.write_text(as_page(outcome, overview), encoding="utf-8")
-        except OSError as error:
-            refuse(ValueError(f"--html: cannot write {html}: {error.strerror}"))
-    raise typer.Exit(1 if outcome.pending else 0)
+        write_page(html, as_page(outcome, overview))
+    raise typer.Exit(0 if outcome.safe else 1)
 
 
 def _once(flag: str, values: list[str] | None, advice: str) -> str | None:

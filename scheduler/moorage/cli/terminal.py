@@ -23,7 +23,7 @@ from moorage.kube.pool import Server
 from moorage.kube.timing import Timeouts
 from moorage.model.meta import Object
 from moorage.model.text import printable
-from moorage.whatif.live import drop_log_line
+from moorage.whatif.inputs.live import drop_log_line
 
 MAX_BYTES = 64 * 2**20
 

@@ -1,5 +1,6 @@
 """PodDisruptionBudgets. Preemption avoids breaking them, but does so if there is no other way."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ from moorage.cluster.matching import PodSelector, SelectorMap
 from moorage.cluster.watch import Watch
 from moorage.model.meta import Fields, Kind, Object
 from moorage.model.pod import Pod
+from moorage.model.quantity import share_of
 from moorage.model.selectors import LabelSelector
 
 # A victim's budgets must not make its preemptor too costly. A pod that would take more units of work than this to
@@ -22,6 +24,9 @@ class _TooManyBudgets(Exception):
 
 class BudgetSpec(Fields):
     selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
 class BudgetStatus(Fields):
@@ -33,6 +38,16 @@ class Budget(Object):
     kind: ClassVar[Kind] = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
+
+    def must_stay(self, expected: int) -> int:
+        """How many healthy pods it demands, of that many. One that sets neither field allows no eviction."""
+        if self.spec.max_unavailable is not None:
+            return max(expected - share_of(self.spec.max_unavailable, expected, math.ceil), 0)
+        return (
+            expected
+            if self.spec.min_available is None
+            else share_of(self.spec.min_available, expected, math.ceil)
+        )
 
 
 class Budgets(Index):

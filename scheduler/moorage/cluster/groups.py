@@ -1,6 +1,6 @@
 """Which pods belong together, how many of them there should be, and where they are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from moorage.cluster.cluster import Index
@@ -138,6 +138,10 @@ class Groups(Index):
         owner = pod.controller
         return owner.name if owner and owner.kind == "ReplicaSet" else ""
 
+    def all(self) -> Collection[Group]:
+        """Those that have a placed member."""
+        return self._members.keys()
+
     def members(self, group: Group) -> Mapping[str, Pod]:
         return self._members.get(group, {})
 
@@ -148,21 +152,17 @@ class Groups(Index):
         return every if own.total == every.total else own  # Equal tallies share one cached array.
 
     def others(self, pod: Pod) -> Tally:
-        """As `counts` of its group, less each Job's pod that stands for this pod or for another member."""
+        """As `counts` of its group, but a Job's pod and the member that it works for count once."""
         group = self.of(pod)
-        if group not in self._of_jobs:
+        if group not in self._of_jobs and not (pod.spec.volumes and group.kind != "Job" and is_of_job(pod)):
             return self._counts[group]
-        members, of_jobs = self._members[group], self._of_jobs[group]
+        members = [each for each in self.members(group).values() if each.key != pod.key]
         self.cluster.spend(4 * len(members), _COUNTING)
         counts, users = self._counts[group].copy(), dict[str, Pod]()
-        for each in (pod, *sorted(members.values(), key=lambda each: each.key in of_jobs)):
+        for each in (pod, *sorted(members, key=is_of_job)):
             own = self._own_claims(each)
-            twins = (users[key] for key in own if key in users)
-            if (
-                each.key in of_jobs
-                and each is not pod
-                and any(one.controller != each.controller for one in twins)
-            ):
+            twins = (users[key] for key in own if key in users and users[key].controller != each.controller)
+            if any(is_of_job(each) or is_of_job(one) for one in twins):
                 counts.add(each.node_name, -1)
             users.update({key: each for key in own if key not in users})
         return counts

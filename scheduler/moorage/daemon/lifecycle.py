@@ -196,6 +196,8 @@ class Daemon:
     async def _run_plugins(self) -> None:
         with self._plugin_tasks:
             async with anyio.create_task_group() as tasks:
+                if self._engine.follows_groups:
+                    tasks.start_soon(self._loop.risk_watch.run)
                 for profile in self._engine.profiles.values():
                     for plugin in profile.plugins:
                         if overrides(type(plugin), "run"):

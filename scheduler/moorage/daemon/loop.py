@@ -15,6 +15,7 @@ from moorage.daemon.extenders.caller import ExtenderCaller
 from moorage.daemon.metrics import Metrics
 from moorage.daemon.recorder import Recorder
 from moorage.daemon.reporter import Reporter
+from moorage.daemon.risk_watch import RiskWatch
 from moorage.daemon.stopwatch import Stopwatch
 from moorage.daemon.store import EngineStore
 from moorage.engine.commands import (
@@ -54,6 +55,7 @@ class Loop:
         self.reporter = Reporter(client, self._in_burst)
         self.recorder = Recorder(client, lambda: self._in_burst() or self.reporter.backlog.busy)
         self.evictor = Evictor(store, client, self.recorder)
+        self.risk_watch = RiskWatch(store.engine, self.recorder)
         self.scales = Backlog(self._read_scale, SCALE_READERS, lambda: False, 0)
         self._scale_reader = ScaleReader(client.plugins.request)
         self.turned_at = monotonic()

@@ -32,6 +32,8 @@ class Readings(Collector):
             "The longest that an attempt or an event held the loop, in the last five minutes.",
             self.longest_step.seconds,
         )
+        findings = self.loop.risk_watch.counts
+        yield _family("moorage_findings", "Findings of groups that use our rules.", "kind severity", findings)
         yield from self._writes()
         yield from self._watches()
         status = {self.lease_name: int(self.leading())}

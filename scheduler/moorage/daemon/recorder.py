@@ -30,6 +30,8 @@ NOTE_BYTES = 1024
 class _Unsent(NamedTuple):
     """An event to write. It does not keep its pod in memory, since a burst leaves very many waiting."""
 
+    api_version: str
+    kind: str
     namespace: str
     name: str
     uid: str
@@ -62,7 +64,7 @@ class Recorder:
 
     def record(self, event: Notify) -> None:
         pod = event.pod
-        key = (pod.uid, event.reason)
+        key = (pod.uid, event.reason, event.note) if event.about else (pod.uid, event.reason)
         if self._folds(event):
             self.outcomes["folded"] += 1
             return
@@ -74,7 +76,13 @@ class Recorder:
             max(self._others, self._scheduled, key=len).drop_from_longest_line()
             self._drop("too many are waiting")
         what = (event.type, event.reason, event.action, event.note, event.profile)
-        backlog.put(pod.namespace, key, _Unsent(pod.namespace, pod.name, pod.uid, *what, time_ns()))
+        about = event.about
+        whom = (
+            (about.api_version, about.kind, pod.namespace, about.name, about.uid)
+            if about
+            else ("v1", "Pod", pod.namespace, pod.name, pod.uid)
+        )
+        backlog.put(pod.namespace, key, _Unsent(*whom, *what, time_ns()))
 
     def _folds(self, event: Notify) -> bool:
         """A refusal that ends a wait is news even if it was given before: `explain` goes by the later of the two."""
@@ -113,14 +121,14 @@ class Recorder:
 
     def _manifest(self, event: _Unsent) -> bytes:
         when = datetime.fromtimestamp(event.nanoseconds / 1e9, UTC)
-        pod = {"namespace": event.namespace, "name": event.name, "uid": event.uid}
+        named = {"namespace": event.namespace, "name": event.name, "uid": event.uid}
         return encode(
             {
                 "apiVersion": EVENT.api_version,
                 "kind": EVENT.name,
                 "metadata": {"name": f"{event.name[:230].rstrip('.-')}.{event.nanoseconds:x}"},
                 "eventTime": when.isoformat(timespec="microseconds"),
-                "regarding": {"apiVersion": "v1", "kind": "Pod", **pod},
+                "regarding": {"apiVersion": event.api_version, "kind": event.kind, **named},
                 "type": event.type,
                 "reason": event.reason,
                 "action": event.action,

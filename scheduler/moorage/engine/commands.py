@@ -7,6 +7,7 @@ from moorage.cluster.owners import Owner
 from moorage.engine.decision import Decision
 from moorage.framework.config.extenders import Extender
 from moorage.framework.profile import Profile
+from moorage.model.meta import OwnerReference
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 
@@ -72,7 +73,7 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Notify:
-    """Record a Kubernetes event about the pod."""
+    """Record a Kubernetes event about the pod, or `about` an owner of it."""
 
     pod: Pod
     type: str
@@ -80,6 +81,7 @@ class Notify:
     action: str
     note: str
     profile: str
+    about: OwnerReference | None = None
 
 
 @dataclass(frozen=True, slots=True)

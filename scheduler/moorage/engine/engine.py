@@ -6,7 +6,7 @@ how bindings and evictions ended.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Set
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from moorage.engine.decision import Decision, Diagnosis
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
 from moorage.engine.mistakes.ignored import rules_ignored
+from moorage.engine.risks.risks import Risks
 from moorage.engine.sharing.clashes import may_send
 from moorage.engine.sharing.overfills import Overfills
 from moorage.engine.sharing.review import RETRY, review
@@ -286,6 +287,15 @@ class Engine:
         """How many pods other schedulers have bound without `review_binding` having admitted them."""
         return self._state.foreign.unreviewed
 
+    @property
+    def follows_groups(self) -> bool:
+        """False if no enabled plugin reads them. Then workloads are not watched, and `risks` knows too little."""
+        return self._state.holds.groups is not None
+
+    @cached_property
+    def risks(self) -> Risks:
+        return Risks(self._state)
+
     def holds(self) -> list[Hold]:
         return list(self._state.holds)
 
@@ -293,7 +303,7 @@ class Engine:
         """Which plugin holds the pod out of the queue, and why."""
         return self._state.pending.pre_enqueue(pod)
 
-    def dry_search(self, pod: Pod) -> str | None:
+    def dry_search(self, pod: Pod) -> Decision:
         return dry_search(self._state, pod)
 
     def diagnose(self, pod: Pod) -> Diagnosis:

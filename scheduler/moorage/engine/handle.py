@@ -10,14 +10,17 @@ from typing import Any
 
 from moorage.cluster.groups import Group
 from moorage.cluster.nodes import Mask, Nodes
+from moorage.cluster.owners import Owners
 from moorage.cluster.tally import Tally
-from moorage.engine.commands import Problem
+from moorage.engine.commands import Notify, Problem
 from moorage.engine.cycle.disruption import Disruption
 from moorage.engine.cycle.feasibility import refusal_of, refused_by_others
 from moorage.engine.cycle.victim_search import VictimSearch
+from moorage.engine.risks.risks import Risks
 from moorage.engine.state.draft import Eviction, RoomWanted
 from moorage.engine.state.holds import held_on, stand_in
 from moorage.engine.state.state import EngineState
+from moorage.framework.finding import Finding, Move
 from moorage.framework.hold import Hold
 from moorage.framework.preemption import Victims
 from moorage.framework.status import Status
@@ -72,6 +75,15 @@ class Handle:
     def warn(self, pod: Pod, reason: str, note: str) -> None:
         _expect(pod=(pod, Pod))
         self._state.when_applied(partial(self._state.outbox.warn, pod, str(reason), str(note)))
+
+    def inform(self, pod: Pod, reason: str, note: str) -> None:
+        _expect(pod=(pod, Pod))
+        owner = self._state.cluster.index(Owners).of(pod)
+        event = Notify(pod, "Normal", str(reason), "Scheduling", str(note), self.profile, owner)
+        self._state.when_applied(partial(self._state.outbox.send, event))
+
+    def next_move(self, group: Group, may_move: Callable[[Pod], bool]) -> tuple[Finding, Move] | None:
+        return Risks(self._state).next_move(group, may_move)
 
     def log_error(self, message: str) -> None:
         self._state.outbox.soon(partial(self._state.outbox.send, Problem(f"{self._plugin}: {message}")))

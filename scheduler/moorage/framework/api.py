@@ -33,5 +33,8 @@ class Api(Protocol):
     async def delete(self, kind: type[T], key: str, *, uid: str = "") -> None:
         """Delete the object; with `uid`, only if it is still that one."""
 
+    async def evict(self, pod: Pod) -> None:
+        """Ask the Eviction API for this very pod. A budget that forbids it gives the status 429."""
+
     async def bind(self, pod: Pod) -> None:
         """Bind an assumed pod to `pod.node_name`, retrying until the outcome is known."""

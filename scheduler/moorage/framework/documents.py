@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import msgspec
 import yaml
 
+from moorage.framework.yaml_scalars import plain_key, plain_value
 from moorage.model.meta import Fields
 
 MAX_DEPTH = 100
@@ -57,7 +58,7 @@ def read_documents(source: Path | BinaryIO, *, max_bytes: int) -> list[Any]:
         raise
     except RecursionError:
         raise DocumentError(_TOO_DEEP) from None
-    except (ValueError, LookupError) as error:  # Such as `!!int many`, or a number of 5,000 digits.
+    except (ValueError, LookupError) as error:  # Such as `!!int many`, or in JSON a number of 5,000 digits.
         raise DocumentError(f"has a value that cannot be read: {error}") from None
     _check_depth(documents)
     return [document for document in documents if document is not None]
@@ -155,11 +156,11 @@ class _Collection:
     values_before: int = 0  # How much of the file came before it, with aliases written out.
     characters_before: int = 0
     key: Any = None  # The event of the key whose value comes next.
-    merged: list[dict[str, Any]] = field(default_factory=list)
+    written: set[str] = field(default_factory=set)  # Its keys, less those that only a merge gave it.
 
 
 class _Loader(yaml.CSafeLoader):
-    """Reads as Kubernetes does: keys, dates and times of day stay text.
+    """Reads as Kubernetes does.
 
     Values are built from the parser's events. PyYAML's own tree of nodes takes many times the time and the
     memory, and is built by a recursion in C that deep nesting crashes.
@@ -203,8 +204,10 @@ class _Loader(yaml.CSafeLoader):
         if type(event) is not yaml.ScalarEvent:
             hint = "is this a template that has not been rendered?"
             raise _at(event, f"a key must be text, not a mapping or a list; {hint}")
-        if event.value in mapping.value:
+        if event.value in mapping.written:
             raise _at(event, f"the key {event.value!r} appears twice in one mapping")
+        if event.value != "<<":
+            mapping.written.add(event.value)
         self._characters += len(event.value)
         if event.anchor:
             self._anchored[event.anchor] = event.value, 1, len(event.value)
@@ -221,9 +224,6 @@ class _Loader(yaml.CSafeLoader):
         return _Collection({} if is_mapping else [], event.anchor, self._values - 1, self._characters)
 
     def _end(self, ended: _Collection) -> Any:
-        for other in ended.merged:
-            for key, value in other.items():
-                ended.value.setdefault(key, value)
         if ended.anchor:
             size = self._values - ended.values_before, self._characters - ended.characters_before
             self._anchored[ended.anchor] = ended.value, *size
@@ -244,14 +244,13 @@ class _Loader(yaml.CSafeLoader):
         return value
 
     def _read_scalar(self, text: str, tag: str | None, implicit: tuple[bool, bool]) -> Any:
-        if tag in (None, "!"):
-            tag = self.resolve(yaml.ScalarNode, text, implicit)  # type: ignore[no-untyped-call]
-        name = str(tag).removeprefix(_TAG)
-        if name not in ("int", "float", "bool", "null"):
+        name = (tag or "").removeprefix(_TAG)
+        if name not in ("int", "float", "bool", "null") and not (implicit[0] and not tag):
             return text
-        if name in ("int", "float") and ":" in text:  # YAML 1.1 reads 12:30 in base 60.
-            return text
-        return self.yaml_constructors[tag](self, yaml.ScalarNode(str(tag), text))
+        value = plain_value(text)
+        if name and isinstance(value, str):
+            raise ValueError(f"{text[:40]!r} is no {name}")
+        return value
 
 
 def _put(parent: _Collection, value: Any) -> None:
@@ -262,9 +261,10 @@ def _put(parent: _Collection, value: Any) -> None:
         others = value if type(value) is list else [value]
         if any(type(each) is not dict for each in others):
             raise _at(key, "<< takes a mapping, or a list of mappings")
-        parent.merged += others
+        for other in reversed(others):  # As in kubectl, a merge overrides the keys before it.
+            parent.value.update(other)
     else:
-        parent.value[intern(key.value)] = value
+        parent.value[plain_key(key.value) if key.implicit[0] else intern(key.value)] = value
 
 
 def _at(event: Any, problem: str) -> DocumentError:

@@ -15,6 +15,7 @@ from moorage.framework.api import Api
 from moorage.framework.clash import Clash
 from moorage.framework.contention import Contention
 from moorage.framework.events import On
+from moorage.framework.finding import Finding
 from moorage.framework.preemption import Guard, Loss
 from moorage.framework.scheduler import Scheduler
 from moorage.framework.status import Status
@@ -224,6 +225,12 @@ class Plugin:
 
     async def post_bind(self, pod: Pod, node: Node, api: Api) -> None:
         """The pod is bound. Nothing here can undo that."""
+
+    # Judging pods that run. It must not change anything: it also runs on what-if states.
+
+    def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
+        """What is wrong with where one group's placed members are, whichever scheduler put them there."""
+        return ()
 
     # Putting it in words. These decide nothing, and what they raise is only logged.
 

@@ -52,4 +52,4 @@ class _ReadOnlyApi:
     async def _write(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ApiError(403, "poll may only read: write from `run`")
 
-    create = patch = delete = bind = _write
+    create = patch = delete = evict = bind = _write

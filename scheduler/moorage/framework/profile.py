@@ -61,6 +61,7 @@ class Profile:
         self.normalizing = {plugin.name for plugin in at("score", "normalize_score")}
         self.unbounded: set[str] = set()  # Whose scores come weighted already.
         self.annotating = [each for each in self.plugins if overrides(type(each), "binding_annotations")]
+        self.auditing = [each for each in self.plugins if overrides(type(each), "findings")]
         self.reserve = at("reserve")
         self.permit = at("permit")
         self.pre_bind = at("preBind")

@@ -6,6 +6,7 @@ from typing import Protocol
 from moorage.cluster.groups import Group
 from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.tally import Tally
+from moorage.framework.finding import Finding, Move
 from moorage.framework.hold import Hold
 from moorage.framework.preemption import Victims
 from moorage.framework.status import Status
@@ -133,8 +134,14 @@ class Scheduler(Protocol):
     def is_evicting(self, pod: Pod) -> bool:
         """Whether the pod's eviction is under way, though it does not show as terminating yet."""
 
+    def next_move(self, group: Group, may_move: Callable[[Pod], bool]) -> tuple[Finding, Move] | None:
+        """A move that lessens the group's worst finding that can be, and worsens none that is as bad."""
+
     def log_error(self, message: str) -> None:
         """Tell the administrator of a trouble that is no single pod's."""
 
     def warn(self, pod: Pod, reason: str, note: str) -> None:
         """Put a warning event on the pod. `reason` is one CamelCase word."""
+
+    def inform(self, pod: Pod, reason: str, note: str) -> None:
+        """Put a normal event on the workload that owns the pod, or on the pod if none does."""

@@ -74,6 +74,15 @@ class ApiClient:
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid or None}}
         await lane.request("DELETE", object_path(kind.kind, key), encode(options))
 
+    async def evict(self, pod: Pod) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        await self.plugins.request("POST", object_path(Pod.kind, pod.key, "eviction"), encode(eviction))
+
     async def bind(self, pod: Pod) -> None:
         """Raises only if no request can have been stored, because a failure frees the pod's room for others.
 

@@ -34,6 +34,12 @@ class Pod(Object):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def unready(self) -> bool:
+        """Whether it is reported not to be Ready. One that no kubelet has reported on is not."""
+        condition = self.status.condition("Ready")
+        return condition is not None and condition.status != "True"
+
     @cached
     def requests(self) -> dict[str, int]:
         """What the pod takes from its node, zeros left out: CPU in millicores, the rest in whole units."""

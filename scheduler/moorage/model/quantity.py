@@ -1,7 +1,7 @@
 """Kubernetes quantities, read exactly."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context
 from functools import lru_cache
 
@@ -48,3 +48,12 @@ def amounts(milli: Mapping[str, int], ceiling: int) -> dict[str, int]:
 
 def parse_all(quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return {name: thousandths(quantity) for name, quantity in quantities.items()}
+
+
+def share_of(amount: int | str, whole: int, rounded: Callable[[float], int]) -> int:
+    """A number, or a percentage such as "25%" of the whole. Raises ValueError."""
+    if isinstance(amount, int):
+        return amount
+    if not (amount.endswith("%") and amount[:-1].isdecimal()):
+        raise ValueError(f"{amount!r} is neither a whole number nor a percentage")
+    return rounded(int(amount[:-1]) * whole / 100)

@@ -152,3 +152,8 @@ WORKLOADS: dict[tuple[str, str], type[Workload]] = {
     (each.kind.api_version, each.kind.name): each
     for each in (Deployment, ReplicaSet, ReplicationController, StatefulSet, Job, DaemonSet)
 }
+
+
+def goes_with_its_node(pod: Pod) -> bool:
+    """A daemon, or the mirror of a static pod."""
+    return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")

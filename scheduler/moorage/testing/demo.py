@@ -1,6 +1,10 @@
 """A short story on a real, local control plane: `python -m moorage.testing.demo`."""
 
+import json
+import subprocess
+import sys
 import time
+from pathlib import Path
 from typing import Any
 
 from moorage.testing.client import Client
@@ -17,7 +21,7 @@ def main() -> None:
     with (
         ending_tidily(interrupted_code=130),
         ControlPlane(controllers=["deployment", "replicaset", "statefulset"], kubelet=True) as plane,
-        plane.start_moorage(*plane.register_webhook()) as moorage,
+        plane.start_moorage(*plane.register_webhook(), "--config", _impatient(plane)) as moorage,
     ):
         moorage.wait_ready()
         _place_a_deployment(plane.client)
@@ -27,6 +31,7 @@ def main() -> None:
         _return_members(plane.client)
         _nest_levels(plane.client)
         _share_a_node(plane)
+        _mend_an_imbalance(plane)
     console.print("\nAll stopped. To try it yourself with kubectl: make sandbox", style="dim")
 
 
@@ -113,6 +118,40 @@ def _share_a_node(plane: ControlPlane) -> None:
     client.patch("Pod", "cache-0", {"spec": {"schedulingGates": None}})
     home = wait_for(lambda: _nodes_of(client, "cache").get("cache-0"), "the member to return")
     console.print(f"cache-0 is back on {home}", style="green")
+
+
+def _mend_an_imbalance(plane: ControlPlane) -> None:
+    _heading(
+        "8. zone-c is away while 'shop' is deployed. When it returns, `moorage audit` says what is wrong"
+    )
+    client, away = plane.client, ("c1", "c2", "c3")
+    plane.kubectl("cordon", *away)
+    rules = {"moorage.dev/placement": f"spread={ZONE}", "moorage.dev/rebalance": "auto"}
+    client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}})
+    client.create(workload("Deployment", pod("shop", namespace="shop", cpu="10m", annotations=rules), 6))
+    wait_for(lambda: client.get("Deployment", "shop", "shop")["status"].get("readyReplicas") == 6, "the shop")
+    plane.kubectl("uncordon", *away)
+    _audit(plane)
+    console.print("Its pods have moorage.dev/rebalance: auto, so Moorage makes those moves itself:")
+    wait_for(lambda: sum(each in away for each in _nodes_of(client, "shop").values()) == 2, "the moves")
+    console.print(cluster_tree(client, "app=shop"))
+    _audit(plane)
+
+
+def _audit(plane: ControlPlane) -> None:
+    command = [sys.executable, "-m", "moorage", "audit", "-n", "shop", "--kubeconfig", str(plane.kubeconfig)]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    console.print(report.partition("\nNote:")[0].strip(), style="yellow" if "WARNING" in report else "green")
+
+
+def _impatient(plane: ControlPlane) -> Path:
+    """A configuration with which an imbalance need not last five minutes."""
+    arguments = {"name": "Rebalance", "args": {"rebalanceAfterSeconds": 8}}
+    head = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+    (file := plane.folder / "demo.json").write_text(
+        json.dumps({**head, "profiles": [{"pluginConfig": [arguments]}]})
+    )
+    return file
 
 
 def _heading(text: str) -> None:

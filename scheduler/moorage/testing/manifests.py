@@ -90,7 +90,7 @@ def workload(kind: str, template: Manifest, replicas: int, **spec: Any) -> Manif
         "kind": kind,
         "metadata": {"name": name, "namespace": namespace},
         "spec": {
-            "replicas": replicas,
+            **({} if kind in ("DaemonSet", "Job") else {"replicas": replicas}),
             "selector": {"matchLabels": {"app": labels["app"]}},
             "template": {"metadata": metadata, "spec": template["spec"]},
             **spec,

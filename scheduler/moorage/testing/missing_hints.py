@@ -47,7 +47,7 @@ class HintCheck:
             # That a member of a group would fit alone proves nothing.
             had_a_node = refused.scored is not None or bool(refused.shared_refusers)
             suspects = self._plugins.intersection(refused.refusers) - self._trusted
-            if suspects and not had_a_node and (node := self._engine.dry_search(entry.item)):
+            if suspects and not had_a_node and (node := self._engine.dry_search(entry.item).node):
                 return _refusers_of(refused, node), f"would fit on {node}"
         return None
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage.whatif.outcome import GroupLoss, Outcome, Placement, Spread
+from moorage.whatif.outcome import DomainLoss, GroupLoss, Outcome, Placement, QuorumLoss, Spread
 from moorage.whatif.wording import counted, paragraphs, some
 
 MAX_LINES = 10
@@ -15,6 +15,7 @@ def as_text(outcome: Outcome) -> str:
     sections = [
         verdict(outcome),
         _capped("Groups at risk:", groups_at_risk(outcome)),
+        *(_capped(f"{title}:", lines) for title, lines in troubles(outcome)),
         _capped("Pending:", [f"{who(pods)}: {pods[0].message}" for pods in outcome.pending_by_cause()]),
         _capped("Evicted:", evictions(outcome)),
         _capped("Placed:", _placed([each for each in outcome.pods if each.node]), MAX_PODS),
@@ -35,6 +36,17 @@ def verdict(outcome: Outcome) -> Iterator[str]:
         )
         displaced = counted(len(loss.displaced), "pod")
         yield f"Losing {counted(len(loss.nodes), 'node')} ({some(loss.nodes)}) displaces {displaced}. {quorum}."
+    if drain := outcome.drain:
+        blocked = f", and is blocked by {len(drain.blocked):,}" if drain.blocked else ""
+        nodes = f"{counted(len(drain.nodes), 'node')} ({some(drain.nodes)})"
+        yield f"Draining {nodes} evicts {counted(len(drain.evicted), 'pod')}{blocked}."
+    if outcome.losses:
+        harmful = sum(bool(each.pending or each.quorums_lost) for each in outcome.losses)
+        yield f"Of {counted(len(outcome.losses), 'domain')}, {harmful:,} cannot be lost safely."
+    if outcome.added_nodes is not None:
+        yield f"It takes {counted(outcome.added_nodes, 'more node')} to place everything."
+    elif outcome.added_nodes_reason:
+        yield f"No number of such nodes would do: {outcome.added_nodes_reason}"
     if room := outcome.headroom:
         more = counted(room.replicas, "more replica")
         yield f"{room.workload} has room for {more if room.stopped_by else f'at least {more}'}."
@@ -44,8 +56,48 @@ def verdict(outcome: Outcome) -> Iterator[str]:
         evicting = f", evicting {len(outcome.evictions):,}" if outcome.evictions else ""
         rest = f"; {pending:,} would stay Pending" if pending else ""
         yield f"Placed {total - pending:,} of {counted(total, 'pod')}{evicting}{rest}."
-    elif not (loss or room):
+    elif not (loss or room or drain or outcome.losses):
         yield "No pod needs a node."
+    if not (outcome.safe or pending):
+        yield "It is not safe."
+
+
+def troubles(outcome: Outcome) -> list[tuple[str, list[str]]]:
+    """Titles with their lines, for all that is unsafe besides Pending pods and a loss's groups."""
+    loss, drain = outcome.loss, outcome.drain
+    told = {(each.namespace, each.group) for each in loss.groups if each.loses_quorum} if loss else set()
+    return [
+        (
+            "Quorum lost",
+            [_quorum(each) for each in outcome.quorums_lost if (each.namespace, each.group) not in told],
+        ),
+        ("Unsafe to lose", [_domain(each) for each in outcome.losses if each.pending or each.quorums_lost]),
+        ("Stalled", [f"{each.namespace}/{each.workload}: {each.message}" for each in outcome.stalled]),
+        ("Blocked", [f"{each.pod} by {each.by}" for each in drain.blocked] if drain else []),
+        ("Lost for good, since nothing would recreate them", loss.lost if loss else []),
+        (
+            "Rules ignored",
+            [f"{each.namespace}/{each.group}: {each.message}" for each in outcome.rules_ignored],
+        ),
+        (
+            "Not simulated",
+            [
+                f"{each.kind} makes pods. To accept that: --ignore {each.kind.split()[-1]}"
+                for each in outcome.passed_over
+                if each.unsafe
+            ],
+        ),
+    ]
+
+
+def _quorum(lost: QuorumLoss) -> str:
+    return f"{lost.namespace}/{lost.group} falls to {lost.ready} Ready of {lost.size}"
+
+
+def _domain(loss: DomainLoss) -> str:
+    pending = [f"{each.namespace}/{each.name}" for each in loss.pending]
+    harms = [*map(_quorum, loss.quorums_lost[:3]), *[f"{some(pending)} would stay Pending"] * bool(pending)]
+    return f"{loss.domain}: {'; '.join(harms)}"
 
 
 def groups_at_risk(outcome: Outcome) -> list[str]:
@@ -65,9 +117,10 @@ def evictions(outcome: Outcome) -> list[str]:
 def who(pods: list[Placement]) -> str:
     """Pods that are shown as one."""
     first = pods[0]
+    before = " (Pending before the change)" if first.pending_before and first.node is None else ""
     if len(pods) == 1 or first.group.startswith("Pod "):
-        return f"{first.namespace}/{some([each.name for each in pods], 2)}"
-    return f"{len(pods):,} pods of {first.namespace}/{first.group}"
+        return f"{first.namespace}/{some([each.name for each in pods], 2)}{before}"
+    return f"{len(pods):,} pods of {first.namespace}/{first.group}{before}"
 
 
 def spread_row(spread: Spread) -> list[str]:

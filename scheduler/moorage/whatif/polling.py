@@ -10,6 +10,8 @@ from moorage.framework.api import ApiError
 from moorage.framework.plugin import Plugin
 from moorage.framework.poll_threads import use_poll_threads
 from moorage.framework.polling import Get, Polled, poll_once
+from moorage.kube.client import ApiClient
+from moorage.whatif.inputs.live import server_of
 
 
 def poll_plugins(engine: Engine, kubeconfig: Path | None, *, live: bool) -> list[str]:
@@ -32,9 +34,6 @@ async def _poll_all(plugins: Sequence[Plugin], get: Get) -> list[Polled]:
 
 
 async def _with_cluster(plugins: Sequence[Plugin], kubeconfig: Path | None) -> list[Polled]:
-    from moorage.kube.client import ApiClient  # The client takes a second to import.
-    from moorage.whatif.live import server_of
-
     async with ApiClient(await server_of(kubeconfig)) as client:
         return await _poll_all(plugins, client.get)
 

@@ -43,6 +43,7 @@ def test_the_demo_places_a_deployment_finds_a_refused_pod_a_new_node_and_shows_t
     assert per_node("api") == [("a", 4), ("b", 2), ("c", 2)]
     assert "batch waits: Moorage is keeping this room for another pod" in demo.stdout
     assert "cache-0 is back on d1" in demo.stdout
+    assert re.search(r"WARNING uneven.*2 moves would.*Nothing is at risk", demo.stdout, re.DOTALL)
 
 
 def test_the_sandbox_runs_a_given_plugin_and_the_commands_that_it_prints_work(tmp_path):

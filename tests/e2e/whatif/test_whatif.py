@@ -2,18 +2,24 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 import yaml
 
+from moorage.framework.documents import read_documents
+from moorage.testing import Harness
 from moorage.testing.control_plane import wait_for
-from moorage.testing.manifests import container, node, pod, workload
+from moorage.testing.manifests import container, member, node, pod, workload
+from moorage.whatif.world import kinds_read_by
 from tests.e2e.daemon.support import service_account_token, wait_bound, write_kubeconfig
 from tests.e2e.differential.nodes import random_node
 from tests.e2e.differential.pods import TRAITS, other_namespace, random_pod
 from tests.e2e.differential.vocabulary import RUNTIME_CLASS
+from tests.e2e.plugins.test_manual import DOCS
 from tests.whatif.support import ZONE, homes, run, simulated, thing
 
 
@@ -114,3 +120,64 @@ def test_a_tenants_workload_with_too_many_replicas_is_named_and_stops_no_simulat
     command = [sys.executable, "-m", "moorage", "simulate", "--live", "--kubeconfig", plane.kubeconfig]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "Deployment default/vast are too many" in done.stdout) == (0, True)
+
+
+SCALARS = [
+    "y",
+    "n",
+    "Off",
+    "~",
+    "08",
+    "010",
+    "0o17",
+    "0x1F",
+    "1_000",
+    "1e+06",
+    ".5",
+    "12:30",
+    "2026-01-02",
+    "0x" + "f" * 20,
+    "1e999",
+    "-0b11",
+    "yEs",
+]
+
+
+def test_yaml_means_what_it_does_to_kubectl(plane, tmp_path):
+    merges = "  a: &a {p: 1, q: 1}\n  b: &b {p: 2, r: 2}\n  c: {p: 0, <<: [*a, *b], q: 3}\n  y: key\n"
+    head = "apiVersion: example.com/v1\nkind: Any\nmetadata: {name: x}"
+    text = f"{head}\nspec:\n{merges}  list: [{', '.join(SCALARS)}]\n"
+    (file := tmp_path / "any.yaml").write_text(text)
+    theirs = json.loads(plane.kubectl("label", "--local", "-f", file, "k=v", "-o", "json"))
+    assert read_documents(file, max_bytes=9999)[0]["spec"] == theirs["spec"]
+
+
+def test_the_dump_in_the_manual_has_every_kind_that_is_read():
+    [listed] = re.findall(r"^kubectl get (\S+) -A", (DOCS / "what-if/simulate.md").read_text(), re.MULTILINE)
+    read = {each.kind.kind for each in kinds_read_by(Harness().engine)}
+    built_in = {
+        each.plural
+        for each in read
+        if each.api_version.partition("/")[0].endswith(("v1", "apps", "batch", "policy", ".k8s.io"))
+    }
+    assert set(listed.split(",")) == built_in - {"devicetaintrules"}
+
+
+def test_explain_takes_a_workload_sums_up_a_namespace_and_misses_a_scheduler(plane):
+    web = plane.client.create(workload("ReplicaSet", pod("web", cpu=9), 2))
+    plane.client.create_all([node("a"), member(web, "x"), member(web, "y"), pod("fits")])
+    assert "default/web-x is Pending" in explained(plane.kubeconfig, "rs/web")
+    assert "Nobody holds the Lease moorage" in explained(plane.kubeconfig, "fits")
+    causes = json.loads(explained(plane.kubeconfig, "--output=json"))["causes"]
+    assert [(each["cause"][:16], each["pods"]) for each in causes] == [
+        ("Insufficient cpu", ["web-x", "web-y"]),
+        ("Nobody holds the", ["fits"]),
+    ]
+
+    held = {
+        "holderIdentity": "x",
+        "leaseDurationSeconds": 600,
+        "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+    }
+    plane.client.create(thing("coordination.k8s.io/v1", "Lease", "moorage", spec=held))
+    assert "Nobody holds" not in explained(plane.kubeconfig, "fits")

@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from moorage.cluster.nodes import rows_of
+from moorage.cluster.nodes import Nodes, rows_of
 from moorage.cluster.work import TooCostly
 from moorage.engine.calls import EndAttempt
 from moorage.engine.cycle.apply import check
@@ -17,7 +17,7 @@ from moorage.engine.cycle.ranks import rank
 from moorage.engine.cycle.schedule_group import GroupCycle, group_of
 from moorage.engine.cycle.schedule_one import too_costly
 from moorage.engine.cycle.search import sample_size, search
-from moorage.engine.decision import Diagnosis, Refused
+from moorage.engine.decision import Decision, Diagnosis, Refused
 from moorage.engine.state.draft import Draft
 from moorage.engine.state.state import EngineState
 from moorage.framework.profile import Profile
@@ -102,13 +102,13 @@ def _decide(attempt: Attempt, found: Diagnosis) -> Steps[None]:
     found.nominated = next((each.node_name for each in plan.holds if each.entry.key == pod.key), "")
 
 
-def dry_search(state: EngineState, pod: Pod) -> str | None:
-    """The node that the pod would get now, with nothing changed."""
+def dry_search(state: EngineState, pod: Pod, among: Nodes | None = None) -> Decision:
+    """What a search for the pod would find now, with nothing changed."""
     cluster = state.cluster
     tree, cluster.tree = cluster.tree, copy(cluster.tree)  # The search moves the rotation on.
     draft, state.draft = state.draft, Draft((), 1)
     try:
         with state.holds.lifted([pod.key]):
-            return search(state, state.profiles[pod.spec.scheduler_name], pod).node
+            return search(state, state.profiles[pod.spec.scheduler_name], pod, among)
     finally:
         cluster.tree, state.draft = tree, draft

@@ -10,19 +10,27 @@ OPT_IN = "moorage.dev/schedule"
 MAX_NAMED = 5
 
 
-def rules_ignored(pod: Pod, profiles: Mapping[str, object]) -> Notify | None:
-    if pod.spec.scheduler_name != DEFAULT_SCHEDULER or DEFAULT_SCHEDULER in profiles or pod.finished:
-        return None
-    asked = [
+def asked_of_us(pod: Pod) -> list[str]:
+    """The annotations by which it asks for a rule."""
+    return [
         name
         for name, value in pod.annotations.items()
         if name.startswith("moorage.dev/") and name != DECISION_ANNOTATION and value != "off"
     ]
-    if not asked:
-        return None
-    profile = next(iter(profiles))
-    note = (
-        f"{DEFAULT_SCHEDULER} ignores {', '.join(asked[:MAX_NAMED])}. Set schedulerName: {profile} in the pod's "
-        f'template or, where the opt-in is installed, give the namespace the label {OPT_IN}: "true"'
+
+
+def why_ignored(pod: Pod, profiles: Mapping[str, object]) -> str:
+    """Or "". A pod that has a decision on it was placed by a Moorage, whatever that is called."""
+    scheduler = pod.spec.scheduler_name
+    if scheduler in profiles or DECISION_ANNOTATION in pod.annotations or not (asked := asked_of_us(pod)):
+        return ""
+    return (
+        f"{scheduler} ignores {', '.join(asked[:MAX_NAMED])}. Set schedulerName: {next(iter(profiles))} in the "
+        f'pod\'s template or, where the opt-in is installed, give the namespace the label {OPT_IN}: "true"'
     )
-    return Notify(pod, "Warning", "RulesIgnored", "Scheduling", note, profile)
+
+
+def rules_ignored(pod: Pod, profiles: Mapping[str, object]) -> Notify | None:
+    """Any other name may be that of another Moorage."""
+    note = pod.spec.scheduler_name == DEFAULT_SCHEDULER and not pod.finished and why_ignored(pod, profiles)
+    return Notify(pod, "Warning", "RulesIgnored", "Scheduling", note, next(iter(profiles))) if note else None

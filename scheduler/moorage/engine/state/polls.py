@@ -13,7 +13,7 @@ from moorage.framework.status import Status
 
 # The lists of a profile that such a plugin leaves.
 _LEFT = (
-    *("together", "clashing", "post_filter", "offering", "steering"),
+    *("together", "clashing", "post_filter", "offering", "steering", "auditing"),
     *("prefer", "describing", "pre_score", "score", "score_nodes"),
 )
 NOT_YET = "its first poll has not ended"

@@ -15,6 +15,7 @@ from moorage.model.pod import Pod
 
 REFRESH_SECONDS = 10
 STALE_SECONDS = 30
+ABSENT_SECONDS = 60  # Between reads of a scale that does not exist.
 NO_ANSWER = Scale(trouble="cannot be read: the API server does not answer", may_pass=True)
 
 
@@ -22,6 +23,7 @@ NO_ANSWER = Scale(trouble="cannot be read: the API server does not answer", may_
 class _Wanted:
     by: set[str] = field(default_factory=set)  # The keys of pods.
     read_at: float = 0
+    kept_until: float = 0  # Even if none of them waits.
 
 
 class Scales:
@@ -31,7 +33,7 @@ class Scales:
         self._wanted: dict[Owner, _Wanted] = {}
         pending.scale_verdict = self.verdict
 
-    def needed_by(self, pod: Pod) -> Owner | None:
+    def _needed_by(self, pod: Pod) -> Owner | None:
         try:
             return scale_needed_by(self._groups, pod) if self._groups else None
         except FAULTS:
@@ -39,7 +41,7 @@ class Scales:
 
     def verdict(self, pod: Pod) -> Verdict | None:
         """Holds the pod back until its owner's scale has been read once, and has that kept fresh meanwhile."""
-        if (owner := self.needed_by(pod)) is None:
+        if (owner := self._needed_by(pod)) is None:
             return None
         if owner not in self._wanted:
             self._wanted[owner] = _Wanted(read_at=self._clock.now)
@@ -48,6 +50,13 @@ class Scales:
         if owner in self._known:
             return None
         return "", Status.pending(f"the scale of {owner.kind} {owner.name} is being read")
+
+    def keep(self, pod: Pod) -> Owner | None:
+        """Have it read for a while on behalf of a pod that runs. Gives the owner, if there is one to ask."""
+        if owner := self._needed_by(pod):
+            self.verdict(pod)
+            self._wanted[owner].kept_until = self._clock.now + STALE_SECONDS
+        return owner
 
     def read(self, owner: Owner, scale: Scale) -> None:
         if (wanted := self._wanted.get(owner)) is None:
@@ -69,9 +78,17 @@ class Scales:
     def _refresh(self, owner: Owner) -> None:
         wanted, known = self._wanted[owner], self._known.get(owner)
         wanted.by = {key for key in wanted.by if self._queue.get(key)}
-        if not wanted.by:
+        if not wanted.by and self._clock.now >= wanted.kept_until:
             del self._wanted[owner]
             self._known.pop(owner, None)
+            return
+        if (
+            known
+            and known.trouble
+            and not known.may_pass
+            and self._clock.now < wanted.read_at + ABSENT_SECONDS
+        ):
+            self._clock.at(self._clock.now + REFRESH_SECONDS, (Scales, owner), partial(self._refresh, owner))
             return
         if not (known and known.may_pass):
             self.read(owner, NO_ANSWER)  # This changes nothing while the last answer is recent.

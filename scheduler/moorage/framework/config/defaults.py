@@ -26,6 +26,7 @@ DEFAULT_PLUGINS = {
     "DefaultBinder": 0,
     # Our own. Their order is that of their precedence at `prefer`.
     "AvoidFailingNodes": 0,
+    "Rebalance": 0,
     "StableScheduling": 0,
     "HighAvailability": 0,
     "PlacementTree": 0,

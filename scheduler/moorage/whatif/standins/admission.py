@@ -13,13 +13,14 @@ from moorage.model.pod_spec import (
     PodSpec,
     PodStatus,
     Port,
+    Resources,
     Toleration,
 )
 from moorage.model.quantity import parse_all
 from moorage.model.requests import effective_requests
 from moorage.model.selectors import Requirement
-from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import Manifest
+from moorage.whatif.inputs.inventory import Inventory
+from moorage.whatif.inputs.manifest import Manifest
 from moorage.whatif.standins.objects import (
     Amounts,
     AskedContainer,
@@ -46,7 +47,10 @@ class Admission:
             name: StandInPriorityClass(value=value) for name, value in SYSTEM_PRIORITIES.items()
         }
         self._runtimes: dict[str, RuntimeClass] = {}
-        self._default_requests: dict[str, Amounts] = {}  # By namespace.
+        self._defaults: dict[str, Resources] = {}  # By namespace.
+        self._tolerates_resources: bool | None = (
+            None  # Whether ExtendedResourceToleration is on, once a pod shows it.
+        )
         for manifest in inventory.of(StandInPriorityClass.kind):
             self._priorities[manifest.name] = manifest.decode(StandInPriorityClass)
         defaults = [(each.value, name) for name, each in self._priorities.items() if each.global_default]
@@ -59,8 +63,10 @@ class Admission:
             for limit in manifest.decode(LimitRange).spec.limits:
                 if limit.type == "Container":
                     given = limit.min | limit.max | limit.default | limit.default_request
-                    earlier = self._default_requests.get(manifest.namespace, {})
-                    self._default_requests[manifest.namespace] = given | earlier
+                    earlier = self._defaults.get(manifest.namespace, Resources())
+                    self._defaults[manifest.namespace] = Resources(
+                        requests=given | earlier.requests, limits=limit.max | limit.default | earlier.limits
+                    )
 
     def learn_from(self, stored: Pod) -> None:
         """A dump of pods shows the values of their classes, even if it leaves the classes out."""
@@ -68,11 +74,13 @@ class Admission:
         if spec.priority_class_name and spec.priority_class_name not in self._priorities:
             known = StandInPriorityClass(value=spec.priority, preemption_policy=spec.preemption_policy)
             self._priorities[spec.priority_class_name] = known
+        if self._tolerates_resources is not False and (added := _resource_tolerations(stored)):
+            self._tolerates_resources = set(added) <= set(spec.tolerations)
 
     def admit(self, pod: Pod, manifest: Manifest) -> Pod:
         """Raises ValueError for a quantity that cannot be read."""
         asked = manifest.decode(AskedPod).spec
-        spec, defaults = pod.spec, self._default_requests.get(pod.namespace, {})
+        spec, defaults = pod.spec, self._defaults.get(pod.namespace, Resources())
         if not spec.containers:
             raise manifest.error("spec.containers", "is missing")
         spec = replace(
@@ -85,6 +93,10 @@ class Admission:
             + tuple(each for taint, each in _TOLERATED_FOR_A_WHILE if not pod.tolerates(taint)),
         )
         spec = _with_pod_requests(spec)
+        if self._tolerates_resources:
+            spec = replace(
+                spec, tolerations=spec.tolerations + _resource_tolerations(replace(pod, spec=spec))
+            )
         if asked.priority is None:
             spec = self._with_priority(spec, manifest)
         if asked.runtime_class_name:
@@ -116,12 +128,23 @@ class Admission:
         )
 
 
-def _filled(container: Container, host_ports: tuple[Port, ...] | None, defaults: Amounts) -> Container:
+def _resource_tolerations(pod: Pod) -> tuple[Toleration, ...]:
+    """One for each extended resource that it requests, as ExtendedResourceToleration adds them."""
+    names = (
+        name for each in pod.spec.containers + pod.spec.init_containers for name in each.resources.requests
+    )
+    extended = sorted({name for name in names if "/" in name and "kubernetes.io/" not in name})
+    return tuple(Toleration(key=name, operator="Exists", effect="NoSchedule") for name in extended)
+
+
+def _filled(container: Container, host_ports: tuple[Port, ...] | None, defaults: Resources) -> Container:
     resources = container.resources
-    if resources.limits or defaults:
+    if resources.limits or defaults.requests:
         parse_all(resources.limits)
-        requests = defaults | resources.limits | resources.requests
-        container = replace(container, resources=replace(resources, requests=requests))
+        requests = defaults.requests | resources.limits | resources.requests
+        container = replace(
+            container, resources=Resources(requests=requests, limits=defaults.limits | resources.limits)
+        )
     return container if host_ports is None else replace(container, ports=host_ports)
 
 
@@ -129,7 +152,7 @@ def _all_filled(
     containers: tuple[Container, ...],
     asked: tuple[AskedContainer, ...],
     host_network: bool,
-    defaults: Amounts,
+    defaults: Resources,
 ) -> tuple[Container, ...]:
     return tuple(
         _filled(container, _host_ports(container, wish) if host_network else None, defaults)

@@ -1,18 +1,19 @@
-"""Finds each workload's pods among those that were given, and makes the missing ones."""
+"""The workload controllers: they find their pods among those that were given, and make and delete pods."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from moorage.model.node import Node
 from moorage.model.pod import Pod
-from moorage.model.workloads import WORKLOADS, ReplicaSet
-from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import CLUSTER, InputError
-from moorage.whatif.standins.objects import Controller
-from moorage.whatif.standins.server import StandInServer
-from moorage.whatif.standins.storage import Storage
+from moorage.model.workloads import WORKLOADS, ReplicaSet, goes_with_its_node, split_ordinal
+from moorage.whatif.inputs.inventory import Inventory
+from moorage.whatif.inputs.manifest import CLUSTER, InputError
+from moorage.whatif.outcome import Stall
+from moorage.whatif.standins.objects import Controller, StandInClaim
+from moorage.whatif.standins.revisions import find_outdated
 from moorage.whatif.standins.workloads import MAKERS, DaemonSetMaker, Maker, StatefulSetMaker
 from moorage.whatif.wording import some
+from moorage.whatif.world import World
 
 MAX_NEW_PODS = 150_000  # The most that Kubernetes supports in one cluster.
 MAX_NEW_CLAIMS = 300_000
@@ -21,28 +22,110 @@ _SCALABLE |= {kind.lower() + plural: kind for kind in (*_SCALABLE.values(), "Job
 
 
 class Controllers:
-    """Make it once the pods that were given exist."""
+    """A reconciler for every workload. Make it once the pods that were given exist."""
 
-    def __init__(self, server: StandInServer, storage: Storage, inventory: Inventory) -> None:
-        self._server, self._storage, self._cluster = server, storage, server.engine.cluster
+    def __init__(self, world: World, inventory: Inventory) -> None:
+        self._world, self._server, self._cluster = world, world.server, world.cluster
         self.left_out: list[str] = []  # Live workloads that lack more pods than can be simulated.
         self._makers: dict[tuple[str, str, str], Maker] = {}  # By namespace, kind and name.
         for manifest in inventory.of(*(each.kind for each in WORKLOADS.values())):
             if not manifest.stored:
                 manifest.check_amounts()
-            maker = MAKERS[manifest.kind](manifest, server.decode(manifest, Controller))
+            maker = MAKERS[manifest.kind](manifest, self._server.decode(manifest, Controller))
             self._makers[manifest.namespace, manifest.kind, manifest.name] = maker
         self._find_members()
-
-    def missing_pods(self) -> Iterator[Pod]:
-        """Refuses too many before it makes any."""
-        nodes, taken = self._cluster.all(Node).values(), self._cluster.all(Pod)
-        plans, pods, claims = [], 0, 0
+        replica_sets: dict[Maker | None, list[Maker]] = defaultdict(list)
         for maker in self._makers.values():
-            if maker.workload.terminating or self._deployment_of(maker):
-                continue
-            number, slots = maker.missing(nodes, taken)
-            spec = maker.workload.spec
+            replica_sets[self._deployment_of(maker)].append(maker)
+        self._active = dict.fromkeys(
+            self._within_limits(each for each in replica_sets[None] if not each.workload.terminating)
+        )
+        for maker in self._active:
+            find_outdated(maker, replica_sets[maker], inventory)
+        self._owners = {key: maker for maker in self._active for key in maker.members}
+        self._due = dict(self._active)
+        self._concerned = {
+            each for each in self._active if (each.manifest.kind, each.manifest.key) in inventory.changed
+        }
+        self._absent: dict[
+            str, Pod
+        ] = {}  # StatefulSets' members, which come back as they were when it is their turn.
+
+    def reconcile(self) -> bool:
+        due, self._due, acted = self._due, {}, False
+        for maker in due:
+            step = maker.next_step(self._cluster.all(Node).values(), self._cluster.all(Pod))
+            for pod in step.delete:
+                self._world.remove(pod)
+                acted = True
+            for slot in step.create:
+                if self.create(maker, slot) is None:
+                    break
+                acted = True
+        return acted
+
+    def pod_changed(self, old: Pod, new: Pod | None) -> None:
+        if maker := self._owners.get(old.key):
+            self._due[maker] = None
+            if new:
+                maker.members[old.key] = new
+                return
+            del maker.members[old.key], self._owners[old.key]
+            maker.outdated.discard(old.key)
+            self._concerned.add(maker)
+            if isinstance(maker, StatefulSetMaker):
+                maker.available_below = min(maker.available_below, split_ordinal(old.name)[1] or 0)
+
+    def evict(self, pod: Pod) -> None:
+        """Something other than its controller removes the pod. A successor keeps its name, which tells most."""
+        maker = self._owners.get(pod.key)
+        was_outdated = maker is not None and pod.key in maker.outdated
+        self._world.remove(pod)
+        if isinstance(maker, StatefulSetMaker):
+            self._absent.update({} if was_outdated else {pod.key: pod})
+        elif pod.controller and not (goes_with_its_node(pod) or pod.terminating):
+            successor = self._world.recreate(pod)
+            if maker:
+                self._enrol(maker, successor)
+                maker.outdated.update([pod.key] * was_outdated)
+
+    def stalls(self) -> list[Stall]:
+        """Of the workloads that the files or a scenario touched. The others were so before."""
+        reasons = (
+            (maker.manifest, maker.why_unfinished()) for maker in self._active if maker in self._concerned
+        )
+        return [Stall(each.namespace, f"{each.kind}/{each.name}", why) for each, why in reasons if why]
+
+    def create(self, maker: Maker, slot: str) -> Pod | None:
+        """None if the API server would refuse it."""
+        manifest, storage = maker.pod(slot), self._world.storage
+        if former := self._absent.pop(manifest.key, None):
+            return self._enrol(maker, self._world.recreate(former))
+        # A node has its daemons before other pods come, so they go first in the queue.
+        pod = self._server.admitted(manifest, seconds_ago=isinstance(maker, DaemonSetMaker))
+        claims = [each for each in maker.claims(slot) if storage.is_new(each)]
+        for each in claims:
+            each.check_amounts()
+        maker.refusal = self._server.limits.refusal(pod, [each.decode(StandInClaim) for each in claims])
+        if maker.refusal:
+            return None
+        for companion in maker.companions():
+            if self._cluster.get(ReplicaSet, companion.key) is None:
+                self._server.apply(companion)
+        for claim in claims:
+            storage.add_claim(claim)
+        return self._enrol(maker, self._world.create(pod, manifest))
+
+    def _enrol(self, maker: Maker, pod: Pod) -> Pod:
+        maker.members[pod.key], self._owners[pod.key], self._due[maker] = pod, maker, None
+        return pod
+
+    def _within_limits(self, makers: Iterable[Maker]) -> Iterator[Maker]:
+        """Refuses too many pods before any is made."""
+        nodes, taken = self._cluster.all(Node).values(), self._cluster.all(Pod)
+        pods = claims = 0
+        for maker in makers:
+            number, spec = maker.missing(nodes, taken)[0], maker.workload.spec
             ephemeral = sum(each.ephemeral is not None for each in spec.template.spec.volumes)
             new_claims = number * (len(spec.volume_claim_templates) + ephemeral)
             too_many = pods + number > MAX_NEW_PODS or claims + new_claims > MAX_NEW_CLAIMS
@@ -56,19 +139,7 @@ class Controllers:
                 if total > most:
                     problem = f"brings the new {noun} to {total:,}, and the limit is {most:,}"
                     raise maker.manifest.error(maker.size_field, problem)
-            plans.append((maker, slots))
-        return (self.create(maker, slot) for maker, slots in plans for slot in slots)
-
-    def create(self, maker: Maker, slot: str) -> Pod:
-        for manifest in maker.companions():
-            if self._cluster.get(ReplicaSet, manifest.key) is None:
-                self._server.apply(manifest)
-        for claim in maker.claims(slot):
-            self._storage.add_claim(claim)
-        # A node has its daemons before other pods come, so they go first in the queue.
-        pod = self._server.create_pod(maker.pod(slot), seconds_ago=isinstance(maker, DaemonSetMaker))
-        self._storage.add_ephemeral_claims(pod)
-        return pod
+            yield maker
 
     def scalable(self, text: str, namespace: str) -> Maker:
         """The workload that `KIND/NAME` means: the one in `namespace`, or else the only one of that name."""
@@ -96,7 +167,7 @@ class Controllers:
             elif pod.finished or (pod.terminating and not isinstance(maker, DaemonSetMaker)):
                 continue
             elif maker:
-                maker.members.append(pod)
+                maker.members[pod.key] = pod
             elif pod.controller is None and self._makers:
                 for label in pod.labels.items():
                     orphans[pod.namespace, *label].append(pod)
@@ -116,7 +187,7 @@ class Controllers:
                 for pod in pods:
                     if pod.key not in adopted and selector.matches(pod.labels):
                         adopted.add(pod.key)
-                        (self._deployment_of(maker) or maker).members.append(pod)
+                        (self._deployment_of(maker) or maker).members[pod.key] = pod
 
     def _maker_of(self, pod: Pod) -> Maker | None:
         owner = pod.controller

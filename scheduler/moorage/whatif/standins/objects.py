@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from moorage.cluster.budgets import Budget
 from moorage.model.meta import Fields, Kind, Object
 from moorage.model.pod_spec import Condition, Resources, Toleration
 from moorage.model.quantity import Quantity
@@ -55,6 +56,31 @@ class Limits(Fields):
 class LimitRange(Object):
     kind: ClassVar[Kind] = Kind("v1", "LimitRange", "limitranges")
     spec: Limits = Limits()
+
+
+class QuotaScope(Fields):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class QuotaScopes(Fields):
+    match_expressions: tuple[QuotaScope, ...] = ()
+
+
+class QuotaSpec(Fields):
+    hard: Amounts = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: QuotaScopes = QuotaScopes()
+
+
+class StandInQuota(Object):
+    kind: ClassVar[Kind] = Kind("v1", "ResourceQuota", "resourcequotas")
+    spec: QuotaSpec = QuotaSpec()
+
+
+class ClaimTemplate(Object):
+    kind: ClassVar[Kind] = Kind("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
 
 
 class Capacity(Fields):
@@ -110,6 +136,17 @@ class AskedPod(Fields):
 # Workloads of every kind.
 
 
+class RollingUpdate(Fields):
+    max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
+    partition: Count = 0
+
+
+class Strategy(Fields):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
 class ControllerSpec(Fields):
     template: WholeTemplate
     replicas: Count = 1
@@ -119,10 +156,15 @@ class ControllerSpec(Fields):
     parallelism: Count = 1
     completions: Count | None = None
     suspend: bool = False
+    paused: bool = False
+    strategy: Strategy = Strategy()
+    update_strategy: Strategy = Strategy()
+    pod_management_policy: str = "OrderedReady"
 
 
 class ControllerStatus(Fields):
     succeeded: int = 0
+    update_revision: str = ""
     conditions: tuple[Condition, ...] = ()
 
 
@@ -191,6 +233,20 @@ class StandInStorageClass(Object):
         return self.provisioner not in ("", "kubernetes.io/no-provisioner")
 
 
+class DriverTopology(Fields):
+    name: str = ""
+    topology_keys: tuple[str, ...] | None = None
+
+
+class DriverTopologies(Fields):
+    drivers: tuple[DriverTopology, ...] | None = None
+
+
+class StandInCsiNode(Object):
+    kind: ClassVar[Kind] = Kind("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False)
+    spec: DriverTopologies = DriverTopologies()
+
+
 READ_KINDS: tuple[type[Object], ...] = (
     StandInNamespace,
     StandInPriorityClass,
@@ -199,4 +255,8 @@ READ_KINDS: tuple[type[Object], ...] = (
     StandInClaim,
     StandInVolume,
     StandInStorageClass,
+    StandInCsiNode,
+    StandInQuota,
+    ClaimTemplate,
+    Budget,
 )

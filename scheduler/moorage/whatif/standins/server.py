@@ -3,21 +3,23 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from moorage.cluster.watch import Watch
 from moorage.engine.engine import Engine
+from moorage.engine.mistakes.ignored import DEFAULT_SCHEDULER, OPT_IN, why_ignored
 from moorage.model.label_query import parse_selector
 from moorage.model.meta import Object
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.model.pod_spec import PodStatus
 from moorage.model.selectors import Selector
-from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import CLUSTER, Manifest
+from moorage.whatif.inputs.inventory import Inventory
+from moorage.whatif.inputs.manifest import CLUSTER, Manifest
 from moorage.whatif.standins.admission import Admission
+from moorage.whatif.standins.limits import Limits
 from moorage.whatif.standins.objects import NodeCapacity, StandInNamespace
 
 T = TypeVar("T", bound=Object)
@@ -25,11 +27,26 @@ T = TypeVar("T", bound=Object)
 NAME_LABEL = "kubernetes.io/metadata.name"
 
 
+class IgnoredPod(NamedTuple):
+    """It has no node, asks for our rules, and names another scheduler."""
+
+    pod: Pod
+    why: str
+    is_new: bool
+
+
 class StandInServer:
     def __init__(self, engine: Engine, watches: list[Watch[Any]], inventory: Inventory) -> None:
         self.engine = engine
         self.manifests: dict[str, Manifest] = {}  # Of each pod, by key.
+        self.ignored: list[IgnoredPod] = []
         self._admission = Admission(inventory)
+        self.limits = Limits(inventory)
+        self._opted_in = {
+            each.name
+            for each in inventory.of(StandInNamespace.kind)
+            if each.decode(Object).labels.get(OPT_IN) == "true"
+        }
         self._serial = count(1)
         self._namespaces = {each.name for each in inventory.of(StandInNamespace.kind)}
         # Plugins may each have a type of their own for one kind.
@@ -47,19 +64,24 @@ class StandInServer:
             if not selector.requirements or selector.matches(manifest.decode(Object).labels):
                 self._upsert(_filled(self.decode(manifest, watch.kind), manifest), manifest)
 
-    def create_pod(self, manifest: Manifest, seconds_ago: float = 0) -> Pod:
+    def admitted(self, manifest: Manifest, seconds_ago: float = 0) -> Pod:
+        """The pod as the server would store it."""
         pod = self.decode(manifest, Pod, seconds_ago)
+        try:
+            if not manifest.stored:
+                pod = self._admission.admit(pod, manifest)
+                _ = pod.requests
+        except ValueError as error:
+            manifest.check_amounts()
+            raise manifest.error("", str(error)) from None
+        return pod
+
+    def create_pod(self, pod: Pod, manifest: Manifest) -> Pod:
         if manifest.stored:
             self._admission.learn_from(pod)
-        else:
-            try:
-                pod = self._admission.admit(pod, manifest)
-            except ValueError as error:
-                manifest.check_amounts()
-                raise manifest.error("", str(error)) from None
         self.apply(manifest)
         self.manifests[pod.key] = manifest
-        return self._offer(pod)
+        return self._offer(pod, is_new=not manifest.stored)
 
     def recreate(self, pod: Pod) -> Pod:
         """The pod that takes the place of a deleted one. It keeps the name, which tells the reader most."""
@@ -67,10 +89,13 @@ class StandInServer:
         metadata = replace(
             pod.metadata, uid=self._new_uid(), annotations=annotations, creation_timestamp=self._time(0)
         )
-        return self._offer(Pod(metadata=metadata, spec=replace(pod.spec, node_name=""), status=PodStatus()))
+        return self._offer(
+            Pod(metadata=metadata, spec=replace(pod.spec, node_name=""), status=PodStatus()), is_new=True
+        )
 
     def delete(self, api_version: str, kind: str, key: str) -> None:
         if (api_version, kind) == Pod.kind[:2]:
+            self.limits.count_pod(self.engine.cluster.all(Pod)[key], -1)
             self.engine.delete(Pod, key)
         for watch, _ in self._types[api_version, kind]:
             self.engine.delete(watch.kind, key)
@@ -89,10 +114,22 @@ class StandInServer:
         )
         return replace(decoded, metadata=metadata)
 
-    def _offer(self, pod: Pod) -> Pod:
-        if not pod.node_name and pod.spec.scheduler_name not in self.engine.profiles:
-            pod = replace(pod, spec=replace(pod.spec, scheduler_name=next(iter(self.engine.profiles))))
+    def _offer(self, pod: Pod, is_new: bool) -> Pod:
+        """The first profile stands in for any other scheduler."""
         self._upsert(pod, self.manifests[pod.key])
+        self.limits.count_pod(pod, 1)
+        if pod.node_name or pod.spec.scheduler_name in self.engine.profiles:
+            return pod
+        corrected = self.engine.cluster.all(Pod)[pod.key]
+        opted_in = (
+            pod.namespace in self._opted_in
+            and pod.spec.scheduler_name == DEFAULT_SCHEDULER
+            and pod.labels.get(OPT_IN) != "false"
+        )
+        if (why := why_ignored(corrected, self.engine.profiles)) and not (is_new and opted_in):
+            self.ignored.append(IgnoredPod(corrected, why, is_new))
+        pod = replace(pod, spec=replace(pod.spec, scheduler_name=next(iter(self.engine.profiles))))
+        self.engine.upsert(pod)
         return pod
 
     def _upsert(self, new: Object, manifest: Manifest) -> None:

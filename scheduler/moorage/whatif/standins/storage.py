@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -10,9 +11,9 @@ from moorage.model.merge_patch import merged
 from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.model.quantity import whole_units
-from moorage.whatif.inventory import Inventory
-from moorage.whatif.manifest import Manifest
-from moorage.whatif.standins.objects import StandInClaim, StandInStorageClass, StandInVolume
+from moorage.whatif.inputs.inventory import Inventory
+from moorage.whatif.inputs.manifest import Manifest
+from moorage.whatif.standins.objects import StandInClaim, StandInCsiNode, StandInStorageClass, StandInVolume
 from moorage.whatif.standins.server import StandInServer
 from moorage.whatif.wording import counted, some
 
@@ -29,6 +30,7 @@ class Storage:
             each.name: server.decode(each, StandInStorageClass)
             for each in inventory.of(StandInStorageClass.kind)
         }
+        self._csi_nodes = {each.name: each for each in inventory.of(StandInCsiNode.kind)}
         self._default = _default_class(list(self._classes.values()))
         self._claims: set[str] = set()
         self._unbound: dict[str, tuple[Manifest, StandInClaim]] = {}
@@ -52,6 +54,7 @@ class Storage:
             return
         self._claims.add(manifest.key)
         claim = self._server.decode(manifest, StandInClaim)
+        self._server.limits.count_claim(claim)
         if _BIND_COMPLETED in claim.annotations:
             self._server.apply(manifest)
             return
@@ -97,12 +100,32 @@ class Storage:
                 manifest, claim = self._unbound.pop(key)
                 storage_class = self._classes.get(_class_name(claim))
                 if storage_class and storage_class.provisions:
-                    zone = node.labels.get(_ZONE)
-                    terms = [{"matchExpressions": [_among(_ZONE, [zone])]}] if zone else []
+                    there = [
+                        _among(key, [node.labels[key]])
+                        for key in self._topology_keys(storage_class, node)
+                        if key in node.labels
+                    ]
+                    terms = [{"matchExpressions": there}] if there else []
                 else:
                     terms = [{"matchFields": [_among("metadata.name", [node.name])]}]
                 self._made["pinned"] += 1
                 self._bind(manifest, self._provision(manifest, claim, terms))
+
+    def _topology_keys(self, storage_class: StandInStorageClass, node: Node) -> Sequence[str]:
+        """By which labels its driver ties a volume: as it has registered, or else as far as can be told."""
+        driver, csi_node = storage_class.provisioner, self._csi_nodes.get(node.name)
+        for each in (csi_node.decode(StandInCsiNode).spec.drivers or ()) if csi_node else ():
+            if each.name == driver:
+                return each.topology_keys or ()
+        allowed = {
+            each.key for term in storage_class.allowed_topologies for each in term.match_label_expressions
+        }
+        return sorted(allowed | {key for key in node.labels if key.partition("/")[0].endswith(driver)}) or [
+            _ZONE
+        ]
+
+    def is_new(self, claim: Manifest) -> bool:
+        return claim.key not in self._claims
 
     def notes(self) -> list[str]:
         notes = []
@@ -113,8 +136,8 @@ class Storage:
             )
         if count := self._made["pinned"]:
             notes.append(
-                f"{counted(count, 'new volume')} stayed in the zone where the pod first landed, "
-                "or on its node if the class has no provisioner."
+                f"{counted(count, 'new volume')} stayed where the pod first landed: in its driver's topology, "
+                "or else in the zone, or on the node if the class has no provisioner."
             )
         classless = [
             key for key, (_, claim) in self._unbound.items() if _class_name(claim) not in self._classes

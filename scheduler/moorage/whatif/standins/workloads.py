@@ -1,10 +1,10 @@
 """The pods and claims that each kind of workload makes."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import msgspec
@@ -14,8 +14,10 @@ from moorage.model.node import Node
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import Toleration
 from moorage.model.selectors import Selector
-from moorage.whatif.manifest import Manifest
+from moorage.model.workloads import split_ordinal
+from moorage.whatif.inputs.manifest import Manifest
 from moorage.whatif.standins.objects import Controller, StandInClaim
+from moorage.whatif.standins.rollouts import first_to_go, is_available, rolling_bounds
 
 HASH_LABEL = "pod-template-hash"
 _DAEMON_TOLERATIONS = {
@@ -28,6 +30,11 @@ _DAEMON_TOLERATIONS = {
 }
 
 
+class Step(NamedTuple):
+    create: Iterable[str] = ()  # Slots.
+    delete: Sequence[Pod] = ()
+
+
 class Maker:
     """A ReplicaSet or ReplicationController, and what all kinds share. A slot tells one pod from the next."""
 
@@ -35,7 +42,9 @@ class Maker:
 
     def __init__(self, manifest: Manifest, workload: Controller) -> None:
         self.manifest, self.workload = manifest, workload
-        self.members: list[Pod] = []  # Those that were given, and count as replicas.
+        self.members: dict[str, Pod] = {}  # Those that count as replicas, by key.
+        self.outdated: set[str] = set()  # The keys of those from an earlier template.
+        self.refusal = ""  # Why the API server refused its last pod, if it did.
         self._serial = count(1)
 
     @property
@@ -55,6 +64,26 @@ class Maker:
         """How many pods it lacks, and their slots. `taken` holds the keys of the pods that exist."""
         number = max(0, self.wanted - len(self.members))
         return number, islice(self.further(taken), number)
+
+    def next_step(self, nodes: Collection[Node], taken: Container[str]) -> Step:
+        """What its controller does with its members as they are now."""
+        surplus = len(self.members) - self.wanted
+        return (
+            Step(delete=first_to_go(self.members.values())[:surplus])
+            if surplus > 0
+            else Step(self.missing(nodes, taken)[1])
+        )
+
+    def why_unfinished(self) -> str:
+        """Once the world is quiet: what its Pending pods alone do not show."""
+        if self.refusal:
+            return f"the API server would refuse its next pod: {self.refusal}"
+        updated = len(self.members) - len(self.outdated)
+        return (
+            f"its rollout stalls, with {len(self.outdated):,} old pods left and {updated:,} new ones made"
+            if self.outdated
+            else ""
+        )
 
     def further(self, taken: Container[str]) -> Iterator[str]:
         slots = (f"{number:05}" for number in self._serial)
@@ -100,29 +129,45 @@ class Maker:
 
 
 class DeploymentMaker(Maker):
-    """New pods join the revision of the newest pod that is there. Rollouts are not played."""
+    """All of its earlier ReplicaSets are played as one."""
+
+    def __init__(self, manifest: Manifest, workload: Controller) -> None:
+        super().__init__(manifest, workload)
+        self.hash = (
+            f"{crc32(workload.key.encode(errors='replace')):08x}"  # Of the template that new pods get.
+        )
+        self._new_replicas = 0  # What the new ReplicaSet asks for, which the server may not let it have.
 
     def companions(self) -> list[Manifest]:
         return [self._replica_set]
 
-    @cached_property
-    def _hash(self) -> str:
-        revisions = [
-            (each.metadata.creation_timestamp.timestamp(), each.labels[HASH_LABEL])
-            for each in self.members
-            if HASH_LABEL in each.labels and each.metadata.creation_timestamp
-        ]
-        return max(revisions)[1] if revisions else f"{crc32(self.workload.key.encode(errors='replace')):08x}"
+    def next_step(self, nodes: Collection[Node], taken: Container[str]) -> Step:
+        if not self.outdated:
+            return super().next_step(nodes, taken)
+        old = first_to_go(self.members[key] for key in self.outdated)
+        if self.workload.spec.strategy.type == "Recreate":
+            return Step(delete=old)
+        new = [each for key, each in self.members.items() if key not in self.outdated]
+        if len(new) > self.wanted:
+            return Step(delete=first_to_go(new)[: len(new) - self.wanted])
+        surge, unavailable = rolling_bounds(
+            self.manifest, "strategy", self.workload.spec.strategy, self.wanted
+        )
+        self._new_replicas = max(
+            self._new_replicas, len(new), min(self.wanted, self.wanted + surge - len(old))
+        )
+        may_go = len(old) + sum(map(is_available, new)) - (self.wanted - unavailable)
+        return Step(islice(self.further(taken), self._new_replicas - len(new)), old[: max(may_go, 0)])
 
     @cached_property
     def _replica_set(self) -> Manifest:
-        labels = {HASH_LABEL: self._hash}
+        labels = {HASH_LABEL: self.hash}
         hashed = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}
         body = {
             "metadata": {"ownerReferences": [_reference(self.manifest)]},
             "spec": merged(self._fields["spec"], hashed),
         }
-        name = f"{self.workload.name}-{self._hash}"
+        name = f"{self.workload.name}-{self.hash}"
         return Manifest(
             self.manifest.source, body, "apps/v1", "ReplicaSet", name, self.workload.namespace, name
         )
@@ -132,10 +177,63 @@ class DeploymentMaker(Maker):
         return _reference(self._replica_set)
 
     def _own_fields(self, slot: str) -> dict[str, Any]:
-        return {"metadata": {"labels": {HASH_LABEL: self._hash}}}
+        return {"metadata": {"labels": {HASH_LABEL: self.hash}}}
 
 
 class StatefulSetMaker(Maker):
+    def __init__(self, manifest: Manifest, workload: Controller) -> None:
+        super().__init__(manifest, workload)
+        self.available_below = 0  # All members with a lower ordinal are known to be.
+
+    def next_step(self, nodes: Collection[Node], taken: Container[str]) -> Step:
+        spec = self.workload.spec
+        wanted = range(spec.ordinals.start, spec.ordinals.start + self.wanted)
+        if spec.pod_management_policy == "OrderedReady":
+            if (first := self._first_unavailable(wanted, taken)) is not None:
+                return Step([str(first)] * (self._key(str(first)) not in taken))
+        elif slots := list(self.missing(nodes, taken)[1]):
+            return Step(slots, self._surplus(wanted))
+        if surplus := self._surplus(wanted):
+            return Step(delete=surplus)
+        for ordinal in reversed(wanted) if self.outdated else ():
+            member = self.members.get(self._key(str(ordinal)))
+            if member is None or member.key in self.outdated or not is_available(member):
+                return Step(delete=[member] if member and member.key in self.outdated else [])
+        return Step()
+
+    def why_unfinished(self) -> str:
+        unmade, blocker = (
+            self.wanted - len(self.members),
+            self.members.get(self._key(str(self.available_below))),
+        )
+        if (
+            blocker
+            and not is_available(blocker)
+            and not self.refusal
+            and (unmade or self.outdated)
+            and self.workload.spec.pod_management_policy == "OrderedReady"
+        ):
+            left = (
+                f"{unmade:,} later members are not made"
+                if unmade > 0
+                else "its rollout stalls"
+                if self.outdated
+                else "it is not scaled down"
+            )
+            return f"{left}, since {blocker.name} is not Ready"
+        return super().why_unfinished()
+
+    def _first_unavailable(self, wanted: range, taken: Container[str]) -> int | None:
+        for ordinal in range(max(self.available_below, wanted.start), wanted.stop):
+            self.available_below, key = ordinal, self._key(str(ordinal))
+            if not (is_available(self.members[key]) if key in self.members else key in taken):
+                return ordinal
+        return None
+
+    def _surplus(self, wanted: range) -> list[Pod]:
+        numbered = ((split_ordinal(each.name)[1], each) for each in self.members.values())
+        return [each for ordinal, each in numbered if ordinal is not None and ordinal not in wanted]
+
     def missing(self, nodes: Collection[Node], taken: Container[str]) -> tuple[int, Iterator[str]]:
         start = self.workload.spec.ordinals.start
         slots = map(str, range(start, start + self.wanted))
@@ -207,9 +305,41 @@ class DaemonSetMaker(Maker):
     size_field = "spec.template"
 
     def missing(self, nodes: Collection[Node], taken: Container[str]) -> tuple[int, Iterator[str]]:
-        served = {each.node_name or target_of(each) for each in self.members}
+        served = {each.node_name or target_of(each) for each in self.members.values()}
         slots = [node.name for node in nodes if node.name not in served and self._runs_on(node)]
         return len(slots), (slot for slot in slots if self._key(slot) not in taken)
+
+    def next_step(self, nodes: Collection[Node], taken: Container[str]) -> Step:
+        slots = list(self.missing(nodes, taken)[1])
+        if not self.outdated:
+            return Step(slots)
+        eligible = {node.name for node in nodes if self._runs_on(node)}
+        old = {
+            each.node_name or target_of(each): each
+            for each in map(self.members.__getitem__, sorted(self.outdated))
+        }
+        new = {
+            each.node_name or target_of(each): each
+            for key, each in self.members.items()
+            if key not in self.outdated
+        }
+        # An old pod that is of no use, or whose successor runs beside it, goes at no cost.
+        if done := [
+            each
+            for name, each in old.items()
+            if name not in eligible or not is_available(each) or (name in new and is_available(new[name]))
+        ]:
+            return Step(slots, done)
+        surge, unavailable = rolling_bounds(
+            self.manifest, "updateStrategy", self.workload.spec.update_strategy, len(eligible)
+        )
+        busy, left = (
+            len(slots) + sum(not is_available(each) for each in new.values()),
+            [name for name in old if name not in new],
+        )
+        if surge:
+            return Step(slots + left[: max(surge - busy, 0)])
+        return Step(slots, [old[name] for name in left[: max(unavailable - busy, 0)]])
 
     @cached_property
     def _tolerations(self) -> tuple[Toleration, ...]:

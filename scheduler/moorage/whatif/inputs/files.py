@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from moorage.framework.documents import DocumentError, read_documents
-from moorage.whatif.manifest import InputError, Manifest
+from moorage.whatif.inputs.manifest import InputError, Manifest
 
 MAX_BYTES = 2**30
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -22,13 +22,15 @@ def files_in(paths: Iterable[Path]) -> Iterator[Path]:
             raise InputError(f"{path}: has no file that ends in {', '.join(SUFFIXES)}")
 
 
-def read_file(path: Path) -> Iterator[Manifest]:
+def read_file(path: Path) -> list[Manifest]:
     source, file = ("standard input", sys.stdin.buffer) if str(path) == "-" else (str(path), path)
     try:
         documents = read_documents(file, max_bytes=MAX_BYTES)
     except DocumentError as error:
         raise InputError(f"{source}: {error}") from None
-    return _items(source, documents, "", "")
+    if not (manifests := list(_items(source, documents, "", ""))):
+        raise InputError(f"{source}: there is no object in it")
+    return manifests
 
 
 def _is_manifest(path: Path, folder: Path) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 
 import msgspec
@@ -18,11 +17,11 @@ from moorage.framework.plugin import Plugin
 from moorage.framework.status import Code
 from moorage.model.node import Node
 from moorage.model.pod import DECISION_ANNOTATION, Pod
-from moorage.whatif.conflicts import find_conflict
-from moorage.whatif.last_word import LastWord, last_word, why_it_differs
+from moorage.whatif.explain.conflicts import find_conflict
+from moorage.whatif.explain.last_word import LastWord, last_word, why_it_differs
+from moorage.whatif.explain.leases import why_nobody_leads
+from moorage.whatif.inputs.live import read_cluster, read_events, read_scale
 from moorage.whatif.left_out import binding_hooks_note, own_records_note, runnable
-from moorage.whatif.live import read_cluster, read_events, read_scale
-from moorage.whatif.manifest import InputError
 from moorage.whatif.polling import poll_plugins
 
 
@@ -83,34 +82,31 @@ class Explanation(msgspec.Struct, rename="camel"):
     last_word: LastWord | None
 
 
-def explain_live(
-    settings: Settings, kubeconfig: Path | None, key: str, now: float, *, poll: bool = True
-) -> Explanation:
+def engine_of_cluster(
+    settings: Settings, kubeconfig: Path | None, now: float, *, poll: bool
+) -> tuple[Engine, list[str]]:
+    """Returns notes too."""
     settings, notes = runnable(settings, poll=poll)
     engine = Engine(settings, now)
     notes += read_cluster(kubeconfig, engine.watches, engine, engine.gaps)
-    pods = engine.cluster.all(Pod)
-    if key not in pods:
-        namespace, _, name = key.partition("/")
-        namesakes = [each.namespace for each in pods.values() if each.name == name]
-        near = [each.name for each in pods.values() if each.namespace == namespace][:5000]
-        hints = [f"there is one in namespace {each}" for each in namesakes[:1]]
-        hints += [f"did you mean {each}?" for each in get_close_matches(name, near, n=1)]
-        raise InputError("; ".join([f"no pod {name} in namespace {namespace}", *hints[:1]]))
-    notes += own_records_note(engine, [pods[key]])
-    notes += poll_plugins(engine, kubeconfig, live=True)
-    pod = pods[key]
+    return engine, notes + poll_plugins(engine, kubeconfig, live=True)
+
+
+def explain_live(engine: Engine, kubeconfig: Path | None, pod: Pod, notes: list[str]) -> Explanation:
+    notes = notes + own_records_note(engine, [pod])
     events = None if pod.node_name else read_events(kubeconfig, pod)
-    if owner := engine.scales.needed_by(pod):
-        engine.scales.verdict(pod)
+    if owner := engine.scales.keep(pod):
         engine.scales.read(owner, read_scale(kubeconfig, owner))
     answer = explain(engine, pod, events)
     if events is None and not pod.node_name:
         notes.append("Its events cannot be read. They would show if it waits for a plugin or an extender.")
-    elif answer.node and not (pod.node_name or pod.finished or pod.terminating or answer.last_word):
-        notes.append(
-            f"Its scheduler has said nothing of it. Unless it is new, see that {pod.spec.scheduler_name} runs."
-        )
+    if answer.node and not (pod.node_name or pod.finished or pod.terminating):
+        if leaderless := why_nobody_leads(engine, kubeconfig, scheduler := pod.spec.scheduler_name):
+            answer.notes.insert(0, leaderless)
+        elif not answer.last_word:
+            notes.append(
+                f"Its scheduler has said nothing of it. Unless it is new, see that {scheduler} runs."
+            )
     answer.notes += notes
     return answer
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from moorage.whatif.explanation import Explanation, NodeAnswer
+from moorage.whatif.explain.explanation import Explanation, NodeAnswer
 from moorage.whatif.wording import amount, paragraphs, some
 
 MAX_REASONS = 8

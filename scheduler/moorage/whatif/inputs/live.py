@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 import msgspec
@@ -25,7 +26,7 @@ from moorage.kube.timing import Timeouts
 from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.node import Node
 from moorage.model.pod import Pod
-from moorage.whatif.manifest import CLUSTER, InputError, Manifest
+from moorage.whatif.inputs.manifest import CLUSTER, InputError, Manifest
 
 
 def context_namespace(kubeconfig: Path | None) -> str:
@@ -54,12 +55,24 @@ def as_installed(settings: Settings, kubeconfig: Path | None) -> Settings:
 
 
 def read_events(kubeconfig: Path | None, pod: Pod) -> bytes | None:
-    """The list of the pod's events as JSON, or None if it cannot be had."""
+    return _read_list(
+        kubeconfig, f"/api/v1/namespaces/{pod.namespace}/events?fieldSelector=involvedObject.uid%3D{pod.uid}"
+    )
+
+
+def read_leases(kubeconfig: Path | None, name: str) -> bytes | None:
+    """Those of that name in all namespaces."""
+    return _read_list(
+        kubeconfig, f"/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name%3D{quote(name)}"
+    )
+
+
+def _read_list(kubeconfig: Path | None, path: str) -> bytes | None:
+    """As JSON, or None if it cannot be had."""
 
     async def read() -> bytes | None:
         pool = await _connect(kubeconfig)
         try:
-            path = f"/api/v1/namespaces/{pod.namespace}/events?fieldSelector=involvedObject.uid%3D{pod.uid}"
             return await pool.request("GET", path)
         except RequestError:
             return None

@@ -16,7 +16,7 @@ from moorage.model.quantity import thousandths
 T = TypeVar("T")
 
 CLUSTER = "the cluster"  # As a source.
-_AMOUNTS = {"requests", "limits", "allocatable", "capacity", "overhead", "podFixed"}
+_AMOUNTS = {"requests", "limits", "allocatable", "capacity", "overhead", "podFixed", "hard"}
 _AMOUNTS |= {"default", "defaultRequest", "min", "max"}  # Of a LimitRange.
 _FREE_FORM = {"metadata", "selector", "nodeSelector", "volumeAttributes", "matchLabels"}
 

@@ -7,7 +7,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from moorage import Groups, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
+from moorage import Finding, Groups, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Tally
+from moorage_plugins.placement_tree.findings import uneven
 from moorage_plugins.support.annotations import (
     MAX_PER,
     PLACEMENT,
@@ -19,7 +20,15 @@ from moorage_plugins.support.annotations import (
     refusing_malformed,
 )
 from moorage_plugins.support.common import HOST
-from moorage_plugins.support.domains import Cap, Members, cap_events, members_to_rank, over_cap, rollout_of
+from moorage_plugins.support.domains import (
+    Cap,
+    Members,
+    cap_events,
+    cap_exceeded,
+    members_to_rank,
+    over_cap,
+    rollout_of,
+)
 from moorage_plugins.support.wording import count_text, domain_text
 
 MAX_COMPARED = 500  # Label keys, in looking for the one that was meant.
@@ -82,6 +91,16 @@ class PlacementTree(Plugin):
         counted = members_to_rank(self._groups, pod, [self._groups.others(pod)])
         levels = (*levels_of(pod), Level(False, (HOST,), {}))
         return [(level, each is not counted[-1]) for level in levels for each in counted]
+
+    def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
+        pod = next(
+            (each for each in members if PLACEMENT in each.annotations or MAX_PER in each.annotations), None
+        )
+        with suppress(Malformed):
+            for key, most in limits_of(pod).items() if pod else ():
+                yield from cap_exceeded(self.cluster, Cap(key, most, f"max-per allows {most}"), members)
+            if pod and (levels := levels_of(pod)) and len(members) > 1 and len(self.cluster.nodes):
+                yield from uneven(self.cluster, levels, members, self._groups.counts(self._groups.of(pod)))
 
     def permit(self, pod: Pod, node: Node) -> None:
         for level in levels_of(pod) if PLACEMENT in pod.annotations else ():

@@ -1,38 +1,36 @@
-"""Runs the engine as the daemon would, with bindings and evictions that succeed at once."""
+"""Carries out the engine's commands as the daemon would, with bindings and evictions that succeed at once."""
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
 
 from msgspec.structs import replace
 
 from moorage.cluster.owners import Owner, Scale
 from moorage.engine.commands import Bind, Evict, Notify, Problem, ReadScale
 from moorage.engine.decision import Decision
+from moorage.engine.engine import Engine
 from moorage.model.pod import DECISION_ANNOTATION, Pod
 from moorage.whatif.outcome import Eviction
-from moorage.whatif.standins.server import StandInServer
-from moorage.whatif.standins.storage import Storage
 from moorage.whatif.wording import counted
 
-HORIZON_SECONDS = 20 * 60  # Longer than any wait in `permit`.
 # The daemon would go on for ever with a pod that always fails, or with pods that wake each other.
 MAX_ERRORS = 3
 MAX_REFUSALS = 100
 MAX_NOTES = 5
 
 
-class Driver:
+class Scheduling:
+    """It keeps the record of each pod that needed a node."""
+
     def __init__(
         self,
-        server: StandInServer,
-        storage: Storage,
-        progress: Callable[[str], None],
+        engine: Engine,
         read_scale: Callable[[Owner], Scale],
+        on_bound: Callable[[Pod], None],
+        evict: Callable[[Pod], None],
     ) -> None:
-        self._server, self._storage, self._engine = server, storage, server.engine
-        self._progress, self._read_scale = progress, cache(read_scale)
-        self.pods: dict[str, Pod] = {}  # Each that needed a node, as it is now.
+        self._engine, self._read_scale, self._on_bound, self._remove = engine, read_scale, on_bound, evict
+        self.pods: dict[str, Pod] = {}  # As each is now.
         self.waiting: set[str] = set()
         self.evictions: list[Eviction] = []
         self._messages: dict[str, str] = {}
@@ -50,31 +48,6 @@ class Driver:
         self.pods.pop(key, None)
         self.waiting.discard(key)
 
-    def succeed(self, pod: Pod) -> None:
-        """A successor for a pod that was deleted."""
-        successor = self._server.recreate(pod)
-        self._storage.add_ephemeral_claims(successor, anew=True)
-        self.follow(successor)
-
-    def settle(self) -> None:
-        """Make every attempt, and pass over backoffs, holds and time-outs while any pod still waits."""
-        engine, attempts = self._engine, 0
-        end = engine.now + HORIZON_SECONDS
-        while True:
-            self._carry_out()
-            if engine.step():
-                attempts += 1
-                if attempts % 200 == 0:
-                    self._progress(
-                        f"Placed {len(self.pods) - len(self.waiting):,} of {len(self.pods):,} pods"
-                    )
-                continue
-            self._carry_out()
-            deadline = engine.deadline
-            if not self.waiting or deadline is None or deadline > end:
-                return
-            engine.tick(max(deadline, engine.now))
-
     def message(self, key: str) -> str:
         pod = self.pods[key]
         if pod.node_name:
@@ -91,7 +64,7 @@ class Driver:
         ]
         return warnings[:MAX_NOTES] + list(self._problems)[:MAX_NOTES]
 
-    def _carry_out(self) -> None:
+    def carry_out(self) -> None:
         while commands := self._engine.commands():
             for command in commands:
                 match command:
@@ -100,11 +73,12 @@ class Driver:
                         self._engine.upsert(pod)
                         self.pods[pod.key] = pod
                         self.waiting.discard(pod.key)
+                        self._on_bound(pod)
                     case Evict():
                         self._evict(command)
                     case Notify(reason="FailedScheduling"):
                         self._messages[command.pod.key] = command.note
-                    case Notify(type="Warning"):
+                    case Notify(type="Warning") if command.reason != "RulesIgnored":  # The outcome has those.
                         self._warnings.setdefault(command.reason, {})[command.pod.key] = command.note
                     case Decision(node=None):
                         self._count_setback(command)
@@ -116,12 +90,10 @@ class Driver:
     def _evict(self, command: Evict) -> None:
         victim = command.victim
         self.evictions.append(Eviction(victim.key, victim.node_name, command.preemptor.key))
-        self._server.delete("v1", "Pod", victim.key)
-        if victim.controller and not goes_with_its_node(victim):
-            self.succeed(victim)
-        elif victim.key in self.pods:
-            self.pods[victim.key] = unbound(victim)
-            self.waiting.discard(victim.key)
+        was_new = victim.key in self.pods
+        self._remove(victim)
+        if was_new and victim.controller is None:
+            self.pods[victim.key] = replace(victim, spec=replace(victim.spec, node_name=""))
             self._messages[victim.key] = f"evicted from {victim.node_name} for {command.preemptor.key}"
 
     def _count_setback(self, decision: Decision) -> None:
@@ -129,12 +101,3 @@ class Driver:
         self._setbacks[setback] += 1
         if self._setbacks[setback] >= (MAX_ERRORS if decision.result == "error" else MAX_REFUSALS):
             self._engine.give_up_on(decision.pod.key)
-
-
-def goes_with_its_node(pod: Pod) -> bool:
-    """A daemon, or the mirror of a static pod."""
-    return pod.controller is not None and pod.controller.kind in ("DaemonSet", "Node")
-
-
-def unbound(pod: Pod) -> Pod:
-    return replace(pod, spec=replace(pod.spec, node_name=""))

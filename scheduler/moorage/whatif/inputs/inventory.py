@@ -1,14 +1,22 @@
 """All that was given, one manifest for each object. A later one is applied over an earlier one."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from moorage.model.merge_patch import merged
 from moorage.model.meta import Fields, Kind
 from moorage.model.workloads import WORKLOADS
-from moorage.whatif.manifest import Manifest
+from moorage.whatif.inputs.manifest import Manifest
+from moorage.whatif.inputs.templates import is_same_template
+
+_SIZE = re.compile(
+    r"replicas|(?!min|max)\w+Replicas|replicaCount|instances|size|members|nodes|shards|parallelism|count|numNodes"
+)
+_ONLY_DESCRIBE = ("CustomResourceDefinition",)  # Its schema names such fields, and sets none.
 
 
 class Inventory:
@@ -18,8 +26,11 @@ class Inventory:
         self._manifests: dict[tuple[str, str, str], Manifest] = {}
         self._serial = count(1)
         self.passed_over: Counter[str] = Counter()
-        # Stored workloads that a file gives a template or fewer replicas.
-        self.not_rolled_out: list[str] = []
+        self.making_pods: set[str] = (
+            set()
+        )  # Those of them that a change holds, with a size or a pod template.
+        self.changed: set[tuple[str, str]] = set()  # The kind and key of each object that is no dump's.
+        self.is_new_template: dict[tuple[str, str], bool] = {}  # Of the workloads that were given twice.
 
     def __iter__(self) -> Iterator[Manifest]:
         return iter(self._manifests.values())
@@ -39,11 +50,19 @@ class Inventory:
         manifest.namespace = (manifest.namespace or self._namespace) if kind.namespaced else ""
         identity = (manifest.api_version, manifest.kind, manifest.key)
         earlier = self._manifests.get(identity)
-        if earlier and earlier.stored and not manifest.stored:
-            if _affects_running_pods(earlier, manifest):
-                self.not_rolled_out.append(f"{manifest.kind} {manifest.key}")
-            manifest = _applied(earlier, manifest)
+        if not manifest.stored:
+            self.changed.add(identity[1:])
+            if earlier and identity[:2] in WORKLOADS:
+                self._compare_templates(earlier, manifest)
+            manifest = _applied(earlier, manifest) if earlier and earlier.stored else manifest
         self._manifests[identity] = manifest
+
+    def _compare_templates(self, earlier: Manifest, edit: Manifest) -> None:
+        before, after = (each.decode(_Templated).spec.template for each in (earlier, edit))
+        differs = after is not None and not is_same_template(after, before)
+        self.is_new_template[edit.kind, edit.key] = differs or self.is_new_template.get(
+            (edit.kind, edit.key), False
+        )
 
     def _pass_over(self, manifest: Manifest) -> None:
         """A known kind under another version is named with it, since that may well be a mistake."""
@@ -51,25 +70,32 @@ class Inventory:
             if api_version == manifest.api_version and name.lower() == manifest.kind.strip(" .").lower():
                 raise manifest.error("kind", f"did you mean {name}?")
         known = any(kind.name == manifest.kind for kind in self._kinds.values())
-        self.passed_over[f"{manifest.api_version} {manifest.kind}" if known else manifest.kind] += 1
+        name = f"{manifest.api_version} {manifest.kind}" if known else manifest.kind
+        self.passed_over[name] += 1
+        if (
+            not manifest.stored
+            and manifest.kind not in _ONLY_DESCRIBE
+            and _makes_pods(manifest.fields().get("spec"))
+        ):
+            self.making_pods.add(name)
 
 
 class _Spec(Fields):
-    replicas: int | None = None
-    template: Fields | None = None
+    template: dict[str, Any] | None = None
 
 
-class _Sized(Fields):
+class _Templated(Fields):
     spec: _Spec = _Spec()
 
 
-def _affects_running_pods(stored: Manifest, edit: Manifest) -> bool:
-    """The server fills a stored template in, so a file's cannot be told to be the same."""
-    if (edit.api_version, edit.kind) not in WORKLOADS:
-        return False
-    before, after = stored.decode(_Sized).spec, edit.decode(_Sized).spec
-    return after.template is not None or (
-        after.replicas is not None and after.replicas < (before.replicas or 0)
+def _makes_pods(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_makes_pods, value))
+    return isinstance(value, dict) and any(
+        (key == "containers" and isinstance(each, list))
+        or (type(each) is int and _SIZE.fullmatch(key) is not None)
+        or _makes_pods(each)
+        for key, each in value.items()
     )
 
 

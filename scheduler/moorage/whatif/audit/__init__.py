@@ -1,0 +1,1 @@
+"""`moorage audit`: what is at risk in a cluster as it runs."""

@@ -1,0 +1,1 @@
+"""`moorage explain`: why a pod is where it is, or nowhere."""

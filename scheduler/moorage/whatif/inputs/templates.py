@@ -1,0 +1,60 @@
+"""Whether a file's pod template is the one that runs. The server fills a stored one in, so equality cannot tell."""
+
+from typing import Any
+
+from moorage.model.pod import Pod
+from moorage.model.quantity import thousandths
+from moorage.model.workloads import WholeTemplate
+
+_ANY = object()
+# What the server, or `kubectl rollout restart`, adds to a template.
+_FILLED_IN: dict[str, object] = {
+    "schedulerName": "default-scheduler",
+    "terminationGracePeriodSeconds": 30,
+    "dnsPolicy": "ClusterFirst",
+    "restartPolicy": "Always",
+    "protocol": "TCP",
+    "kubectl.kubernetes.io/restartedAt": _ANY,
+    **dict.fromkeys(
+        ("terminationMessagePath", "terminationMessagePolicy", "imagePullPolicy", "serviceAccount"), _ANY
+    ),
+    **dict.fromkeys(
+        ("timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold", "scheme"), _ANY
+    ),
+    **dict.fromkeys(("defaultMode", "apiVersion", "divisor", "volumeMode", "expirationSeconds"), _ANY),
+}
+
+
+def is_same_template(given: Any, stored: Any, name: str = "") -> bool:
+    if isinstance(given, dict) or isinstance(stored, dict):
+        given, stored = (each if isinstance(each, dict) else {} for each in (given, stored))
+        return all(
+            is_same_template(given.get(key), stored.get(key), key) for key in given.keys() | stored.keys()
+        )
+    if isinstance(given, list) and isinstance(stored, list):
+        return len(given) == len(stored) and all(map(is_same_template, given, stored))
+    if not given:
+        return not stored or _FILLED_IN.get(name) in (_ANY, stored)
+    return bool(given == stored) or _is_same_amount(given, stored)
+
+
+def may_be_from(template: WholeTemplate, pod: Pod) -> bool:
+    """For a workload of which no earlier version is given. Admission may have added to the pod, and not taken."""
+    running = {each.name: each for each in pod.spec.containers}
+    for container in template.spec.containers:
+        there = running.get(container.name)
+        if there is None or container.image not in ("", there.image):
+            return False
+        requests = there.resources.requests
+        if not all(
+            _is_same_amount(each, requests.get(name)) for name, each in container.resources.requests.items()
+        ):
+            return False
+    return template.spec.node_selector.items() <= pod.spec.node_selector.items()
+
+
+def _is_same_amount(one: Any, other: Any) -> bool:
+    try:
+        return thousandths(str(one)) == thousandths(str(other))
+    except ValueError:
+        return False
