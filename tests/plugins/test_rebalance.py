@@ -91,3 +91,38 @@ def test_nothing_moves_while_the_group_is_short_or_rolling_out(change):
 def test_a_move_never_costs_a_quorum():
     assert due(lopsided("aa", ha="quorum", ha_topology_key=ZONE)[0]) == []
     assert [each.to for each in due(lopsided("aab", ha="quorum", ha_topology_key=ZONE)[0])] == ["c"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"spec": {"template": {"spec": {"nodeName": "a"}}}},
+        {"spec": {"template": {"spec": {"nodeSelector": {"pool": "none"}}}}},
+        {
+            "spec": {
+                "template": {
+                    "spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": "64"}}}]}
+                }
+            }
+        },
+        {"status": {"updateRevision": "new"}},
+    ],
+)
+def test_no_pod_moves_whose_successor_would_differ(change):
+    h, db = lopsided()
+    for i in range(6):
+        h.patch(pod(f"db-{i}"), metadata={"labels": {"controller-revision-hash": "old"}})
+    h.patch(db, **change)
+    assert due(h) == []
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{"unschedulable": True}, {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]}],
+)
+def test_no_pod_moves_to_a_node_that_is_out_of_service(spec):
+    h, _ = lopsided()
+    for i in range(6):
+        h.patch(pod(f"db-{i}"), spec={"tolerations": [{"operator": "Exists"}]})
+    h.patch(node("c"), spec=spec)
+    assert due(h) == []

@@ -251,3 +251,32 @@ def test_the_example_in_the_manual_prints_what_it_shows(monkeypatch):
         r"```console\n\$ moorage (.*)\n([^`]+)```", Path("docs/what-if/audit.md").read_text()
     )
     assert CliRunner().invoke(app, flags.split()).stdout == shown
+
+
+def test_a_rule_that_cannot_be_read_hides_nothing():
+    found = findings(*SIX, *running("StatefulSet", ["a1"] * 3, annotations=rules(ha="qourum")))
+    assert {each["kind"] for each in found} == {"single-domain", "rules-ignored"}
+    assert all("qourum" in each["message"] for each in found)
+
+
+def test_a_quorum_that_is_lost_is_still_a_finding():
+    db, *members = running("StatefulSet", ["a1", "b1", "c1"], annotations=QUORUM)
+    [found] = findings(*SIX, db, *(each | UNREADY for each in members))
+    assert (found["severity"], found["message"][:30]) == ("critical", "Only 0 of 3 members are Ready,")
+
+
+def test_what_cannot_be_judged_is_said():
+    db = running("StatefulSet", ["a1", "b1", "gone"], annotations=QUORUM)
+    assert "not judged: gone" in run([*SIX, *db]).stdout
+    by_rack = running(
+        "StatefulSet", ["a1", "b1", "c1"], annotations=rules(ha="quorum", ha_topology_key="rack")
+    )
+    assert "has the label rack" in run([*SIX, *by_rack]).stdout
+
+
+def test_what_the_server_would_refuse_is_bad_input():
+    dump = running("Deployment", ["a1", "b1"])
+    reselected = workload("Deployment", pod("app"), 2, selector={"matchLabels": {"app": "other"}})
+    for change, field in [(budget(minAvailable="abc"), "spec.minAvailable"), (reselected, "spec.selector")]:
+        done = run([*SIX, *dump, change])
+        assert (done.exit_code, field in done.output) == (2, True)

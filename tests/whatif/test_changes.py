@@ -251,3 +251,34 @@ def test_a_gpu_pod_gets_the_toleration_that_running_pods_show_to_be_added(shown)
         node("g", resources={"nvidia.com/gpu": 2}, taints=[taint]), there, pod("p", resources=gpu)
     )
     assert homes(outcome) == {"p": "g" if shown else None}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "rolls"),
+    [
+        ({}, {"automountServiceAccountToken": False}, True),
+        ({"automountServiceAccountToken": False}, {}, True),
+        ({"terminationGracePeriodSeconds": 30}, {"terminationGracePeriodSeconds": 0}, True),
+        ({"terminationGracePeriodSeconds": 0}, {}, True),
+        ({"hostname": "1.1"}, {"hostname": "1.10"}, True),
+        ({}, {"hostNetwork": False}, False),
+    ],
+)
+def test_a_false_or_a_zero_changes_a_template_where_the_server_keeps_it(before, after, rolls):
+    dump, change = deepcopy(running("Deployment", "abc")), edited("Deployment", 3)
+    dump[0]["spec"]["template"]["spec"] |= before
+    change["spec"]["template"]["spec"] |= after
+    assert len(simulated(*NODES, *dump, change)["pods"]) == 3 * rolls
+
+
+def test_a_taint_that_evicts_can_cost_a_quorum():
+    tainted = [each | {"spec": {"taints": [{"key": "k", "effect": "NoExecute"}]}} for each in NODES[:2]]
+    outcome = simulated(*map(stored, NODES), *running("StatefulSet", "abc", annotations=QUORUM), *tainted)
+    assert (len(outcome["quorumsLost"]), outcome["safe"]) == (1, False)
+
+
+@pytest.mark.parametrize(("most", "safe"), [(1, True), (2, False)])
+def test_a_stateful_set_updates_as_many_at_once_as_it_allows(most, safe):
+    strategy = {"rollingUpdate": {"maxUnavailable": most}}
+    change = edited("StatefulSet", 3, cpu=2, annotations=QUORUM, updateStrategy=strategy)
+    assert simulated(*NODES, *running("StatefulSet", "abc", annotations=QUORUM), change)["safe"] == safe

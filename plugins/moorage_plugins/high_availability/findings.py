@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage import Cluster, Finding, Groups, Pod
+from moorage import Cluster, Finding, Groups, Node, Pod
 from moorage_plugins.support.annotations import Malformed, levels_of
 from moorage_plugins.support.common import HOST, ZONE
 from moorage_plugins.support.crowding import CROWDING, by_domain, noun_of, worth_moving
@@ -12,6 +12,17 @@ def quorum_at_risk(cluster: Cluster, members: Sequence[Pod], key: str, size: int
     ready = [each for each in members if not each.unready]
     majority = size // 2 + 1
     spare = len(ready) - majority
+    if spare < 0 < size:
+        lost = f"Only {len(ready)} of {size} members are Ready, and a majority is {majority}."
+        yield Finding(
+            "quorum-at-risk", f"{lost} Bring back the others.", "critical", keys=(key,), cause=CROWDING
+        )
+        return
+    nodes = [node for each in members if (node := cluster.get(Node, each.node_name))]
+    if key != HOST and nodes and not any(key in each.labels for each in nodes):
+        yield Finding(
+            "constraint-violated", f"No member's node has the label {key}, by which it should be spread."
+        )
     fatal = {name: pods for name, pods in by_domain(cluster, ready, key).items() if len(pods) > spare}
     if not fatal:
         return
@@ -22,9 +33,7 @@ def quorum_at_risk(cluster: Cluster, members: Sequence[Pod], key: str, size: int
     )
     if spare < 1:
         advice = (
-            "Scale it to three or more."
-            if size < 3
-            else f"Bring back the {size - len(ready)} that are not Ready."
+            "Scale it to three or more." if size < 3 else f"Bring back the {size - len(ready)} not Ready."
         )
         message = f"{message} {advice}"
     yield Finding(

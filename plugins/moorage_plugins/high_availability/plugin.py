@@ -183,15 +183,20 @@ class HighAvailability(Plugin):
 
     def findings(self, members: Sequence[Pod]) -> Iterable[Finding]:
         yield from single_domain(self.cluster, self._groups, members)
-        with suppress(Malformed):
-            if (pod := next(filter(rule_of, members), None)) is None:
-                return
+        if (pod := next(filter(rule_of, members), None)) is None:
+            return
+        try:
             key, voters = self._key(pod), self._staying(pod, members)
             size = self._size(pod) or len(voters)
             if read_ha(rule_of(pod) or "") is None:
                 yield from quorum_at_risk(self.cluster, voters, key, size)
             if cap := self._cap(pod, key, self._members(pod, key), size):
                 yield from cap_exceeded(self.cluster, cap, voters)
+        except Malformed as error:
+            if pod.spec.scheduler_name == self.scheduler.profile:
+                yield Finding(
+                    "rules-ignored", f"{error}. Its members are not judged, and a new one would wait."
+                )
 
     def _staying(self, pod: Pod, members: Sequence[Pod]) -> list[Pod]:
         """Less those that are on their way out, and Jobs' pods beside the members that they prepare."""

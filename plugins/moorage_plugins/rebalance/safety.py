@@ -13,11 +13,8 @@ _ASKS_TO_STAY = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     STABLE: "required",
 }
-_NOT_RECREATED_ELSEWHERE = (
-    "DaemonSet",
-    "Node",
-    "Job",
-)  # A Job would lose its pod's work, and count a failure.
+# A Job would lose its pod's work, and count a failure.
+_NOT_RECREATED_ELSEWHERE = ("DaemonSet", "Node", "Job")
 
 
 def asks(pod: Pod) -> bool:
@@ -29,6 +26,8 @@ def may_move(cluster: Cluster, groups: Groups, profile: str, pod: Pod) -> bool:
     if owner is None or owner.kind in _NOT_RECREATED_ELSEWHERE or pod.spec.scheduler_name != profile:
         return False
     if workload.terminating if workload else owner.api_version in ("apps/v1", "v1"):
+        return False
+    if workload and not workload.would_remake(pod):
         return False
     if not asks(pod) or any(_value(pod, name) == value for name, value in _ASKS_TO_STAY.items()):
         return False

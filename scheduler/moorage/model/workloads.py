@@ -24,6 +24,10 @@ class Template(Fields):
     metadata: Metadata = Metadata()
 
 
+class WholeTemplate(Template):
+    spec: PodSpec = PodSpec()
+
+
 class WorkloadSpec(Fields):
     replicas: int = 1
     template: Template = Template()
@@ -43,9 +47,36 @@ class Workload(Object):
         spec = self.spec
         return spec.selector.selector if isinstance(spec, SelectingSpec) and spec.selector else Selector()
 
+    @property
+    def pins_its_pods(self) -> bool:
+        """Whether its template names a node, so that no scheduler has a say."""
+        template = self.spec.template
+        return isinstance(template, WholeTemplate) and bool(template.spec.node_name)
+
+    def would_remake(self, pod: Pod) -> bool:
+        """Whether its template asks for nothing that the pod did not, so that a successor fits where it would."""
+        template = self.spec.template
+        if not isinstance(template, WholeTemplate):
+            return True
+        new = Pod(
+            spec=replace(
+                template.spec, containers=tuple(map(_requesting_its_limits, template.spec.containers))
+            )
+        )
+        asked, had = new.spec.affinity, pod.spec.affinity
+        return (
+            not self.pins_its_pods
+            and all(amount <= pod.requests.get(name, 0) for name, amount in new.requests.items())
+            and new.spec.node_selector.items() <= pod.spec.node_selector.items()
+            and asked.node_affinity.required in (None, had.node_affinity.required)
+            and len(asked.pod_affinity.required) <= len(had.pod_affinity.required)
+            and len(asked.pod_anti_affinity.required) <= len(had.pod_anti_affinity.required)
+        )
+
 
 class SelectingSpec(WorkloadSpec):
     selector: LabelSelector | None = None
+    template: WholeTemplate = WholeTemplate()
 
 
 class Deployment(Workload):
@@ -59,6 +90,7 @@ class ReplicaSet(Workload):
 
 class ReplicationControllerSpec(WorkloadSpec):
     selector: dict[str, str] = {}
+    template: WholeTemplate = WholeTemplate()
 
 
 class ReplicationController(Workload):
@@ -70,25 +102,30 @@ class ReplicationController(Workload):
         return Selector.of(self.spec.selector)
 
 
-class WholeTemplate(Template):
-    spec: PodSpec = PodSpec()
-
-
 class Ordinals(Fields):
     start: int = 0
 
 
 class StatefulSetSpec(SelectingSpec):
-    template: WholeTemplate = WholeTemplate()
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[Template, ...] = ()
     pod_management_policy: str = "OrderedReady"
     min_ready_seconds: int = 0
 
 
+class StatefulSetStatus(Fields):
+    update_revision: str = ""
+
+
 class StatefulSet(Workload):
     kind: ClassVar[Kind] = Kind("apps/v1", "StatefulSet", "statefulsets")
     spec: StatefulSetSpec = StatefulSetSpec()
+    status: StatefulSetStatus = StatefulSetStatus()
+
+    def would_remake(self, pod: Pod) -> bool:
+        revision = self.status.update_revision
+        is_current = revision in ("", pod.labels.get("controller-revision-hash", revision))
+        return is_current and super().would_remake(pod)
 
     @property
     def ordinals(self) -> range:

@@ -95,6 +95,7 @@ class Simulation:
         self._lost = [] if question.lose is None else selected_nodes("--lose", question.lose, nodes)
         controllers = Controllers(world, self._inventory)
         world.reconcilers, world.evict = [controllers], controllers.evict
+        controllers.evict_for_taints(self._inventory)
         world.settle()
         draining = drain(world, self._inventory, drained) if drained else None
         loss = lose(world, self._lost) if self._lost else None

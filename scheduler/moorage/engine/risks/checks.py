@@ -35,5 +35,6 @@ def _why_never_evictable(state: EngineState, groups: Groups, pod: Pod) -> str:
         expected = max(selected, groups.desired(pod) or 0)
         if (demanded := budget.must_stay(expected)) >= expected:
             figures = f"The budget {budget.name} demands {demanded} of {expected} pods"
-            return f"{figures}, so no drain can evict one. Allow one disruption, or add a replica."
+            or_else = ", or add a replica" * (budget.must_stay(expected + 1) <= expected)
+            return f"{figures}, so no drain can evict one. Allow one disruption{or_else}."
     return ""

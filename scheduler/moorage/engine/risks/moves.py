@@ -24,6 +24,7 @@ Name = tuple[str, tuple[str, ...]]  # Of a finding: its kind and its keys.
 Findings = Mapping[Name, Finding]
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+_DEAD = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 MAX_DESTINATIONS = 32  # For one pod.
 # Up to these sizes, every order of moves is tried if no single move helps.
 FEW_MEMBERS, FEW_NODES, MAX_STATES = 8, 12, 4000
@@ -50,6 +51,7 @@ class MoveSearch:
         self._keys = [key for key in dict.fromkeys((*finding.keys, ZONE)) if key != HOST]
         self._start = measure()
         self.refusal = ""  # Why the first pod that was tried found no node, if it found none.
+        self.verdict = ""  # Why one was refused before any node was looked at.
 
     def first(self) -> Move | None:
         step = self._step(self._start, set())
@@ -118,11 +120,14 @@ class MoveSearch:
         """The other nodes that would take its successor. The pod must be off its node."""
         everywhere, refusals = self._cluster.nodes, list[Refused]()
         decision = Decision(pod, self._profile.name, self._cluster.node_names, refusals=refusals)
-        others = everywhere.select(~everywhere.named([pod.node_name]))
+        others = everywhere.select(
+            everywhere.column(_is_in_service).isin([True]) & ~everywhere.named([pod.node_name])
+        )
         try:
             nodes = feasible(self._state, self._profile, self._successor(pod), others, refusals)
         except EndAttempt as end:
             decision.verdict, nodes = end.verdict, others.select(np.zeros(len(others), np.bool_))
+            self.verdict = self.verdict or decision.reasons
         if not self.refusal and (refusals or decision.verdict):
             self.refusal = decision.reasons
         return nodes
@@ -215,6 +220,11 @@ class MoveSearch:
                     return False
                 trial.add(placed_on(pod, to))
         return True
+
+
+def _is_in_service(node: Node) -> bool:
+    """A pod may tolerate a dead or cordoned node, but none is moved there."""
+    return not (node.spec.unschedulable or any(each.key in _DEAD for each in node.spec.taints))
 
 
 def _shape(pod: Pod) -> Hashable:

@@ -105,6 +105,11 @@ class Risks:
                 usable[refusal.where] = False
         return usable
 
+    def _is_recreated(self, pod: Pod) -> bool:
+        """Whether it would be made again, for a scheduler to place."""
+        maker = self.groups.controller(pod)
+        return pod.controller is not None and not (goes_with_its_node(pod) or (maker and maker.pins_its_pods))
+
     def _members(self, group: Group) -> list[Pod]:
         return list(self.groups.members(group).values())
 
@@ -142,29 +147,31 @@ class Risks:
     def _confirm(self, group: Group, finding: Finding) -> Risk | None:
         if not finding.if_mendable:
             return Risk(finding)
-        search = self._search(group, finding, _is_recreated, without_volumes=True)
+        search = self._search(group, finding, self._is_recreated, without_volumes=True)
         return Risk(finding) if search.first() else None
 
     def _mend(self, group: Group, finding: Finding) -> Risk | None:
         if not finding.pods:
             return Risk(finding)
-        search = self._search(group, finding, _is_recreated)
+        search = self._search(group, finding, self._is_recreated)
         if moves := search.mending():
             return Risk(finding, moves)
         has_claims = any(
             volume.persistent_volume_claim for pod in finding.pods for volume in pod.spec.volumes
         )
         if has_claims and (
-            tied := self._search(group, finding, _is_recreated, without_volumes=True).mending()
+            tied := self._search(group, finding, self._is_recreated, without_volumes=True).mending()
         ):
             ways = ", ".join(f"{pod.name} (which could then go to {to})" for pod, to in tied[:3])
             return Risk(
                 finding,
                 obstacle=f"a volume must be replaced first, for {ways}{' and more' * (len(tied) > 3)}",
             )
+        if search.verdict:
+            return Risk(finding, obstacle=f"a new pod of it would get no node ({search.verdict})")
         if finding.if_mendable:
             return None
-        if not any(map(_is_recreated, finding.pods)):
+        if not any(map(self._is_recreated, finding.pods)):
             return Risk(finding, obstacle="nothing would recreate its pods elsewhere")
         return Risk(
             finding,
@@ -176,7 +183,3 @@ def has_the_cause_of(finding: Finding, other: Finding) -> bool:
     if not finding.cause or finding.cause != other.cause:
         return False
     return not {each.key for each in finding.pods}.isdisjoint(each.key for each in other.pods)
-
-
-def _is_recreated(pod: Pod) -> bool:
-    return pod.controller is not None and not goes_with_its_node(pod)

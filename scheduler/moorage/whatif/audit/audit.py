@@ -126,6 +126,11 @@ class Audit:
         notes = list(dict.fromkeys(problems))[:5]
         if self._unjudged:
             notes.append(f"Too costly to judge: {some(self._unjudged)}.")
+        named = {pod.node_name for pod in self._cluster.pods.values()}
+        if unknown := sorted(named - self._cluster.all(Node).keys()):
+            notes.append(
+                f"Pods are on nodes that were not given, so their zones are not judged: {some(unknown)}."
+            )
         if not self._groups:
             where = f" in the namespace {self._namespace}" if self._namespace else ""
             notes.append(

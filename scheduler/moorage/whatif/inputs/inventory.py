@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from moorage.cluster.budgets import Budget
 from moorage.model.merge_patch import merged
 from moorage.model.meta import Fields, Kind
 from moorage.model.workloads import WORKLOADS
@@ -51,6 +52,8 @@ class Inventory:
         identity = (manifest.api_version, manifest.kind, manifest.key)
         earlier = self._manifests.get(identity)
         if not manifest.stored:
+            if kind == Budget.kind:
+                _check_budget(manifest)
             self.changed.add(identity[1:])
             if earlier and identity[:2] in WORKLOADS:
                 self._compare_templates(earlier, manifest)
@@ -58,7 +61,11 @@ class Inventory:
         self._manifests[identity] = manifest
 
     def _compare_templates(self, earlier: Manifest, edit: Manifest) -> None:
-        before, after = (each.decode(_Templated).spec.template for each in (earlier, edit))
+        was, now = (each.decode(_Templated).spec for each in (earlier, edit))
+        is_fixed = earlier.stored and edit.api_version == "apps/v1" and was.selector
+        if is_fixed and now.selector and not is_same_template(now.selector, was.selector):
+            raise edit.error("spec.selector", "cannot be changed, and the API server would refuse it")
+        before, after = was.template, now.template
         differs = after is not None and not is_same_template(after, before)
         self.is_new_template[edit.kind, edit.key] = differs or self.is_new_template.get(
             (edit.kind, edit.key), False
@@ -81,11 +88,21 @@ class Inventory:
 
 
 class _Spec(Fields):
+    selector: dict[str, Any] | None = None
     template: dict[str, Any] | None = None
 
 
 class _Templated(Fields):
     spec: _Spec = _Spec()
+
+
+def _check_budget(manifest: Manifest) -> None:
+    budget = manifest.decode(Budget)
+    try:
+        budget.must_stay(1)
+    except ValueError as error:
+        field = "minAvailable" if budget.spec.max_unavailable is None else "maxUnavailable"
+        raise manifest.error(f"spec.{field}", str(error)) from None
 
 
 def _makes_pods(value: Any) -> bool:

@@ -23,19 +23,39 @@ _FILLED_IN: dict[str, object] = {
     ),
     **dict.fromkeys(("defaultMode", "apiVersion", "divisor", "volumeMode", "expirationSeconds"), _ANY),
 }
+# The server drops a false or a 0 here. In any other field it differs from none.
+_ZERO_IS_NONE = {
+    *("hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"),
+    *(
+        "hostPort",
+        "initialDelaySeconds",
+        "timeoutSeconds",
+        "periodSeconds",
+        "successThreshold",
+        "failureThreshold",
+    ),
+}
+_AMOUNTS = ("requests", "limits", "overhead", "sizeLimit", "divisor")
 
 
-def is_same_template(given: Any, stored: Any, name: str = "") -> bool:
+def is_same_template(given: Any, stored: Any, name: str = "", parent: str = "") -> bool:
     if isinstance(given, dict) or isinstance(stored, dict):
         given, stored = (each if isinstance(each, dict) else {} for each in (given, stored))
         return all(
-            is_same_template(given.get(key), stored.get(key), key) for key in given.keys() | stored.keys()
+            is_same_template(given.get(key), stored.get(key), key, name)
+            for key in given.keys() | stored.keys()
         )
     if isinstance(given, list) and isinstance(stored, list):
         return len(given) == len(stored) and all(map(is_same_template, given, stored))
-    if not given:
-        return not stored or _FILLED_IN.get(name) in (_ANY, stored)
-    return bool(given == stored) or _is_same_amount(given, stored)
+    if _is_unset(given, name):
+        return _is_unset(stored, name) or _FILLED_IN.get(name) in (_ANY, stored or _ANY)
+    return bool(given == stored) or (
+        (name in _AMOUNTS or parent in _AMOUNTS) and _is_same_amount(given, stored)
+    )
+
+
+def _is_unset(value: Any, name: str) -> bool:
+    return not value and (name in _ZERO_IS_NONE or not isinstance(value, int))
 
 
 def may_be_from(template: WholeTemplate, pod: Pod) -> bool:

@@ -89,6 +89,16 @@ class Controllers:
                 self._enrol(maker, successor)
                 maker.outdated.update([pod.key] * was_outdated)
 
+    def evict_for_taints(self, inventory: Inventory) -> None:
+        """As the taint manager does, on the nodes that the change gives a `NoExecute` taint."""
+        for node in [
+            each for each in self._cluster.all(Node).values() if ("Node", each.key) in inventory.changed
+        ]:
+            taints = [each for each in node.spec.taints if each.effect == "NoExecute"]
+            for pod in list(self._cluster.pods_on(node.name)) if taints else ():
+                if not all(map(pod.tolerates, taints)):
+                    self.evict(pod)
+
     def stalls(self) -> list[Stall]:
         """Of the workloads that the files or a scenario touched. The others were so before."""
         reasons = (

@@ -18,6 +18,7 @@ from moorage.model.workloads import split_ordinal
 from moorage.whatif.inputs.manifest import Manifest
 from moorage.whatif.standins.objects import Controller, StandInClaim
 from moorage.whatif.standins.rollouts import first_to_go, is_available, rolling_bounds
+from moorage.whatif.wording import counted
 
 HASH_LABEL = "pod-template-hash"
 _DAEMON_TOLERATIONS = {
@@ -80,7 +81,7 @@ class Maker:
             return f"the API server would refuse its next pod: {self.refusal}"
         updated = len(self.members) - len(self.outdated)
         return (
-            f"its rollout stalls, with {len(self.outdated):,} old pods left and {updated:,} new ones made"
+            f"its rollout stalls at {counted(len(self.outdated), 'old pod')} and {counted(updated, 'new one')}"
             if self.outdated
             else ""
         )
@@ -195,11 +196,17 @@ class StatefulSetMaker(Maker):
             return Step(slots, self._surplus(wanted))
         if surplus := self._surplus(wanted):
             return Step(delete=surplus)
-        for ordinal in reversed(wanted) if self.outdated else ():
-            member = self.members.get(self._key(str(ordinal)))
-            if member is None or member.key in self.outdated or not is_available(member):
-                return Step(delete=[member] if member and member.key in self.outdated else [])
-        return Step()
+        return Step(delete=self._next_to_update(wanted) if self.outdated else [])
+
+    def _next_to_update(self, wanted: range) -> list[Pod]:
+        """From the top. A server may have `maxUnavailable` turned off, and it is the riskier case that counts."""
+        strategy = self.workload.spec.update_strategy
+        most = rolling_bounds(self.manifest, "updateStrategy", strategy, self.wanted)[1]
+        members = (self.members.get(self._key(str(ordinal))) for ordinal in reversed(wanted))
+        behind = (
+            each for each in members if each is None or each.key in self.outdated or not is_available(each)
+        )
+        return [each for each in islice(behind, most) if each and each.key in self.outdated]
 
     def why_unfinished(self) -> str:
         unmade, blocker = (
