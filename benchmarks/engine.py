@@ -6,7 +6,7 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import msgspec
 
@@ -19,7 +19,7 @@ from moorage.daemon import memory
 from moorage.engine.commands import Bind
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
-from moorage.testing.manifests import Manifest, member, pod, workload
+from moorage.testing.manifests import Manifest, member, node, pod, workload
 
 SIZES = [
     (500, 15_000),
@@ -30,6 +30,7 @@ SIZES = [
     (50_000, 150_000),
 ]
 NEW_PODS = 2_000
+WAITING_GANGS, RACK_SIZE = 30, 16
 OBJECTS_PER_TURN = 100  # About what the daemon decodes before other tasks get the loop.
 EXAMPLES = Path(__file__).parents[1] / "plugins/examples/moorage_examples"
 
@@ -117,6 +118,31 @@ def gang_attempt(options: Options) -> str:
     return f"The one attempt for a gang of {len(gang.pods):,} took {bench.longest_pause:.2f} s."
 
 
+def waiting_gangs(options: Options) -> str:
+    """Every node is full, and each gang needs a whole rack. A pod ends in each rack in turn."""
+    rack, count, bench = "example.com/rack", options.scaled(512), Bench()
+    nodes = [node(f"n{i}", cpu=8, labels={rack: f"r{i // RACK_SIZE}"}) for i in range(count)]
+    running = [pod(f"busy-{i}", cpu=8, nodeName=f"n{i}") for i in range(count)]
+    asks = {"moorage.dev/gang-size": str(RACK_SIZE), "moorage.dev/gang-topology-key": rack}
+    members = [
+        pod(f"g{gang}-{i}", cpu=8, annotations={"moorage.dev/gang": f"g{gang}", **asks})
+        for gang in range(WAITING_GANGS)
+        for i in range(RACK_SIZE)
+    ]
+    bench.list(Node, nodes)
+    bench.place([*running, *members])
+    engine, began, ends = bench.engine, process_time(), range(0, count, RACK_SIZE)
+    for i in ends:
+        engine.delete(Pod, f"default/busy-{i}")
+        engine.tick(
+            engine.now + 9
+        )  # In all, less than the time after which every waiting pod is tried again.
+        while engine.step():
+            engine.commands()
+    each = 1000 * (process_time() - began) / len(ends)
+    return f"With {WAITING_GANGS} rack-bound gangs waiting on {count} nodes, a pod's end took {each:.1f} ms of CPU."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.engine", description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of nodes and pods")
@@ -129,6 +155,7 @@ def main() -> None:
         rows = [fresh.apply(plugin_cost, [name, options]) for name in files]
         print(markdown([["plugin", "a plain pod, ms"], *rows]), end="\n\n")
         print(fresh.apply(gang_attempt, [options]))
+        print(fresh.apply(waiting_gangs, [options]))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   # Gangs.
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch, patch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups, priorityclasses], verbs: [list, watch]}
   # Volumes.
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch, patch]}
   - apiGroups: [storage.k8s.io]

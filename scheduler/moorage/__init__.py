@@ -30,7 +30,7 @@ from moorage.model.pod_spec import Container, NodeAffinityTerms, PodAffinityTerm
 from moorage.model.quantity import whole_units
 from moorage.model.selectors import LabelSelector, NodeSelector, Requirement, Selector
 from moorage.model.volumes import DiskSources
-from moorage.model.workloads import StatefulSet, Workload, split_ordinal
+from moorage.model.workloads import Job, StatefulSet, Workload, split_ordinal
 
 __all__ = [
     "Annotation",
@@ -54,6 +54,7 @@ __all__ = [
     "Guard",
     "Hold",
     "Index",
+    "Job",
     "Kind",
     "LabelSelector",
     "Loss",

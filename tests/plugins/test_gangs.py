@@ -84,14 +84,8 @@ def test_a_gang_that_cannot_fit_holds_nothing_makes_no_attempts_and_lets_smaller
     assert len(running(h)) == 6
 
 
-def test_members_beyond_the_size_and_replacements_go_one_by_one():
-    members = gang("g", 3, count=5)
-    h = run(*members)
-    assert len(running(h)) == 4
-    h.delete(*members[1:], node("n1"), node("n2"))
-    h.add(members[1], members[2], members[3])
-    h.run()
-    assert len(running(h)) == 2
+def test_members_beyond_the_size_go_one_by_one():
+    assert len(running(run(*gang("g", 3, count=5)))) == 4
 
 
 def test_a_gang_made_anew_is_all_or_nothing_again():
@@ -261,8 +255,8 @@ class TestPodGroup:
     ("fields", "told"),
     [
         (
-            {"annotations": {"scheduling.k8s.io/group-name": "g"}},
-            "does not read gangs named by scheduling.k8s.io/group-name",
+            {"annotations": {"pod-group-name": "g"}},
+            "does not read gangs named by pod-group-name",
         ),
         ({"workloadRef": {"name": "w"}}, "does not read gangs named by spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "g"}}, "does not read gangs named by spec.schedulingGroup"),

@@ -90,9 +90,7 @@ class Checker:
             for each, site in [*view.placed(), *placements]
             if unit(each) == unit(pod) and not terminating(each)
         ]
-        has_started = len(members) > len(placements)  # Then further members and replacements go one by one.
-        whole = len(members) >= int(annotation(pod, "gang-size"))
-        assert whole or has_started, f"gang {unit(pod)} was placed in part"
+        assert len(members) >= int(annotation(pod, "gang-size")), f"gang {unit(pod)} was placed in part"
         if key := annotation(pod, "gang-topology-key"):
             new = {view.domain(site, key) for _, site in placements}
             old = {view.domain(site, key) for site in members[: -len(placements)]} - {None}
@@ -321,21 +319,31 @@ class Checker:
                 self._check_parked_gang(view, members, now)
 
     def _check_parked_gang(self, view, members, now):
-        """Only where no search is needed: its members are alike, and ask for nothing but CPU."""
+        """By brute force. Where room is held, or an extender has a say, it is not certain what fits."""
         pod = members[0]
-        if pod["spec"].keys() - {"schedulerName", "containers", "priority"} or annotation(pod, "max-per"):
+        if any(rules.ACCELERATOR in rules.requests(each) or self._holds(view, each, now) for each in members):
             return
-        if any(each["spec"] != pod["spec"] or rules.labels(each) != rules.labels(pod) for each in members):
+        if view.asked_about:
             return
         key = annotation(pod, "gang-topology-key")
         running = [site for each, site in view.placed() if unit(each) == unit(pod) and not terminating(each)]
         needed = max(1, int(annotation(pod, "gang-size")) - len(running))
         if needed > len(members) or (key and running):
             return
-        places = Counter()
-        for site in self._open_nodes(view, pod, now):
-            others = [*view.placed(), *(each for each in self._holds(view, pod, now) if each[1] == site)]
-            while not view.broken_rule(pod, site, others):
-                others.append((pod, site))
-                places[key and view.domain(site, key)] += 1
-        assert max(places.values(), default=0) < needed, f"gang {unit(pod)} stays parked, although it fits"
+        self.counts["parked gangs checked"] += 1
+        for chosen in permutations(members, needed):
+            sites = self._sites_for(view, chosen, view.placed(), key, None)
+            assert sites is None, f"gang {unit(pod)} stays parked, although it fits on {sites}"
+
+    def _sites_for(self, view, pods, others, key, domain):
+        if not pods:
+            return []
+        for site in view.nodes:
+            here = key and view.domain(site, key)
+            if (key and (here is None or domain not in (None, here))) or self._refusal(
+                view, pods[0], site, others
+            ):
+                continue
+            if (rest := self._sites_for(view, pods[1:], [*others, (pods[0], site)], key, here)) is not None:
+                return [site, *rest]
+        return None

@@ -11,7 +11,7 @@ from itertools import count
 import msgspec
 
 from moorage import ApiError, Status
-from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Problem, Report
+from moorage.engine.commands import Bind, CallExtenders, Cancel, Confirm, Evict, Problem, Proceed, Report
 from moorage.engine.engine import Engine
 from moorage.engine.extenders.results import ExtenderResult
 from moorage.framework.config import load_settings
@@ -30,6 +30,7 @@ class Driver:
         self.now = START
         self.objects = {}
         self.binding = {}  # The Bind commands that have not ended, by the pod's name.
+        self.held_back = {}  # Those that have passed `pre_bind`, and wait for the rest of their gang.
         self.calls = []  # The extender's open calls.
         self._settings = load_settings(config)
         self._observer = observer
@@ -39,7 +40,7 @@ class Driver:
         self._start()
 
     def view(self):
-        binding = {name: each.pod.node_name for name, each in self.binding.items()}
+        binding = {name: each.pod.node_name for name, each in (self.binding | self.held_back).items()}
         return View(self.objects, binding, [call.pod.name for call in self.calls])
 
     def all(self, kind):
@@ -116,6 +117,14 @@ class Driver:
         command = self.binding[name]
         refusal = None if fails == "before" else self._pre_bind(command)
         del self.binding[name]
+        if not (refusal or fails or self.engine.prepared(command)):
+            self.held_back[name] = command
+            return Status.error("it waits for its gang")
+        return self._send(command, refusal, fails)
+
+    def _send(self, command, refusal=None, fails=""):
+        name = command.pod.name
+        self.held_back.pop(name, None)
         if not (refusal or fails or self.engine.may_send(command)):
             self._carry_out()
             return Status.error("it lost its room")
@@ -155,6 +164,7 @@ class Driver:
             self.advance(0.05)
         self._stop_tasks()
         self.binding.clear()
+        self.held_back.clear()
         self.calls.clear()
         self._start()
 
@@ -182,6 +192,7 @@ class Driver:
                     self.binding[pod.name] = command
                 case Cancel(pod=pod) | Confirm(pod=pod):
                     self.binding.pop(pod.name, None)
+                    self.held_back.pop(pod.name, None)
                 case CallExtenders():
                     self.calls.append(command)
                 case Problem(message=message):
@@ -190,6 +201,8 @@ class Driver:
             match command:
                 case Evict(victim=victim):
                     self.terminate(victim.name)
+                case Proceed(bind=bind):
+                    self._send(bind)
                 case Report():
                     self._report(command)
 

@@ -168,6 +168,7 @@ class Scenario:
         view, site = self.driver.view(), random.choice(NODES)
         unseen = [
             *self.driver.binding,
+            *self.driver.held_back,
             *(each for each, at in self.bound_at.items() if at > self.driver.now - 30),
         ]
         if view.broken_rule(made, site, view.placed(without=unseen)):
@@ -198,7 +199,7 @@ class Scenario:
             self.driver.terminate(name)
         elif what == "ungate":
             self.driver.patch("Pod", name, spec={"schedulingGates": None})
-        elif name in self.driver.binding or rules.owner(pods[name]):
+        elif name in self.driver.binding | self.driver.held_back or rules.owner(pods[name]):
             return  # An assumed pod counts as it was until it is bound, and a member keeps its set's labels.
         elif what == "relabel":
             self.driver.patch("Pod", name, metadata={"labels": {"app": "z"}})
@@ -376,7 +377,7 @@ class Scenario:
 
     def _check_queue(self):
         view, queue = self.driver.view(), self.driver.engine.queue
-        waiting = [*map(name_of, view.pending()), *self.driver.binding]
+        waiting = [*map(name_of, view.pending()), *self.driver.binding, *self.driver.held_back]
         assert sorted(entry.item.name for entry in queue) == sorted(waiting), "a pod is lost, or queued twice"
         for entry in queue:
             gated = "schedulingGates" in view.pods[entry.item.name]["spec"]

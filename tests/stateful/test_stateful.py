@@ -9,7 +9,8 @@ from collections import Counter
 
 import pytest
 
-from moorage.engine.cycle import apply, schedule_group
+from moorage.engine.cycle import apply
+from moorage.engine.cycle.group import making_room
 from moorage.engine.state.holds import Holds
 from moorage_plugins.dynamic_resources import DynamicResources
 from moorage_plugins.high_availability import HighAvailability
@@ -51,7 +52,7 @@ def test_no_rule_is_broken_no_pod_is_stranded_and_nobody_is_evicted_in_vain():
 
 def plans_are_not_checked(patch):
     check = apply.check
-    for module in (apply, schedule_group):
+    for module in (apply, making_room):
         patch.setattr(module, "check", lambda attempt, plan: plan if plan.holds else check(attempt, plan))
 
 

@@ -27,6 +27,8 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch, patch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups, priorityclasses], verbs: [list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch, patch]}
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]

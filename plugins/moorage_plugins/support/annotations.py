@@ -36,6 +36,8 @@ REBALANCE = Annotation("moorage.dev/rebalance", example="auto")
 GANG = Annotation("moorage.dev/gang", example="train", also_called=("pod-group",))
 GANG_SIZE = Annotation("moorage.dev/gang-size", example="8", also_called=("min-member",), needs=GANG)
 GANG_KEY = Annotation("moorage.dev/gang-topology-key", example=ZONE, needs=GANG)
+GANG_PREFERRED = Annotation("moorage.dev/gang-preferred-topology", example="example.com/rack", needs=GANG)
+GANG_DISRUPTION = Annotation("moorage.dev/gang-disruption", example="all", needs=GANG)
 
 MAX_LEVELS = 8
 MAX_LIMITS = 8
@@ -102,6 +104,21 @@ def read_key(name: str, text: str) -> str:
     if not _LABEL_KEY.fullmatch(key):
         raise Malformed(name, key, "is not a label key")
     return key
+
+
+@lru_cache(maxsize=256)
+def read_keys(name: str, text: str) -> tuple[str, ...]:
+    parts = text.replace(",", " ").split(maxsplit=MAX_LEVELS)
+    if not 1 <= len(parts) <= MAX_LEVELS:
+        raise Malformed(name, text.strip(), f"is not a list of 1 to {MAX_LEVELS} label keys")
+    return tuple(dict.fromkeys(read_key(name, each) for each in parts))
+
+
+def read_disruption(text: str) -> bool:
+    """Whether the gang is evicted whole."""
+    if (word := _keyword(text)) not in ("all", "single", "off"):
+        raise Malformed(GANG_DISRUPTION, text.strip(), 'is neither "all" nor "single"')
+    return word == "all"
 
 
 class Level(NamedTuple):

@@ -1,6 +1,6 @@
 """Which pods belong together, how many of them there should be, and where they are."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from moorage.cluster.cluster import Index
@@ -47,6 +47,14 @@ class Groups(Index):
         self._labelled: dict[Group, dict[Group, Workload]] = {}  # Workloads, by the group in their template.
         # Jobs' pods that mount claims: by group, and by the key of the Job and of each claim.
         self._of_jobs: dict[Group | str, dict[str, Pod]] = {}
+        self._named_requests: Tallies[str] = (
+            Tallies()
+        )  # By resource, of the members of groups that plugins name.
+        self._sizes = list(self._grouping.sizes)
+
+    def ask_for_sizes(self, size_of: Callable[[Pod], int | None]) -> None:
+        """As the hook `group_size_of`, for a plugin that needs other objects to tell. Call it in `__init__`."""
+        self._sizes.append(size_of)
 
     def of(self, pod: Pod) -> Group:
         """The group that its label or a plugin names, or else its workload. A pod with neither is a group of one."""
@@ -212,7 +220,7 @@ class Groups(Index):
         return [Watch(kind, self._workload_changed) for kind in WORKLOADS.values()]
 
     def __eq__(self, other: object) -> bool:
-        not_from_pods = {"_labelled": None, "_all_within": None}
+        not_from_pods = {"_labelled": None, "_all_within": None, "_sizes": None}
         return isinstance(other, Groups) and vars(self) | not_from_pods == vars(other) | not_from_pods
 
     def _named_group(self, namespace: str, metadata: Metadata) -> Group | None:
@@ -230,6 +238,9 @@ class Groups(Index):
 
     def _count(self, group: Group, pod: Pod, sign: int) -> None:
         self._counts.add(group, pod.node_name, sign)
+        if group.kind.islower() and group.kind != "label":
+            for name, amount in pod.requests.items():
+                self._named_requests.add(name, pod.node_name, sign * amount)
         if revision := self.revision(pod):
             self._by_revision.add((group, revision), pod.node_name, sign)
         elif (owner := pod.controller) and owner.kind == "StatefulSet":
@@ -261,7 +272,7 @@ class Groups(Index):
         return Owner(pod.namespace, owner.api_version, owner.kind, owner.name)
 
     def _size_by_plugins(self, pod: Pod) -> int | None:
-        return next((size for ask in self._grouping.sizes if (size := ask(pod)) is not None), None)
+        return next((size for ask in self._sizes if (size := ask(pod)) is not None), None)
 
     def _own_claims(self, pod: Pod) -> list[str]:
         """Those that only one node can mount, unlike a data set that all members read."""
@@ -304,6 +315,10 @@ class Groups(Index):
                 for pod in [each for each in self.members(group).values() if self.of(each) != group]:
                     self.remove(pod)
                     self.add(pod)
+
+
+def requested_in_named_groups(groups: Groups) -> Tallies[str]:
+    return groups._named_requests
 
 
 def scale_needed_by(groups: Groups, pod: Pod) -> Owner | None:

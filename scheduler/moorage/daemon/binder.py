@@ -31,6 +31,7 @@ class _Binding:
     began: float
     is_timed: bool
     posted: bool = False  # Past `pre_bind`, so the server may have it.
+    released: asyncio.Future[None] | None = None  # While it waits for the pods that were placed with it.
     task: asyncio.Task[None] = field(init=False)
 
 
@@ -63,6 +64,11 @@ class Binder:
         if binding := self._open.pop(pod.uid, None):
             binding.task.cancel()
 
+    def proceed(self, command: Bind) -> None:
+        binding = self._open.get(command.pod.uid)
+        if binding and binding.command is command and binding.released and not binding.released.done():
+            binding.released.set_result(None)
+
     async def settle(self) -> None:
         """Abandon the pods still in `pre_bind`, and wait for those that the server may have heard of."""
         for binding in self._open.values():
@@ -74,6 +80,9 @@ class Binder:
         command = binding.command
         pod, profile = command.pod, command.profile
         failure = await self._pre_bind(binding)
+        if failure is None and not self._store.prepared(command):
+            binding.released = asyncio.get_running_loop().create_future()
+            await binding.released
         if failure is None and self._store.may_send(command):
             binding.posted = True
             failure = await self._bind(binding)

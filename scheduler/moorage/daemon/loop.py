@@ -26,6 +26,7 @@ from moorage.engine.commands import (
     Evict,
     Notify,
     Problem,
+    Proceed,
     ReadScale,
     Report,
 )
@@ -196,6 +197,8 @@ class Loop:
                     self.extenders.confirm(command.pod)
                 case Report():
                     self.reporter.report(command)
+                case Proceed():
+                    self.binder.proceed(command.bind)
                 case Cancel():
                     self.reporter.drop(command.pod)
                     self.binder.cancel(command.pod)

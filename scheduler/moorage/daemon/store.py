@@ -53,6 +53,10 @@ class EngineStore:
         finally:
             self.longest_step.ended(began)
 
+    def prepared(self, command: Bind) -> bool:
+        self.changed.set()  # Others may have been waiting for it.
+        return self.engine.prepared(command)
+
     def may_send(self, command: Bind) -> bool:
         if self.engine.may_send(command):
             return True

@@ -30,6 +30,13 @@ class Bind:
 
 
 @dataclass(frozen=True, slots=True)
+class Proceed:
+    """The binding that `Engine.prepared` held back may go on."""
+
+    bind: Bind
+
+
+@dataclass(frozen=True, slots=True)
 class Proposal:
     """A way to preempt, as extenders are shown it."""
 
@@ -113,4 +120,16 @@ class Problem:
 
 
 # A Decision asks for nothing. It is there for the log and the metrics.
-Command = Bind | CallExtenders | Evict | Report | Notify | Cancel | Confirm | ReadScale | Problem | Decision
+Command = (
+    Bind
+    | Proceed
+    | CallExtenders
+    | Evict
+    | Report
+    | Notify
+    | Cancel
+    | Confirm
+    | ReadScale
+    | Problem
+    | Decision
+)

@@ -23,7 +23,7 @@ from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
 from moorage.engine.mistakes.ignored import rules_ignored
 from moorage.engine.risks.risks import Risks
-from moorage.engine.sharing.clashes import may_send
+from moorage.engine.sharing.clashes import may_send, prepared
 from moorage.engine.sharing.overfills import Overfills
 from moorage.engine.sharing.review import RETRY, review
 from moorage.engine.state.evictions import cannot_evict
@@ -189,6 +189,10 @@ class Engine:
         if self._state.assumptions.stands(command):
             whom = f"for {extender} to bind it to node {command.node.name}"
             self.waits.begin(command.pod, "extender", lambda: whom)
+
+    def prepared(self, command: Bind) -> bool:
+        """Its `pre_bind` hooks have passed. On False, wait for `Proceed` or `Cancel` before asking `may_send`."""
+        return prepared(self._state, command)
 
     def may_send(self, command: Bind) -> bool:
         """Ask between `pre_bind` and `bind`. On False the pod has lost its room, and no answer is expected."""

@@ -4,7 +4,8 @@ A plugin may call it from inside a hook, while the engine is in the middle of a 
 plan that is being made, or is put off until the step is over.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from moorage.cluster.tally import Tally
 from moorage.engine.commands import Notify, Problem
 from moorage.engine.cycle.disruption import Disruption
 from moorage.engine.cycle.feasibility import refusal_of, refused_by_others
+from moorage.engine.cycle.group.domains import slots_for
+from moorage.engine.cycle.group.wanted_room import WantedRoom
 from moorage.engine.cycle.victim_search import VictimSearch
 from moorage.engine.risks.risks import Risks
 from moorage.engine.state.draft import Eviction, RoomWanted
@@ -22,7 +25,7 @@ from moorage.engine.state.holds import held_on, stand_in
 from moorage.engine.state.state import EngineState
 from moorage.framework.finding import Finding, Move
 from moorage.framework.hold import Hold
-from moorage.framework.preemption import Victims
+from moorage.framework.preemption import Cost, Victims
 from moorage.framework.status import Status
 from moorage.model.pod import Pod, placed_on
 
@@ -121,6 +124,26 @@ class Handle:
         pod = stand_in(key, node_name, amounts, priority)
         self.hold(pod, node_name, seconds, applies_to=applies_to, claimed_by=claimed_by)
 
+    def find_room(
+        self,
+        like: Sequence[Pod],
+        amounts: Mapping[str, int],
+        nodes: Nodes,
+        *,
+        below_priority: float = -math.inf,
+    ) -> dict[str, dict[str, int]]:
+        return WantedRoom(self._state, self._state.profiles[self.profile], like, amounts, nodes).spread(
+            below_priority
+        )
+
+    def capacity_for(
+        self, requests: Mapping[str, int], nodes: Nodes, *, below_priority: float = -math.inf
+    ) -> float:
+        profile = self._state.profiles[self.profile]
+        wanted = {name: amount for name, amount in requests.items() if amount > 0 and profile.enforces(name)}
+        free = WantedRoom(self._state, profile, (), wanted, nodes).free(soon=True, below=below_priority)
+        return float(slots_for(wanted, free, math.inf).sum())
+
     def release(self, key: str) -> None:
         _expect(key=(key, str))
         self._unless_undone(partial(self._release, key))
@@ -167,6 +190,9 @@ class Handle:
         compare: int = 100,
     ) -> Victims | Status:
         search = VictimSearch(self._state, self._state.profiles[self.profile], pod, below_priority, only)
+        if (draft := self._state.draft) and draft.searches is not None and len(candidates):
+            draft.searches.append((self._plugin, search, candidates))
+            return Victims(candidates[0].name, [], Cost())
         return search.cheapest(candidates, compare)
 
     def breaking_budgets(self, victims: Iterable[Pod]) -> set[str]:

@@ -29,6 +29,8 @@ class Loss(NamedTuple):
 
     pods: Collection[Pod]
     evict: bool = False  # They are evicted with it, and it is spared if one of them must be.
+    name: Hashable = None  # Losses of one plugin that have the same name are one, and are read once.
+    keep: int | None = None  # They are lost only when victims bring them below this number.
 
 
 class Guard(NamedTuple):

@@ -1,6 +1,7 @@
 """What a plugin may ask of the scheduler that runs it."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from moorage.cluster.groups import Group
@@ -82,6 +83,24 @@ class Scheduler(Protocol):
         claimed_by: Group | None = None,
     ) -> None:
         """Like `hold`, where there is no pod yet. Choose a key that no pod can have, such as `team/job:n1`."""
+
+    def find_room(
+        self,
+        like: Sequence[Pod],
+        amounts: Mapping[str, int],
+        nodes: Nodes,
+        *,
+        below_priority: float = -math.inf,
+    ) -> dict[str, dict[str, int]]:
+        """By node, as much of these amounts as is free or soon will be, where any pod of `like` may run.
+
+        The room of pods below that priority counts as free.
+        """
+
+    def capacity_for(
+        self, requests: Mapping[str, int], nodes: Nodes, *, below_priority: float = -math.inf
+    ) -> float:
+        """At most how many pods with these requests the nodes have room for, counted as by `find_room`."""
 
     def release(self, key: str) -> None:
         """End the hold with this key, if there is one."""

@@ -1,7 +1,7 @@
 """What a plugin answers when a pod must not be placed alone."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import TypeVar
 
@@ -25,6 +25,15 @@ class Together:
     refusal: Status | None = None  # Tell them all this, and try nothing.
     within: Sequence[Selector] | None = None  # Sets of nodes, best first. All must go to one of them.
     partly_bound: bool = False  # At start-up such a set goes first within its priority.
+    required: Collection[str] = ()  # The keys of pods that must be among the `needed`.
+    close_by: Sequence[
+        str
+    ] = ()  # Node labels, narrowest first, of whose domains to use as few as free room allows.
+    room: Mapping[str, int] = field(
+        default_factory=dict
+    )  # What must be free for them, their own requests included.
+    # The plugin's own events cover all room that comes free, so those of the resource filters need not wake the pods.
+    awaits_room: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.needed, Integral) or (self.needed < 1 and self.refusal is None):
@@ -35,13 +44,18 @@ class Together:
             raise TypeError("refusal must be None or a Status that refuses")
         object.__setattr__(self, "name", str(self.name))
         object.__setattr__(self, "pods", _all_of(Pod, "pods", self.pods))
+        object.__setattr__(self, "required", frozenset(_all_of(str, "required", self.required)))
+        object.__setattr__(self, "close_by", _all_of(str, "close_by", self.close_by))
+        object.__setattr__(self, "room", {str(name): int(amount) for name, amount in self.room.items()})
+        if self.refusal is None and len(self.required) > self.needed:
+            raise ValueError("required names more pods than are needed")
         if self.within is not None:
             object.__setattr__(self, "within", _all_of(Selector, "within", self.within))
 
 
-def _all_of(kind: type[T], field: str, given: Iterable[T]) -> list[T]:
+def _all_of(kind: type[T], name: str, given: Iterable[T]) -> list[T]:
     items = list(given)
     for each in items:
         if not isinstance(each, kind):
-            raise TypeError(f"{field} must hold {kind.__name__} objects, not {type(each).__name__}")
+            raise TypeError(f"{name} must hold {kind.__name__} objects, not {type(each).__name__}")
     return items

@@ -123,6 +123,10 @@ class PodClaim(Fields):
     resource_claim_template_name: str = ""
 
 
+class SchedulingGroup(Fields):
+    pod_group_name: str = ""
+
+
 class PodSpec(Fields):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
@@ -142,7 +146,7 @@ class PodSpec(Fields):
     scheduling_gates: tuple[Named, ...] = ()
     volumes: tuple[Volume, ...] = ()
     workload_ref: Fields | None = None
-    scheduling_group: Fields | None = None
+    scheduling_group: SchedulingGroup | None = None
     resource_claims: tuple[PodClaim, ...] = ()
 
 

@@ -1,13 +1,14 @@
 """The controllers' objects, which say how many pods there should be and what those will look like."""
 
 import re
+from datetime import datetime
 from typing import ClassVar
 
 from msgspec.structs import replace
 
 from moorage.model.meta import Fields, Kind, Metadata, Object, OwnerReference, cached
 from moorage.model.pod import Pod
-from moorage.model.pod_spec import Container, PodSpec
+from moorage.model.pod_spec import Condition, Container, PodSpec
 from moorage.model.selectors import LabelSelector, Selector
 from moorage.model.volumes import ClaimSource, Volume
 
@@ -162,9 +163,21 @@ class JobSpec(WorkloadSpec):
     completions: int | None = None
 
 
+class JobStatus(Fields):
+    succeeded: int = 0
+    completion_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
 class Job(Workload):
     kind: ClassVar[Kind] = Kind("batch/v1", "Job", "jobs")
     spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+    @property
+    def ended_at(self) -> datetime | None:
+        failed = (each for each in self.status.conditions if (each.type, each.status) == ("Failed", "True"))
+        return self.status.completion_time or next((each.last_transition_time for each in failed), None)
 
     @property
     def desired(self) -> int:

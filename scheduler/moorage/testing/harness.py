@@ -21,6 +21,7 @@ from moorage.engine.commands import (
     Evict,
     Notify,
     Problem,
+    Proceed,
     ReadScale,
     Report,
 )
@@ -36,7 +37,7 @@ from moorage.model.label_query import parse_selector
 from moorage.model.merge_patch import merged
 from moorage.model.meta import Object, key_of
 from moorage.model.pod import DECISION_ANNOTATION, Pod, added_annotations
-from moorage.testing.manifests import Manifest
+from moorage.testing.manifests import UNKNOWN_UID, Manifest
 from moorage.testing.missing_hints import HintCheck
 
 P = TypeVar("P", bound=Plugin)
@@ -91,7 +92,7 @@ class Harness:
         """Create the objects. One that exists is replaced by a new one, with a new UID."""
         for manifest in manifests:
             fresh = {"uid": f"uid-{next(self._serial)}", "creationTimestamp": self._timestamp()}
-            self._store(merged({"metadata": fresh}, self._with_namespace(manifest)))
+            self._store(merged({"metadata": fresh}, _with_known_uids(self._with_namespace(manifest))))
 
     def patch(self, manifest: Manifest, **patch: Any) -> None:
         """Merge-patch the object of that kind and name, as in `patch(n1, spec={"unschedulable": True})`."""
@@ -162,13 +163,20 @@ class Harness:
         self._check("a poll", [])
 
     def finish_binding(self, name: str, failure: Status | None = None, plugin: str = "DefaultBinder") -> None:
-        """End a binding as the API server would, or as `plugin` would with `failure`."""
+        """End a binding as the API server would, or as `plugin` would with `failure`.
+
+        If a member of a gang waits in `permit` or has work for `pre_bind`, none is bound until all are finished.
+        """
         command = self._binding.pop(_key(name))
         if failure is not None:
             with self._changing(self._manifests["Pod", command.pod.key], "not bound"):
                 self.engine.bind_failed(command, plugin, failure)
                 self._carry_out()
             return
+        if self.engine.prepared(command):
+            self._send(command)
+
+    def _send(self, command: Bind) -> None:
         if not self.engine.may_send(command):
             with self._changing(self._manifests["Pod", command.pod.key], "not bound"):
                 self._carry_out()
@@ -293,6 +301,8 @@ class Harness:
                     self._binding[pod.key] = command
                     if self.auto_bind:
                         self.finish_binding(pod.key)
+                case Proceed(bind=bind):
+                    self._send(bind)
                 case Cancel(pod=pod) | Confirm(pod=pod):
                     self._binding.pop(pod.key, None)
                 case Evict(victim=victim):
@@ -361,6 +371,13 @@ class Harness:
     def _seen(self, kind: type[Object], key: str) -> Object | None:
         """As events see it: a pod is there while it takes up room."""
         return self.engine.cluster.pods.get(key) if kind is Pod else self.engine.cluster.get(kind, key)
+
+
+def _with_known_uids(manifest: Manifest) -> Manifest:
+    """A reference with no UID stands for whichever object has that name."""
+    owners = manifest["metadata"].get("ownerReferences")
+    known = [{**each, "uid": ""} if each.get("uid") == UNKNOWN_UID else each for each in owners or ()]
+    return merged(manifest, {"metadata": {"ownerReferences": known}}) if known else manifest
 
 
 def _events(old: Object | None, new: Object | None) -> list[Event]:

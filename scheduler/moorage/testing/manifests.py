@@ -111,8 +111,11 @@ def member(owner: Manifest, suffix: str | int, **spec: Any) -> Manifest:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {**template["spec"], **spec}}
 
 
+UNKNOWN_UID = "unknown"  # The API server takes no reference without one.
+
+
 def controlled_by(owner: Manifest) -> Manifest:
-    name, uid = owner["metadata"]["name"], owner["metadata"].get("uid", "unknown")
+    name, uid = owner["metadata"]["name"], owner["metadata"].get("uid", UNKNOWN_UID)
     return {
         "apiVersion": owner["apiVersion"],
         "kind": owner["kind"],

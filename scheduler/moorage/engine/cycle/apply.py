@@ -22,10 +22,10 @@ def apply(attempt: Attempt, plan: Plan) -> Steps[None]:
     if plan.needs_check:
         plan = yield from attempt.run(check, attempt, plan)
     state = attempt.state
-    group = [each.entry.key for each in plan.placements] if attempt.is_group else None
+    if attempt.is_group:
+        state.assumptions.join([each.assumption for each in plan.placements if each.assumption])
     for entry, _, decision, assumption in plan.placements:
         assert assumption is not None
-        assumption.group = group
         state.assumptions.commit(assumption, entry.item)
         state.outbox.send(decision)
     if plan.holds or plan.evictions:

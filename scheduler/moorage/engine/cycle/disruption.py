@@ -2,17 +2,30 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 from moorage.engine.calls import blaming, call
 from moorage.engine.state.draft import Eviction
 from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.state import EngineState
-from moorage.framework.preemption import Cost
+from moorage.framework.preemption import Cost, Loss
 from moorage.framework.profile import Profile
 from moorage.model.pod import Pod
 
 _ABOVE_ZERO = 2**31  # Added to priorities, so that each victim makes their sum larger.
 SEARCHING = "the search for victims"
+
+
+@dataclass(slots=True, eq=False)
+class _Lost:
+    """A plugin's `Loss`, as far as its pods still run."""
+
+    pods: dict[str, Pod]
+    spare: int  # How many victims it can take before it happens.
+    evict: bool
+    is_named: bool
+    highest: int
+    serial: int
 
 
 class Disruption:
@@ -21,7 +34,9 @@ class Disruption:
     def __init__(self, state: EngineState, profile: Profile, preemptor: Pod | None) -> None:
         self._state, self._profile, self._preemptor = state, profile, preemptor
         self._allowed: dict[Hashable, int] = {}  # By budget or guard, how many more pods may go.
-        self._losses: dict[str, list[tuple[Pod, bool]]] = {}
+        self._charges: dict[str, list[Hashable]] = {}
+        self._losses: dict[str, list[_Lost]] = {}
+        self._named: dict[Hashable, _Lost | None] = {}
 
     @property
     def may_spare_any(self) -> bool:
@@ -31,10 +46,30 @@ class Disruption:
         by_plugins = profile.forbidding or profile.naming_losses or profile.guarding_without_data
         return bool(by_plugins or in_group or self._state.evictions.any_failed)
 
-    def importance(self, pod: Pod) -> tuple[int, int, float]:
-        """A sort key that puts first the pod which it would be best to spare."""
-        lost = len(self.lost_with([pod])) if self._profile.naming_losses else 0
-        return -pod.spec.priority, -lost, self._start_of(pod)
+    def by_importance(self, pods: Iterable[Pod]) -> list[Pod]:
+        """First the pod which it would be best to spare. Those that are lost together stand together."""
+        ordered = sorted(pods, key=lambda each: (-each.spec.priority, self._start_of(each)))
+        if not self._profile.naming_losses:
+            return ordered
+        draft, hits, keys = self._state.draft, Counter[_Lost](), dict[str, tuple[float, float, int]]()
+        for pod in reversed(ordered):
+            for lost in self._losses_of(pod):
+                hits[lost] += 1
+                breaks = hits[lost] > lost.spare
+                highest = max(pod.priority, lost.highest) if breaks else pod.priority
+                key = (-highest, -len(lost.pods) if breaks else -0.5, lost.serial)
+                keys[pod.key] = min(key, keys.get(pod.key, key))
+            if draft and pod.key in draft.lost:
+                keys[pod.key] = (float("inf"), 0, 0)
+        return (
+            sorted(ordered, key=lambda each: keys.get(each.key) or (-each.priority, 0, 0))
+            if keys
+            else ordered
+        )
+
+    def ties_of(self, victim: Pod) -> tuple[Hashable, ...]:
+        """Its budgets, guards and losses. From now on they are remembered, whatever a trial takes away."""
+        return *self._charged_for(victim), *(each.serial for each in self._losses_of(victim))
 
     def why_spared(self, victim: Pod) -> str:
         """Why the pod may not be evicted whatever its priority, or ""."""
@@ -94,7 +129,9 @@ class Disruption:
     def cost(self, victims: Sequence[Pod], broken_budgets: int) -> Cost:
         if not victims:
             return Cost()
-        lost = [*victims, *self.lost_with(victims)]
+        lost, draft = [*victims, *self.lost_with(victims)], self._state.draft
+        if draft and draft.lost and not (lost := [each for each in lost if each.key not in draft.lost]):
+            return Cost(broken_budgets, victims=len(victims))
         highest = max(each.priority for each in lost)
         return Cost(
             broken_budgets,
@@ -116,27 +153,43 @@ class Disruption:
         if not self._profile.naming_losses:
             return []
         found = {victim.key: victim for victim in victims}
-        unasked, known = list(victims), len(found)
+        unasked, known, hits = list(victims), len(found), dict[_Lost, int]()
         while unasked:
-            losses = self._losses_of(unasked.pop())
-            self._state.cluster.spend(1 + len(losses) // 4, SEARCHING)
-            for other, evicted in losses:
-                if other.key not in found and (evicted or not evicted_only):
-                    found[other.key] = other
-                    unasked.append(other)
+            for lost in self._losses_of(unasked.pop()):
+                hits[lost] = hits.get(lost, 0) + 1
+                if hits[lost] == lost.spare + 1 and (lost.evict or not evicted_only):
+                    self._state.cluster.spend(1 + len(lost.pods) // 4, SEARCHING)
+                    if not lost.is_named:  # The members of a named one would all name it again.
+                        unasked += [each for key, each in lost.pods.items() if key not in found]
+                    found |= lost.pods
         return list(found.values())[known:]
 
-    def _losses_of(self, victim: Pod) -> list[tuple[Pod, bool]]:
+    def _losses_of(self, victim: Pod) -> list[_Lost]:
         if victim.key not in self._losses:
-            losses: list[tuple[Pod, bool]] = []
+            losses: list[_Lost | None] = []
             for plugin in self._profile.naming_losses:
                 with blaming(plugin, "lost_with_victim"):
                     if loss := plugin.lost_with_victim(victim):
-                        losses += [(each, loss.evict) for each in self._running(loss.pods)]
-            self._losses[victim.key] = losses
+                        name = (plugin.name, victim.key if loss.name is None else None, loss.name)
+                        if name not in self._named:
+                            self._named[name] = self._read(loss)
+                        losses.append(self._named[name])
+            self._losses[victim.key] = [each for each in losses if each]
         return self._losses[victim.key]
 
+    def _read(self, loss: Loss) -> _Lost | None:
+        """None if it has happened already."""
+        self._state.cluster.work.excuse(len(loss.pods))  # Their number is another tenant's choice.
+        pods = {each.key: each for each in self._running(loss.pods)}
+        spare = 0 if loss.keep is None else len(pods) - loss.keep
+        if spare < 0 or not pods:
+            return None
+        highest = max(each.spec.priority for each in pods.values())
+        return _Lost(pods, spare, loss.evict, loss.name is not None, highest, len(self._named) + 1)
+
     def _charged_for(self, victim: Pod) -> list[Hashable]:
+        if victim.key in self._charges:
+            return self._charges[victim.key]
         budgets, names = self._state.evictions.budgets, list[Hashable]()
         if budgets is not None:
             for key in budgets.charged_for(victim):
@@ -150,6 +203,7 @@ class Disruption:
                         self._allowed[name] = len(self._running(guard.pods)) - guard.keep
         if names or budgets:
             self._state.cluster.spend(3 + len(names), SEARCHING)
+        self._charges[victim.key] = names
         return names
 
     def _running(self, pods: Iterable[Pod]) -> list[Pod]:

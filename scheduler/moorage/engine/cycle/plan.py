@@ -95,6 +95,15 @@ class Try:
             self._placed.append(Placement(entry, assumption.command.pod.node_name, decision, assumption))
         return assumption is not None
 
+    def undo_last(self) -> None:
+        assumption = self._placed.pop().assumption
+        assert assumption is not None
+        self.state.assumptions.abandon(assumption)
+
+    def restore(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._trial.add(pod)
+
     def remove(self, pods: Iterable[Pod]) -> None:
         assert self._after_evictions
         for pod in pods:

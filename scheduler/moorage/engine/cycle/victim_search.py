@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from moorage.cluster.groups import requested_in_named_groups
 from moorage.cluster.held import NodesWithHolds
-from moorage.cluster.nodes import Mask, Nodes, rows_of
+from moorage.cluster.nodes import Mask, Nodes, Rows, rows_of
 from moorage.cluster.priorities import Priorities
 from moorage.cluster.work import TooCostly
 from moorage.engine.calls import blaming, call
@@ -76,6 +77,7 @@ class VictimSearch:
             with blaming(plugin, "offered_victims"):
                 self._offered.update((each.key, each) for each in plugin.offered_victims(pod))
         self._cluster.spend(len(self._offered), SEARCHING)
+        self._going: set[str] = set()  # The keys of the pods that are known to be free to go.
         self._spared_for_now: Pod | None = None  # A pod that would be a victim, had its eviction not failed.
 
     def cheapest(self, candidates: Nodes, compare: int) -> Victims | Status:
@@ -111,9 +113,34 @@ class VictimSearch:
                 if guesses and self._cluster.work.is_running_short:
                     break
             best = self._try_best_first(guesses, best)
-            if best and (not best.cost.broken_budgets or self._cluster.work.is_running_short):
+            if best and (self._is_harmless(best) or self._cluster.work.is_running_short):
                 break
         return best or self._none_found(len(candidates), int(prospects.has_victims.sum()))
+
+    def _is_harmless(self, found: Victims) -> bool:
+        """A group's members have too little work each to look on for a node where nobody else is lost."""
+        in_group = self._state.draft is not None and self._state.draft.size > 1
+        return not found.cost.broken_budgets and (in_group or found.cost.victims <= len(found.pods))
+
+    def most_promising(self, nodes: Nodes) -> list[str]:
+        """The names of those on which evictions may make room, best first."""
+        prospects = self._prospects(nodes, self._profile.enforced_requests(self._pod))
+        return [node.name for node in nodes.select(self._by_promise(nodes, prospects))]
+
+    def candidates_on(self, node_name: str) -> tuple[list[Pod], list[Pod]]:
+        """The pods that are leaving anyway, and those that may be evicted."""
+        pods, evictions = self._cluster.pods_on(node_name), self._state.evictions
+        self._cluster.spend(8 + len(pods), SEARCHING)
+        admitted = self._state.foreign.admitted
+        leaving, staying = [each for each in pods if each.key in admitted] if admitted else [], []
+        for each in filter(self._is_eligible, pods):
+            if each.key in admitted:
+                continue
+            if each.metadata.deletion_timestamp is None and each.key not in evictions:
+                staying.append(each)
+            elif evictions.is_leaving(each):
+                leaving.append(each)
+        return leaving, list(filter(self._may_go, staying)) if self._disruption.may_spare_any else staying
 
     def _room_that_is_coming(self) -> Victims | None:
         """The pod's nominated node, if it fits there once the pods that are leaving have left."""
@@ -181,14 +208,34 @@ class VictimSearch:
                 obstacles.append(Obstacle(plugin, masks[plugin.name], avoided))
         return obstacles, not masks
 
-    def _shortlists(self, nodes: Nodes, prospects: Prospects, compare: int) -> Iterator[list[int]]:
+    def _by_promise(self, nodes: Nodes, prospects: Prospects) -> Rows:
         possible = np.flatnonzero(np.isfinite(prospects.highest) & ~nodes.named(self._useless))
         self._cluster.spend(20 + len(possible) // 10, SEARCHING)
-        held = NodesWithHolds(nodes, self._state.holds.resources_against(self._pod)).requested(
-            "pods"
-        ) > nodes.requested("pods")
-        keys = (prospects.victims, prospects.highest, held)  # The last counts most.
-        order = possible[np.lexsort([key[possible] for key in keys])]
+        with_holds = NodesWithHolds(nodes, self._state.holds.resources_against(self._pod))
+        held = with_holds.requested("pods") > nodes.requested("pods")
+        keys = [
+            prospects.victims,
+            self._needs_members(nodes),
+            prospects.highest,
+            held,
+        ]  # The last counts most.
+        if (draft := self._state.draft) and draft.lost:
+            self._cluster.spend(len(draft.lost) // 4, SEARCHING)
+            pods = self._cluster.pods
+            keys.insert(-1, ~nodes.named(pods[key].node_name for key in draft.lost if key in pods))
+        return possible[np.lexsort([key[possible] for key in keys])]
+
+    def _needs_members(self, nodes: Nodes) -> Mask:
+        """Where pods of a group that a plugin names must go, whose loss may cost that whole group."""
+        needs, groups = np.zeros(len(nodes), np.bool_), self._state.holds.groups
+        if groups is not None and (requested := requested_in_named_groups(groups)):
+            for name, amount in self._pod.requests.items():
+                if name in requested:
+                    needs |= nodes.allocatable(name) - nodes.counts(requested[name]) < amount
+        return needs
+
+    def _shortlists(self, nodes: Nodes, prospects: Prospects, compare: int) -> Iterator[list[int]]:
+        order = self._by_promise(nodes, prospects)
         members = self._state.draft.size if self._state.draft else 1
         size = max(
             min(compare, max(COMPARED_FOR_A_GROUP // members, FEWEST_COMPARED)) if members > 1 else compare, 1
@@ -207,19 +254,7 @@ class VictimSearch:
         only_resources: bool,
     ) -> Guess | None:
         node, row, began = nodes[index], rows_of(nodes)[index], self._cluster.work.total
-        pods, evictions = self._cluster.pods_on(node.name), self._state.evictions
-        self._cluster.spend(8 + len(pods), SEARCHING)
-        admitted = self._state.foreign.admitted
-        leaving, staying = [each for each in pods if each.key in admitted] if admitted else [], []
-        for each in filter(self._is_eligible, pods):
-            if each.key in admitted:
-                continue
-            if each.metadata.deletion_timestamp is None and each.key not in evictions:
-                staying.append(each)
-            elif evictions.is_leaving(each):
-                leaving.append(each)
-        if self._disruption.may_spare_any:
-            staying = list(filter(self._may_go, staying))
+        leaving, staying = self.candidates_on(node.name)
         going = [*leaving, *staying, *self._disruption.evicted_with(staying)]
         if all(self._clears(obstacle, going) for obstacle in obstacles if obstacle.refused[row]):
             choice = self._choice(node, leaving, staying)
@@ -266,13 +301,18 @@ class VictimSearch:
         )
 
     def _may_go(self, victim: Pod) -> bool:
+        if victim.key in self._going:
+            return True
         others = self._disruption.evicted_with([victim])
         for each in (victim, *others):
             if self._disruption.why_spared(each):
                 if self._state.evictions.recent_failure(each):
                     self._spared_for_now = each
                 return False
-        return all(map(self._is_eligible, others))
+        if not all(map(self._is_eligible, others)):
+            return False
+        self._going.update(each.key for each in others)
+        return True
 
     def _clears(self, obstacle: Obstacle, going: list[Pod]) -> bool:
         """Whether any of the pods may be what the filter objects to."""

@@ -31,7 +31,7 @@ class NodeVictims:
         self.refused_by: str | None = None  # The plugin that refuses the node even with all of them gone.
         self._state, self._profile, self._disruption, self._pod = state, profile, disruption, pod
         state.cluster.spend(20 + 3 * len(staying), SEARCHING)
-        staying.sort(key=disruption.importance)
+        staying = disruption.by_importance(staying)
         self._guarded = disruption.breaking_budgets(staying)
         # The order in which they are spared if they can be: guarded pods first, each kind by importance.
         self._staying = (

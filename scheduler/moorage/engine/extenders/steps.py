@@ -13,9 +13,11 @@ from moorage.engine.cycle.apply import check
 from moorage.engine.cycle.attempt import Abandoned, Attempt, Steps
 from moorage.engine.cycle.disruption import Disruption
 from moorage.engine.cycle.feasibility import likely_feasible
+from moorage.engine.cycle.group.domains import Domain
+from moorage.engine.cycle.group.one_pass import Failure
 from moorage.engine.cycle.plan import Placement, Plan, Try
 from moorage.engine.cycle.post_filter import preemption_plan
-from moorage.engine.cycle.schedule_group import Domain, Failure, GroupCycle
+from moorage.engine.cycle.schedule_group import GroupCycle
 from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
 from moorage.engine.extenders.requests import Route
@@ -219,11 +221,18 @@ class _MemberCalls:
     def __init__(self, cycle: GroupCycle, domain: Domain) -> None:
         self._cycle, self._attempt, self._domain = cycle, cycle.attempt, domain
         self._placed: list[Placement] = []
+        self._found: dict[
+            str, str
+        ] = {}  # By member, the node that a search found for it. That one comes first.
 
     def ask(self, tried: Sequence[Placement]) -> Steps[Plan | None]:
         """`tried` is an order in which our own filters place enough members. The others stand in for any that fail."""
         attempt, holds = self._attempt, self._attempt.state.holds
         entries = list({**{each.entry.key: each.entry for each in tried}, **attempt.entries}.values())
+        required = self._cycle.members.required
+        entries.sort(key=lambda each: each.key not in required)
+        if self._cycle.searched or self._domain.tiers:
+            self._found = {each.entry.key: each.node_name for each in tried}
         former: dict[str, tuple[Hold, Hold | None]] = {}
         failed: list[Decision] = []
         try:
@@ -234,7 +243,7 @@ class _MemberCalls:
                 )
                 if decision.node is None:
                     failed.append(decision)
-                    if len(entries) - len(failed) < attempt.size:
+                    if len(entries) - len(failed) < attempt.size or entry.key in required:
                         break
                     continue
                 self._placed.append(Placement(entry, decision.node, decision))
@@ -249,19 +258,22 @@ class _MemberCalls:
                     holds.release(key)
                     if before and not before.shown:
                         holds.put(before)
-        self._cycle.note_failure(Failure(len(self._placed), failed))
+        self._cycle.setbacks.note(Failure(len(self._placed), failed, self._domain))
         return None
 
     def _fitting(self, entry: Entry[Pod]) -> list[Node]:
         with Try(self._attempt) as trial:
             self._place_earlier(trial)
-            return _fitting(trial, entry, self._cycle.nodes_of(self._domain))
+            return _fitting(trial, entry, self._domain.nodes(trial.state.cluster))
 
     def _choose(self, entry: Entry[Pod], asked: list[str] | None, result: ExtenderResult) -> Decision:
         profile = with_result(self._attempt.profile_of(entry), asked, result)
         with Try(self._attempt) as trial:
             self._place_earlier(trial)
-            decision = search(trial.state, profile, entry.item, self._cycle.nodes_of(self._domain))
+            cluster, found = trial.state.cluster, self._found.get(entry.key)
+            decision = search(trial.state, profile, entry.item, cluster.only(found)) if found else None
+            if decision is None or decision.node is None:
+                decision = search(trial.state, profile, entry.item, self._domain.nodes(cluster))
             if decision.node is not None:
                 trial.place(entry, decision, permit=False)
             return decision

@@ -70,6 +70,18 @@ def give_way_to(state: EngineState, pod: Pod) -> None:
         state.assumptions.displace(loser.key, clash.problem)
 
 
+def prepared(state: EngineState, command: Bind) -> bool:
+    """False while the pod must wait for its company. All of that gets its last look at once, before any is sent."""
+    company = state.assumptions.prepared(command)
+    for each in company or ():
+        if clash := next(clashes_of(state, each.pod), None):
+            state.assumptions.displace(each.pod.key, clash.problem)
+            return True
+    if company:
+        state.assumptions.let_go(command)
+    return company is not None
+
+
 def may_send(state: EngineState, command: Bind) -> bool:
     """The last look before a binding is sent. A pod that has waited may have lost its room meanwhile."""
     assumptions, pod = state.assumptions, command.pod

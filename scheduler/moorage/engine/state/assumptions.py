@@ -15,7 +15,7 @@ from moorage.cluster.state import ClusterState
 from moorage.cluster.work import TooCostly
 from moorage.engine.calls import FAULTS, REFUSING, EndAttempt, call, checked
 from moorage.engine.clock import Clock
-from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Report
+from moorage.engine.commands import Bind, Cancel, Confirm, Notify, Proceed, Report
 from moorage.engine.decision import Decision
 from moorage.engine.outbox import Outbox
 from moorage.engine.state.holds import Holds
@@ -34,11 +34,20 @@ UNSEEN_SECONDS = 30  # For how long another scheduler may not have seen a bindin
 
 
 @dataclass(slots=True, eq=False)
+class Company:
+    """Pods that were placed as one. If any must wait in `permit` or `pre_bind`, none is sent until all are ready."""
+
+    keys: list[str]
+    unready: set[str] = field(default_factory=set)  # Empty from the moment at which they may be sent.
+
+
+@dataclass(slots=True, eq=False)
 class Assumption:
     command: Bind
     awaited: dict[str, float] = field(default_factory=dict)  # Plugins in `permit`, and their time-outs.
-    # The keys of the pods that were placed as one. After a failed binding each keeps its room, as the rest are bound.
-    group: list[str] | None = None
+    company: Company | None = (
+        None  # After a failed binding such a pod keeps its room, as the rest may be bound.
+    )
     bound: bool = False  # The API server has said so, but the watch has not.
     arrivals: int | None = (
         None  # `Assumptions.arrivals` at its commit, unless it had to wait before its binding.
@@ -94,6 +103,63 @@ class Assumptions:
             self._unreserve(assumption)
         self._cluster.place(assumption.command.pod.key, None)
 
+    def join(self, assumptions: list[Assumption]) -> None:
+        """They were placed as one. Call it before any of them is committed."""
+        company = Company([each.command.pod.key for each in assumptions])
+        if any(map(self._must_wait, assumptions)):
+            company.unready.update(company.keys)
+        for each in assumptions:
+            each.company = company
+
+    def prepared(self, command: Bind) -> list[Bind] | None:
+        """Its `pre_bind` hooks are done. Returns its company if that is now ready, and None if it must wait."""
+        assumption = self._current(command)
+        company = assumption and assumption.company
+        if not (company and company.unready):
+            return []
+        if company.unready <= {command.pod.key}:
+            return [self._assumed[key].command for key in company.keys]
+        company.unready.discard(command.pod.key)
+        self.waits.begin(command.pod, "pre_bind", partial(self._awaited_company, company))
+        return None
+
+    def let_go(self, last: Bind) -> None:
+        """The company of which this pod was the last to be ready may be sent."""
+        company = self._assumed[last.pod.key].company
+        assert company is not None
+        company.unready.clear()
+        self.unsent.difference_update(company.keys)
+        for key in company.keys:
+            self.waits.end(key)
+            if key != last.pod.key:
+                self._outbox.send(Proceed(self._assumed[key].command))
+
+    def _awaited_company(self, company: Company) -> str:
+        name = min(company.unready, default="").partition("/")[2]
+        return f"until {name} and all others that were placed with it are ready to be bound"
+
+    def _must_wait(self, assumption: Assumption) -> bool:
+        return bool(assumption.awaited or self._first_with_work(assumption.command))
+
+    def _break_up(self, failed: Assumption, plugin: str, status: Status, contested: bool = False) -> None:
+        """One of a company cannot be bound, so none that is still unsent is."""
+        company = failed.company
+        if not (company and company.unready):
+            return
+        company.unready.clear()
+        told = Status(
+            status.code, f"pod {failed.command.pod.name}, which goes with it, was not bound: {status.reason}"
+        )
+        for other in [self._assumed[key] for key in company.keys if key in self._assumed]:
+            self._outbox.send(Cancel(other.command.pod))
+            self.failed(
+                other.command,
+                plugin,
+                told,
+                contested=contested,
+                keeps_room=status.code is Code.ERROR and not contested,
+            )
+
     def commit(self, assumption: Assumption, unbound: Pod) -> None:
         """Make it known, and go on to the binding."""
         pod = assumption.command.pod
@@ -103,7 +169,7 @@ class Assumptions:
         self._pending.stop_reporting(pod.key)
         self._pending.announce(event_of(None, pod), pod.key)
         self._proceed(assumption)
-        if not (assumption.awaited or self._first_with_work(assumption.command)):
+        if not (assumption.company.unready if assumption.company else self._must_wait(assumption)):
             assumption.arrivals = self.arrivals
             return
         self.unsent.add(pod.key)
@@ -154,19 +220,15 @@ class Assumptions:
         self._outbox.send(Notify(pod, "Normal", "Scheduled", "Binding", note, command.profile.name))
 
     def displace(self, key: str, problem: str) -> None:
-        """An unsent pod has lost its room, and is placed anew. So is its group, if none of that is sent."""
-        lost = self._assumed[key]
-        whole = lost.group and all(
-            each in self.unsent and self._assumed[each].group is lost.group for each in lost.group
-        )
-        for assumption in [self._assumed[each] for each in lost.group or ()] if whole else [lost]:
-            assumption.group, command = None, assumption.command
-            self._outbox.send(Cancel(command.pod))
-            who = "it" if assumption is lost else f"pod {lost.command.pod.name}"
-            reason = f"{who} lost its room on {lost.command.pod.node_name} before it was bound: {problem}"
-            self.failed(command, "", Status.error(reason), contested=True)
+        """An unsent pod has lost its room, and is placed anew. So is its company."""
+        command = self._assumed[key].command
+        self._outbox.send(Cancel(command.pod))
+        reason = f"it lost its room on {command.pod.node_name} before it was bound: {problem}"
+        self.failed(command, "", Status.error(reason), contested=True, keeps_room=False)
 
-    def failed(self, command: Bind, plugin: str, status: Status, *, contested: bool = False) -> None:
+    def failed(
+        self, command: Bind, plugin: str, status: Status, *, contested: bool = False, keeps_room: bool = True
+    ) -> None:
         """Forget the pod, and put it back in the queue.
 
         If another scheduler `contested` the room, both may have given way. So that they do not come back at the
@@ -178,7 +240,7 @@ class Assumptions:
         key = command.pod.key
         self._drop(key)
         self.abandon(assumption)
-        if assumption.group:
+        if assumption.company and keeps_room:
             self._holds.nominate(command.pod, command.pod.node_name)
         if status.code not in REFUSING:
             status = Status.error(status.reason or f"{plugin} answered {status.code.value} while binding")
@@ -188,6 +250,7 @@ class Assumptions:
         stretch = 1 + crc32(f"{command.pod.uid}/{command.attempts}".encode()) / 2**32 if contested else 1
         self._pending.requeue(decision, may_go_early=False, stretch=stretch)
         self._pending.announce(event_of(command.pod, None), key)
+        self._break_up(assumption, plugin, status, contested)
 
     def settle(self, key: str, node_name: str) -> None:
         """The watch shows the assumed pod on this node, or with "" that it is gone."""
@@ -200,6 +263,7 @@ class Assumptions:
         else:
             self._outbox.send(Cancel(pod))
             self._unreserve(assumption)
+        self._break_up(assumption, "", Status.error("it is gone, or was bound by another scheduler"))
 
     def stands(self, command: Bind) -> bool:
         return self._current(command) is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from moorage.cluster.nodes import Nodes
 from moorage.engine.decision import Decision
@@ -36,3 +36,8 @@ class Draft:
     actions: list[Callable[[], object]] = field(default_factory=list)
     room_wanted: RoomWanted | None = None
     budgets_used: dict[Hashable, int] = field(default_factory=dict)  # By the try's evictions so far.
+    lost: set[str] = field(
+        default_factory=set
+    )  # The keys of the pods that those evictions have made useless.
+    # If set, `find_victims` does not search. It notes here its plugin, its search and the candidate nodes.
+    searches: list[tuple[str, Any, Nodes]] | None = None

@@ -52,6 +52,10 @@ class Evictions:
     def __contains__(self, key: str) -> bool:
         return key in self._under_way
 
+    @property
+    def under_way(self) -> list[Pod]:
+        return [each.victim for each in self._under_way.values()]
+
     def is_leaving(self, pod: Pod) -> bool:
         """A pod that was only admitted counts too: nobody is evicted on the word of a review, which can be forged."""
         if pod.key in self._admitted:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from moorage.cluster.owners import Owner, Scale
-from moorage.engine.commands import Bind, Evict, Notify, Problem, ReadScale
+from moorage.engine.commands import Bind, Evict, Notify, Problem, Proceed, ReadScale
 from moorage.engine.decision import Decision
 from moorage.engine.engine import Engine
 from moorage.model.pod import DECISION_ANNOTATION, Pod
@@ -68,12 +68,10 @@ class Scheduling:
         while commands := self._engine.commands():
             for command in commands:
                 match command:
-                    case Bind(pod=pod):
-                        self._engine.bound(command)
-                        self._engine.upsert(pod)
-                        self.pods[pod.key] = pod
-                        self.waiting.discard(pod.key)
-                        self._on_bound(pod)
+                    case Bind() if self._engine.prepared(command):
+                        self._bind(command)
+                    case Proceed():
+                        self._bind(command.bind)
                     case Evict():
                         self._evict(command)
                     case Notify(reason="FailedScheduling"):
@@ -86,6 +84,14 @@ class Scheduling:
                         self._engine.scales.read(owner, self._read_scale(owner))
                     case Problem(message=message):
                         self._problems[message] = None
+
+    def _bind(self, command: Bind) -> None:
+        if self._engine.may_send(command):
+            self._engine.bound(command)
+            self._engine.upsert(pod := command.pod)
+            self.pods[pod.key] = pod
+            self.waiting.discard(pod.key)
+            self._on_bound(pod)
 
     def _evict(self, command: Evict) -> None:
         victim = command.victim

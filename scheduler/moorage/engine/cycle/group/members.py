@@ -1,0 +1,116 @@
+"""The pods of one attempt: which are alike, which must be placed, and in what order to try them."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.cluster.nodes import Nodes
+from moorage.engine.calls import EndAttempt, call
+from moorage.engine.cycle.attempt import Attempt
+from moorage.engine.cycle.filters import Filters, passing
+from moorage.framework.together import Together
+from moorage.model.pod import Pod
+from moorage.model.volumes import Volume
+from moorage_queue import Entry
+
+MOST_SHAPES_ORDERED = 16
+_OF_ONE_POD = ("index", "pod-name")  # The endings of labels and annotations that only number the replicas.
+
+
+class Members:
+    """Members of one shape are alike to the filters, so that either would do in the other's place."""
+
+    def __init__(self, attempt: Attempt, together: Together) -> None:
+        self.attempt, self.together, self._cluster = attempt, together, attempt.state.cluster
+        self.needed, self.required = together.needed, frozenset(together.required)
+        self.spare = len(attempt.entries) - self.needed
+        self.shape: dict[str, int] = {}  # By key.
+        self.by_shape: dict[int, list[Entry[Pod]]] = {}
+        self._plain: dict[int, bool] = {}
+        numbers, last, number = dict[bytes, int](), None, 0
+        for entry in attempt.entries.values():
+            pod = entry.item
+            if (whole := (pod.spec, pod.labels, pod.annotations)) != last:
+                last, number = whole, numbers.setdefault(_shape_of(pod), len(numbers))
+            self.shape[entry.key] = number
+            self.by_shape.setdefault(number, []).append(entry)
+
+    def __len__(self) -> int:
+        return len(self.shape)
+
+    @property
+    def examples(self) -> list[Pod]:
+        """One of each shape."""
+        return [entries[0].item for entries in self.by_shape.values()]
+
+    @property
+    def urgent(self) -> list[str]:
+        """If some may be left out, the keys of those that should not be, most urgent first."""
+        pods = [entry.item for entry in self.attempt.entries.values()] if self.spare else []
+        lowest = min((each.priority for each in pods), default=0)
+        above = (each for each in pods if each.priority > lowest and each.key not in self.required)
+        return [each.key for each in sorted(above, key=lambda each: -each.priority)]
+
+    def in_order(self, nodes: Nodes | None = None) -> list[Entry[Pod]]:
+        """Given nodes, those that fit on the fewest come first. One that fits on none may need another beside it."""
+        fitting = dict.fromkeys(self.by_shape, 0)
+        if nodes is not None and 1 < len(fitting) <= MOST_SHAPES_ORDERED:
+            for shape, (entry, *_) in self.by_shape.items():
+                with suppress(EndAttempt):  # Its placement meets that again.
+                    fits = passing(self._cluster, self.attempt.profile_of(entry), entry.item, nodes, [])
+                    fitting[shape] = int(fits.sum()) or len(nodes) + 1
+        nomination = self.attempt.state.holds.nomination
+
+        def order(entry: Entry[Pod]) -> tuple[object, ...]:
+            urgency = (entry.key not in self.required, -entry.item.priority) if self.spare else ()
+            return urgency, nomination(entry.key) is None, fitting[shape := self.shape[entry.key]], shape
+
+        return sorted(self.attempt.entries.values(), key=order)
+
+    def wanted(self, entry: Entry[Pod]) -> dict[str, int]:
+        return self.attempt.profile_of(entry).enforced_requests(entry.item)
+
+    def needs_company(self, shape: int) -> bool:
+        """Whether placing another member may open a node to it. Otherwise that can only close some."""
+        spec = self.by_shape[shape][0].item.spec
+        spreads = (each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints)
+        return bool(spec.affinity.pod_affinity.required) or any(spreads)
+
+    def is_plain(self, shape: int) -> bool:
+        """Whether other pods matter to it only through their requests. Ask within a try."""
+        if shape not in self._plain:
+            self._plain[shape] = False
+            with suppress(EndAttempt):
+                self._plain[shape] = not (
+                    self.needs_company(shape) or self._contends(self.by_shape[shape][0])
+                )
+        return self._plain[shape]
+
+    def fills_any_way(self, shape: int) -> bool:
+        """Whether as many of this shape alone fit wherever the first ones go."""
+        affinity = self.by_shape[shape][0].item.spec.affinity
+        keys = {each.topology_key for each in affinity.pod_anti_affinity.required}
+        return len(keys) < 2 and not affinity.pod_affinity.required
+
+    def _contends(self, entry: Entry[Pod]) -> bool:
+        profile = self.attempt.profile_of(entry)
+        skipped = Filters(profile, entry.item, self._cluster, []).skipped
+        answers = (
+            call(each, each.contention, entry.item) for each in profile.contending if each.name not in skipped
+        )
+        avoids = any(each and (each.avoids_on_node or each.avoids_anywhere) for each in answers)
+        return avoids or bool(profile.reading_any_pod - skipped)
+
+
+def _shape_of(pod: Pod) -> bytes:
+    """A volume of which only the name is read, such as the service account's token, differs in every pod."""
+    volumes = tuple(each for each in pod.spec.volumes if each != Volume(name=each.name))
+    return msgspec.json.encode(
+        (replace(pod.spec, volumes=volumes), _shared(pod.labels), _shared(pod.annotations))
+    )
+
+
+def _shared(marks: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in marks.items() if not name.endswith(_OF_ONE_POD)}
