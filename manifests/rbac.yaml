@@ -41,7 +41,7 @@ rules:
     verbs: [list, watch]
   # Devices. From 1.36 an allocation also needs the right to `binding`.
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from moorage import Change, Clash, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status
+from moorage import Change, Clash, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Watch
 from moorage_plugins.support.common import array_work
+from moorage_plugins.support.device_classes import ClassResources, DeviceClass
 from moorage_plugins.support.resource_scoring import (
     CPU_AND_MEMORY,
     OF_ARRAYS,
@@ -49,6 +50,7 @@ class NodeResourcesFit(Plugin):
             )
         # As in kube-scheduler, those of the extenders replace the profile's own.
         self._ignored = self.scheduler.ignored_resources or self.ignored_resources
+        self._by_class = self.cluster.index(ClassResources)
         ratio = self.scoring_strategy.requested_to_capacity_ratio
         if self.scoring_strategy.type == "RequestedToCapacityRatio" and ratio is None:
             raise ValueError("scoringStrategy.requestedToCapacityRatio.shape is required for this type")
@@ -59,6 +61,10 @@ class NodeResourcesFit(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         yield nodes.requested("pods") >= nodes.allocatable("pods"), TOO_MANY_PODS
         requests, hopeless = self._enforced(pod), 0
+        for resource in self._by_class.of(pod, self.scheduler.profile) if self._by_class.classes else ():
+            if not self._is_ignored(resource):  # Where a device plugin offers it, no class does.
+                short = (nodes.free(resource) < pod.requests[resource]) & (nodes.allocatable(resource) > 0)
+                yield short, Status.unschedulable(lack_of(resource))
         for resource, amount in requests.items():
             if len(requests) > MAX_COMPARED:
                 self.cluster.spend(array_work(nodes, 15), REQUESTING)
@@ -108,6 +114,14 @@ class NodeResourcesFit(Plugin):
             awaits=self._scarcest,
             touches=lambda old, new: self._room_on(old and self.cluster.get(Node, old.node_name)),
         )
+        yield On(
+            DeviceClass,
+            Change.ADD | Change.CONTENT,
+            lambda pod, old, new: bool(self._by_class.of(pod, self.scheduler.profile)),
+        )
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        yield Watch(DeviceClass, needed_by=lambda pod: False)
 
     def _scarcest(self, pod: Pod) -> dict[str, int]:
         """A node needs room for every request, so it is enough to await the one that is hardest to meet."""
@@ -138,23 +152,32 @@ class NodeResourcesFit(Plugin):
         )
 
     def _enforced(self, pod: Pod) -> Mapping[str, int]:
-        if not (self._ignored or self.ignored_resource_groups):
+        if not (
+            self._ignored
+            or self.ignored_resource_groups
+            or (self._by_class.classes and self._by_class.of(pod, self.scheduler.profile))
+        ):
             return pod.requests
         self.cluster.spend(len(pod.requests) // 2, REQUESTING)
         return {name: amount for name, amount in pod.requests.items() if self.enforces_resource(name)}
 
     def enforces_resource(self, resource: str) -> bool:
+        return not (self._is_ignored(resource) or self._by_class.serves(resource, self.scheduler.profile))
+
+    def _is_ignored(self, resource: str) -> bool:
         extended = "/" in resource and "kubernetes.io/" not in resource  # No other can be ignored.
-        return not extended or not (
+        return extended and (
             resource in self._ignored or resource.split("/")[0] in self.ignored_resource_groups
         )
 
     def find_clashes(self, pod: Pod) -> Iterable[Clash]:
         if (node := self.cluster.get(Node, pod.node_name)) is None:
             return
+        by_class = self._by_class.of(pod, self.scheduler.profile)
+        offered = [each for each in by_class if node.allocatable.get(each) and not self._is_ignored(each)]
         overdrawn = (
             resource
-            for resource in chain(self._enforced(pod), ["pods"])
+            for resource in chain(self._enforced(pod), offered, ["pods"])
             if self.cluster.requested_on(node.name, resource) > node.allocatable.get(resource, 0)
         )
         for resource in islice(overdrawn, MAX_LACKING):

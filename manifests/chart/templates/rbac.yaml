@@ -34,7 +34,7 @@ rules:
     resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

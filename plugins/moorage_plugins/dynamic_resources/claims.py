@@ -5,7 +5,7 @@ from moorage_plugins.dynamic_resources.objects import ResourceClaim
 
 
 def has_claims(pod: Pod) -> bool:
-    return bool(pod.spec.resource_claims)
+    return bool(pod.spec.resource_claims or pod.status.extended_resource_claim_status)
 
 
 def claim_names(pod: Pod) -> dict[str, bool]:
@@ -15,6 +15,8 @@ def claim_names(pod: Pod) -> dict[str, bool]:
         each.resource_claim_name or made.get(each.name, ""): not each.resource_claim_name
         for each in pod.spec.resource_claims
     }
+    if extended := pod.status.extended_resource_claim_status:
+        names[extended.resource_claim_name] = True
     names.pop("", None)
     return names
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from moorage_plugins.dynamic_resources.inventory import DeviceInventory, Wish
-from moorage_plugins.dynamic_resources.objects import MAX_DEVICES, DeviceClass, ExactRequest, ResourceClaim
+from moorage_plugins.dynamic_resources.objects import MAX_DEVICES, ExactRequest, ResourceClaim, thousandths
+from moorage_plugins.support.device_classes import DeviceClass
 
 
 class Unservable(Exception):
@@ -19,7 +20,10 @@ class Option(NamedTuple):
     class_name: str
     wish: Wish
     amount: int | None  # None for all.
-    constraints: tuple[tuple[int, str], ...]  # A number, and the attribute that must match.
+    constraints: tuple[
+        tuple[int, str, bool], ...
+    ]  # A number, an attribute, and whether its values must differ.
+    place: int = 0  # In its `firstAvailable`.
 
 
 class DeviceDemand:
@@ -35,9 +39,9 @@ class DeviceDemand:
 
     def _read(self, number: int, claim: ResourceClaim) -> Iterable[tuple[Option, ...]]:
         spec = claim.spec.devices
-        if not all(each.match_attribute for each in spec.constraints):
+        if not all(each.match_attribute or each.distinct_attribute for each in spec.constraints):
             raise Unservable(
-                f'resourceclaim "{claim.name}": Moorage enforces no constraint but matchAttribute'
+                f'resourceclaim "{claim.name}": Moorage enforces no constraint but matchAttribute and distinctAttribute'
             )
         for request in spec.requests:
             ways = {f"{request.name}/{each.name}": each for each in request.first_available}
@@ -47,31 +51,47 @@ class DeviceDemand:
                 raise Unservable(
                     f'resourceclaim "{claim.name}", request {request.name}: unknown request type'
                 )
-            yield tuple(self._option(number, claim, name, way) for name, way in ways.items())
+            options = [
+                self._option(number, claim, *way)._replace(place=at) for at, way in enumerate(ways.items())
+            ]
+            if self._cluster.taking_less:
+                options.sort(
+                    key=lambda each: (each.amount or MAX_DEVICES, sum(dict(each.wish.capacity).values()))
+                )
+            yield tuple(options)
 
     def _option(self, number: int, claim: ResourceClaim, name: str, way: ExactRequest) -> Option:
         where = f'resourceclaim "{claim.name}", request {name}'
         device_class = self._cluster.get(DeviceClass, way.device_class_name)
         if device_class is None:
             raise Unservable(f"{where}: device class {way.device_class_name} does not exist")
-        if way.capacity:
-            raise Unservable(f"{where}: Moorage does not support requests for capacity")
+        if way.derived_attributes:
+            raise Unservable(f"{where}: Moorage does not support derivedAttributes")
+        try:
+            asked = way.capacity.requests if way.capacity else {}
+            capacity = tuple((name, thousandths(each)) for name, each in sorted(asked.items()))
+        except ValueError as error:
+            raise Unservable(f"{where}: {error}") from None
         if way.allocation_mode not in ("ExactCount", "All"):
             raise Unservable(f"{where}: Moorage does not support allocationMode {way.allocation_mode}")
         expressions = tuple(each.cel.expression for each in device_class.spec.selectors + way.selectors)
         listed = sum(1 + len(each.requests) // 8 for each in claim.spec.devices.constraints)
         self._cluster.spend(
-            5 + len(expressions) + len(way.tolerations) + listed, "reading its resourceclaims"
+            5 + len(expressions) + len(way.tolerations) + len(capacity) + listed, "reading its resourceclaims"
         )
         if self._check_selectors:
             for problem in filter(None, map(self._inventory.verdicts.problem, expressions)):
                 raise Unservable(f"{where}: {problem}")
         constraints = tuple(
-            (number * 1000 + position, each.match_attribute)  # A claim has at most 32.
+            (
+                number * 1000 + position,
+                each.match_attribute or each.distinct_attribute,
+                not each.match_attribute,
+            )  # A claim has at most 32.
             for position, each in enumerate(claim.spec.devices.constraints)
             if not each.requests or name in each.requests or name.partition("/")[0] in each.requests
         )
-        wish = Wish(expressions, way.tolerations, way.admin_access)
+        wish = Wish(expressions, way.tolerations, way.admin_access, capacity)
         amount = None if way.allocation_mode == "All" else way.count
         if (amount or 0) > MAX_DEVICES and "/" not in name:
             raise Unservable(f"{where}: a claim holds at most {MAX_DEVICES} devices")

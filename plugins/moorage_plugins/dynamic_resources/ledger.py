@@ -35,6 +35,9 @@ class Ledger(Index):
         self.has_chores, self.is_fenced = asyncio.Event(), asyncio.Event()
         # By claim, so that the pods which share one write to it in turn.
         self.turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._watchers: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        # By pod's UID, the claim for its extended resources, which does not exist until `pre_bind` makes it.
+        self.planned: dict[str, ResourceClaim] = {}
         self._relying: dict[str, set[str]] = {}  # By claim, the UIDs of pods not yet in `reservedFor`.
 
     def watches(self) -> Iterable[Watch[Any]]:
@@ -48,21 +51,22 @@ class Ledger(Index):
         return claim.consumers.union(self._relying.get(claim.key, ()))
 
     def allocated_twice(self, claim: ResourceClaim) -> set[DeviceId]:
-        """Its devices that another claim has too, though they cannot be shared."""
+        """Its devices of which more has been given out than there is."""
         allocation = self.allocation(claim)
         return {
-            device
-            for each in (allocation.devices.results if allocation else ())
-            if not (each.admin_access or each.share_id)
-            and self.inventory.taken[device := (each.driver, each.pool, each.device)] > 1
+            each.id for each in (allocation.taken if allocation else ()) if self.inventory.is_overdrawn(each)
         }
+
+    async def next_change(self, claim: ResourceClaim) -> None:
+        watcher = self._watchers.setdefault(claim.key, asyncio.Event())
+        await watcher.wait()
 
     def is_relied_on(self, claim: ResourceClaim) -> bool:
         return claim.key in self._relying
 
     def promise(self, claim: ResourceClaim, allocation: Allocation) -> None:
         self.promises[claim.key] = DevicePromise(allocation)
-        self.inventory.take(allocation.taken)
+        self.inventory.take(allocation)
 
     def rely(self, pod: Pod, claim: ResourceClaim) -> None:
         if pod.uid not in claim.consumers:
@@ -118,7 +122,7 @@ class Ledger(Index):
 
     def _withdraw(self, key: str) -> None:
         if promise := self.promises.pop(key, None):
-            self.inventory.give_back(promise.allocation.taken)
+            self.inventory.give_back(promise.allocation)
 
     def _claim_changed(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         either = new or old
@@ -126,9 +130,9 @@ class Ledger(Index):
         key, shown = either.key, new and new.status.allocation
         before = [old and old.status.allocation, key in self.promises and self.promises[key].allocation]
         if shown:
-            self.inventory.take(shown.taken)
+            self.inventory.take(shown)
         if old and old.status.allocation:
-            self.inventory.give_back(old.status.allocation.taken)
+            self.inventory.give_back(old.status.allocation)
         self.returning.discard(key)
         self.chores.pop(key, None)
         if key in self.inherited:
@@ -142,5 +146,11 @@ class Ledger(Index):
         else:
             self._stop_relying(key, new.consumers)
             self._review(new)
+        if watcher := self._watchers.pop(key, None):
+            watcher.set()
+        now = self.allocation(new) if new else None
+        kept = {(each.id, each.share_id) for each in now.taken} if now else set()
         held_before = (each for had in before if had for each in had.taken)
-        FREED_POOLS.note(old, new, (each[:2] for each in held_before if each not in self.inventory.taken))
+        FREED_POOLS.note(
+            old, new, (each.id[:2] for each in held_before if (each.id, each.share_id) not in kept)
+        )

@@ -1,12 +1,13 @@
 """The kinds of `resource.k8s.io`, as far as allocation reads them."""
 
+from datetime import datetime
 from typing import Any, ClassVar
 
 from msgspec import field
 
-from moorage import Fields, Kind, Metadata, NodeSelector, Object
+from moorage import Fields, Kind, Metadata, NodeSelector, Object, whole_units
+from moorage_plugins.support.device_classes import GROUP, DeviceConfiguration, DeviceSelector
 
-GROUP = "resource.k8s.io"
 FINALIZER = "resource.kubernetes.io/delete-protection"
 MAX_DEVICES = 32  # In one claim.
 MAX_CONSUMERS = 256
@@ -14,27 +15,12 @@ MAX_CONSUMERS = 256
 DeviceId = tuple[str, str, str]  # Driver, pool and name.
 
 
-class Expression(Fields):
-    expression: str = ""
+Quantity = str | int | float
 
 
-class DeviceSelector(Fields):
-    cel: Expression = Expression()
-
-
-class DeviceConfiguration(Fields):
-    requests: tuple[str, ...] = ()
-    opaque: dict[str, Any] | None = None
-
-
-class ClassSpec(Fields):
-    selectors: tuple[DeviceSelector, ...] = ()
-    config: tuple[DeviceConfiguration, ...] = ()
-
-
-class DeviceClass(Object):
-    kind: ClassVar[Kind] = Kind(f"{GROUP}/v1", "DeviceClass", "deviceclasses", namespaced=False)
-    spec: ClassSpec = ClassSpec()
+def thousandths(quantity: Quantity) -> int:
+    """A share of a device may be a fraction of a unit."""
+    return whole_units(quantity, "cpu")
 
 
 class DeviceTaint(Fields):
@@ -59,6 +45,9 @@ class RuleSelector(Fields):
     driver: str = ""
     pool: str = ""
     device: str = ""
+    # Only `v1alpha3` has these two.
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
 
 
 class RuleSpec(Fields):
@@ -99,16 +88,32 @@ class Reach(Fields):
     all_nodes: bool = False
 
 
+class Counted(Fields):
+    value: Quantity = 0
+
+
+class CounterSet(Fields):
+    name: str = ""
+    counters: dict[str, Counted] = {}
+
+
+class CounterUse(Fields):
+    counter_set: str = ""
+    counters: dict[str, Counted] = {}
+
+
 class DeviceSpec(Reach):
     name: str = ""
     attributes: dict[str, dict[str, Any]] = {}  # Each holds one value, under the name of its type.
     capacity: dict[str, dict[str, Any]] = {}
     taints: tuple[DeviceTaint, ...] = ()
     binds_to_node: bool = False
-    # Features that we lack.
-    allow_multiple_allocations: Any = None
-    consumes_counters: Any = None
-    binding_conditions: Any = None
+    allow_multiple_allocations: bool = False
+    consumes_counters: tuple[CounterUse, ...] = ()
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    # Alpha, and not enforced.
+    skip_node_operations: Any = None
     node_allocatable_resources: Any = None
     node_allocatable_resource_mappings: Any = None
 
@@ -116,9 +121,7 @@ class DeviceSpec(Reach):
     def lacking(self) -> str:
         """The field, if any, that keeps us from allocating the device."""
         fields = {
-            "allowMultipleAllocations": self.allow_multiple_allocations,
-            "consumesCounters": self.consumes_counters,
-            "bindingConditions": self.binding_conditions,
+            "skipNodeOperations": self.skip_node_operations,
             "nodeAllocatableResources": self.node_allocatable_resources,
             "nodeAllocatableResourceMappings": self.node_allocatable_resource_mappings,
         }
@@ -136,6 +139,8 @@ class SliceSpec(Reach):
     pool: PoolSpec = PoolSpec()
     per_device_node_selection: bool = False
     devices: tuple[DeviceSpec, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
+    skip_node_operations: Any = None  # Alpha, and not enforced.
 
 
 class ResourceSlice(Object):
@@ -147,6 +152,10 @@ class ResourceSlice(Object):
         return self.spec.driver, self.spec.pool.name
 
 
+class CapacityRequests(Fields):
+    requests: dict[str, Quantity] = {}
+
+
 class ExactRequest(Fields):
     name: str = ""  # Only an entry of `firstAvailable` has one.
     device_class_name: str = ""
@@ -155,7 +164,8 @@ class ExactRequest(Fields):
     count: int = 1
     admin_access: bool = False
     tolerations: tuple[DeviceToleration, ...] = ()
-    capacity: Any = None
+    capacity: CapacityRequests | None = None
+    derived_attributes: Any = None  # Alpha, and not enforced.
 
 
 class Request(Fields):
@@ -167,6 +177,7 @@ class Request(Fields):
 class Constraint(Fields):
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
+    distinct_attribute: str = ""
 
 
 class DeviceClaim(Fields):
@@ -187,6 +198,13 @@ class Result(Fields):
     admin_access: bool = False
     tolerations: tuple[DeviceToleration, ...] = ()
     share_id: str = field(default="", name="shareID")  # Set if the device allows several allocations.
+    consumed_capacity: dict[str, Quantity] = {}
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> DeviceId:
+        return self.driver, self.pool, self.device
 
 
 class AllocatedDevices(Fields):
@@ -197,13 +215,12 @@ class AllocatedDevices(Fields):
 class Allocation(Fields):
     devices: AllocatedDevices = AllocatedDevices()
     node_selector: NodeSelector | None = None
+    allocation_timestamp: datetime | None = None
 
     @property
-    def taken(self) -> list[DeviceId]:
+    def taken(self) -> list[Result]:
         """Admin access takes a device from nobody."""
-        return [
-            (each.driver, each.pool, each.device) for each in self.devices.results if not each.admin_access
-        ]
+        return [each for each in self.devices.results if not each.admin_access]
 
 
 class Consumer(Fields):
@@ -213,7 +230,21 @@ class Consumer(Fields):
     uid: str = ""
 
 
+class DeviceCondition(Fields):
+    type: str = ""
+    status: str = ""
+
+
+class DeviceStatus(Fields):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    share_id: str = field(default="", name="shareID")
+    conditions: tuple[DeviceCondition, ...] | None = None
+
+
 class ClaimStatus(Fields):
+    devices: tuple[DeviceStatus, ...] = ()
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
 

@@ -1,7 +1,8 @@
 """Resource claims: going where their devices are, and allocating devices to claims that have none."""
 
 import re
-from collections.abc import Collection, Hashable, Iterable, Set
+from collections.abc import Collection, Hashable, Iterable, Iterator, Set
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
@@ -20,59 +21,91 @@ from moorage import (
     Plugin,
     Pod,
     Refusal,
+    Scores,
     Status,
     Watch,
 )
 from moorage_plugins.dynamic_resources.allocations import allocation_of
 from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, has_claims, missing_claim
-from moorage_plugins.dynamic_resources.demand import DeviceDemand, Unservable
+from moorage_plugins.dynamic_resources.conditions import await_ready, failure, unmet
+from moorage_plugins.dynamic_resources.demand import DeviceDemand, Option, Unservable
+from moorage_plugins.dynamic_resources.extended import (
+    MARK,
+    MAX_RESOURCES,
+    ExtendedClasses,
+    claim_for,
+    claim_name,
+    create_claim,
+    is_own,
+    tell_kubelet,
+    variants,
+)
 from moorage_plugins.dynamic_resources.fit import NO_DEVICES, DeviceFit
 from moorage_plugins.dynamic_resources.ledger import FREED_POOLS, Ledger
 from moorage_plugins.dynamic_resources.objects import (
     MAX_CONSUMERS,
     TAINT_RULES,
-    DeviceClass,
     ResourceClaim,
     ResourceSlice,
 )
-from moorage_plugins.dynamic_resources.pools import Place, places_of
+from moorage_plugins.dynamic_resources.pools import Device, Place, places_of
+from moorage_plugins.dynamic_resources.releases import Releases
 from moorage_plugins.dynamic_resources.writes import do_chores, secure
+from moorage_plugins.support.device_classes import ClassResources, DeviceClass
 
 ELSEWHERE = Status.unresolvable("resourceclaim not available on the node")
 NOTHING_TO_GIVE_BACK = Status.unresolvable("")
 _MAX_POOLS_FOR_HINT = 4  # With more to read, the pod is queued and its attempt reads them.
 _DEVICES = "devices"
+_PART = r"(\d+(?:\.\d*)?|\.\d+)([nu\u00b5\u03bcm]?s|m|h)"
+_UNITS = {"ns": 1e-9, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 class DynamicResources(Plugin):
     """Passes the nodes on which every claim has or can get its devices, and writes the claims before binding."""
 
+    weight = 2
+    preempt_for_devices: bool = True
+    binding_timeout: str = "10m"  # For binding conditions.
     filter_timeout: str = "10s"  # kube-scheduler's, with no effect: our search is bounded by steps.
 
     def __init__(self) -> None:
-        if not re.fullmatch(r"\+?(0|((\d+(\.\d*)?|\.\d+)([nu\u00b5\u03bcm]?s|m|h))+)", self.filter_timeout):
-            raise ValueError("filterTimeout must be a duration of zero or more, such as 10s")
-        self._ledger = self.cluster.index(Ledger)
+        _seconds("filterTimeout", self.filter_timeout)
+        self._binding_seconds = _seconds("bindingTimeout", self.binding_timeout)
+        self._ledger, self._releases = self.cluster.index(Ledger), self.cluster.index(Releases)
+        self._by_class = self.cluster.index(ClassResources)
+        self._by_class.profiles.add(self.scheduler.profile)
+        self.cluster.index(ExtendedClasses)
 
     def start(self) -> None:
         self._ledger.inherit()
+        self._releases.find_orphans()
 
     async def run(self, api: Api) -> None:
         await do_chores(self._ledger, api, self.scheduler.log_error)
 
     def pre_filter(self, pod: Pod) -> Status | None:
-        if not pod.spec.resource_claims:
+        if not self._uses_devices(pod):
             return Status.skip()
         if problem := missing_claim(self.cluster, pod):
             return Status.pending(problem)
-        for claim in claims_of(self.cluster, pod):
+        for claim in self._claims(pod):
             self.cluster.spend(2 + len(claim.status.reserved_for) // 4, "reading its resourceclaims")
             if claim.key in self._ledger.returning:
                 return Status.pending(_being_given_back(claim))
-            if self._has_lost_its_devices(claim, pod):
-                return Status.unresolvable(f'a device of resourceclaim "{claim.name}" is allocated twice')
+            if spoilt := self._why_spoilt(claim, pod):
+                return Status.unresolvable(spoilt)
             if len(self._ledger.consumers(claim) - {pod.uid}) >= MAX_CONSUMERS:
                 return Status.unresolvable(f'resourceclaim "{claim.name}" is in use by {MAX_CONSUMERS} pods')
+        if len(classes := self._classes(pod)) > MAX_RESOURCES:
+            return Status.unresolvable(
+                f"it asks for more than {MAX_RESOURCES} resources that device classes serve"
+            )
+        for name in classes.values():
+            if self.cluster.all(DeviceClass)[name].spec.extended_resource_request:
+                return Status.unresolvable(
+                    f"Moorage does not support the extendedResourceRequest of device class {name}"
+                )
         try:
             DeviceDemand(self._ledger.inventory, self._unallocated(pod), check_selectors=True)
         except Unservable as error:
@@ -81,27 +114,94 @@ class DynamicResources(Plugin):
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         away = self._out_of_reach(pod, nodes)
-        yield away, ELSEWHERE
-        if claims := self._unallocated(pod):
-            for refused, status in self._fit(claims, nodes).refusals():
-                yield refused & ~away, status
+        refusals = [(away, ELSEWHERE)]
+        with self._after_evictions(pod, nodes):
+            for claims, where in self._demands(pod, nodes):
+                try:
+                    found = (
+                        list(self._fit(claims, nodes).refusals(self.preempt_for_devices)) if claims else []
+                    )
+                except Unservable as error:
+                    found = [(where, Status.unresolvable(str(error)))]
+                refusals += [(refused & where & ~away, status) for refused, status in found]
+        return refusals
+
+    def score_nodes(self, pod: Pod, nodes: Nodes) -> Scores | None:
+        if not (pod.spec.resource_claims and self.can_take_less(pod)):
+            return None
+        with self._after_evictions(pod, nodes):
+            scores = self._fit(self._unallocated(pod), nodes).scores()
+        return scores * 100 // max(scores.max(), 1)
+
+    def can_take_less(self, pod: Pod) -> bool:
+        claims = self._unallocated(pod) if pod.spec.resource_claims else ()
+        return any(request.first_available for claim in claims for request in claim.spec.devices.requests)
 
     def contention(self, pod: Pod) -> Contention | None:
-        if not pod.spec.resource_claims:
+        if not self._uses_devices(pod):
             return None
-        takes = _keys(pod)
+        takes = self._keys(pod)
         keys = takes[1:]
-        if not self._unallocated(pod):
+        if not (self._unallocated(pod) or self._classes(pod)):
             return Contention(takes, avoids_anywhere=keys)
         if self._ledger.inventory.has_shared_devices:
             return Contention(takes, avoids_anywhere=takes)
         return Contention(takes, avoids_on_node=(_DEVICES,), avoids_anywhere=keys)
 
+    # What the pod asks for.
+
+    def _uses_devices(self, pod: Pod) -> bool:
+        return has_claims(pod) or bool(self._by_class.classes and self._classes(pod))
+
+    def _classes(self, pod: Pod) -> dict[str, str]:
+        return self._by_class.of(pod, self.scheduler.profile)
+
+    def _claims(self, pod: Pod) -> list[ResourceClaim]:
+        """With the one for its extended resources, if that has been made or planned."""
+        claims = claims_of(self.cluster, pod)
+        extended = self._extended_claim(pod)
+        return (
+            [*claims, extended] if extended and all(each.key != extended.key for each in claims) else claims
+        )
+
+    def _extended_claim(self, pod: Pod) -> ResourceClaim | None:
+        planned = self._ledger.planned.get(pod.uid)
+        if not (planned or self._classes(pod)):
+            return None
+        status = pod.status.extended_resource_claim_status
+        made = self.cluster.get(
+            ResourceClaim, f"{pod.namespace}/{status.resource_claim_name if status else claim_name(pod)}"
+        )
+        return made if made and is_own(made, pod) else planned
+
+    def _demands(self, pod: Pod, nodes: Nodes) -> Iterator[tuple[list[ResourceClaim], Mask]]:
+        """The claims that need devices, and on which nodes. A device plugin spares the pod a claim on its node."""
+        claims, classes = self._unallocated(pod), self._classes(pod)
+        if not classes or self._extended_claim(pod):
+            yield claims, np.ones(len(nodes), np.bool_)
+            return
+        for resources, where in variants(classes, nodes):
+            self.cluster.spend(50 + 5 * len(pod.spec.containers), "reading its resourceclaims")
+            yield (
+                [*claims, claim_for(pod, {name: classes[name] for name in resources})]
+                if resources
+                else claims,
+                where,
+            )
+
+    def _after_evictions(self, pod: Pod, nodes: Nodes) -> AbstractContextManager[None]:
+        if not (self.cluster.after_evictions and self.preempt_for_devices):
+            return nullcontext()
+        going = list(self._releases.removed.values())
+        if len(nodes) == 1 and not self._ledger.inventory.has_shared_devices:
+            going = [each for each in going if each.node_name == nodes[0].name]
+        return self._releases.freed(going, self._claims(pod))
+
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """Give back an allocation that nobody uses, if another claim has its device or another node would do."""
-        claims = claims_of(self.cluster, pod) if has_claims(pod) else []
+        claims = self._claims(pod) if self._uses_devices(pod) else []
         for claim in claims:
-            if self._has_lost_its_devices(claim, pod):
+            if self._why_spoilt(claim, pod):
                 return self._give_back(claim)
         unused = [
             (claim, where)
@@ -121,14 +221,19 @@ class DynamicResources(Plugin):
         self.scheduler.when_applied(partial(self._ledger.give_back, claim))
         return Status.unresolvable(_being_given_back(claim))
 
-    def _has_lost_its_devices(self, claim: ResourceClaim, pod: Pod) -> bool:
-        return bool(
-            claim.status.allocation and self._ledger.allocated_twice(claim) and self._is_unused(claim, pod)
-        )
+    def _why_spoilt(self, claim: ResourceClaim, pod: Pod) -> str:
+        """Why its allocation, which nobody uses yet, is of no use. Or ""."""
+        if not claim.status.allocation:
+            return ""
+        why = failure(claim, self.scheduler.now, self._binding_seconds)
+        # A trial may have promised a victim's devices to another pod.
+        if not self.cluster.after_evictions and self._ledger.allocated_twice(claim):
+            why = f'a device of resourceclaim "{claim.name}" is allocated twice'
+        return why if why and self._is_unused(claim, pod) else ""
 
     def find_clashes(self, pod: Pod) -> Iterable[Clash]:
         """A device is allocated before its pod is bound, so to refuse the binding would not free it."""
-        for claim in claims_of(self.cluster, pod) if has_claims(pod) else ():
+        for claim in self._claims(pod) if self._uses_devices(pod) else ():
             devices = self._ledger.allocated_twice(claim)
             # Once a pod runs with the claim, further pods that share it make nothing worse.
             if devices and not any(
@@ -156,45 +261,75 @@ class DynamicResources(Plugin):
         return bool(self.cluster.all(Pod).get(pod.key, pod).node_name)
 
     def reserve(self, pod: Pod, node: Node) -> Status | None:
-        if not pod.spec.resource_claims:
+        if not self._uses_devices(pod):
             return None
         if refusal := self.pre_filter(pod):  # An extender may have taken its time since the filters ran.
             return refusal
-        if self._out_of_reach(pod, self.cluster.only(node.name)).any():
+        only = self.cluster.only(node.name)
+        if self._out_of_reach(pod, only).any():
             return ELSEWHERE
-        claims = self._unallocated(pod)
-        choice = self._fit(claims, self.cluster.only(node.name)).choose(node) if claims else []
+        claims, _ = next(self._demands(pod, only))
+        choice = self._choose(pod, claims, only) if claims else []
         if choice is None:
             return NO_DEVICES
         for number, claim in enumerate(claims):
             self.cluster.spend(30 + len(choice) // 8, "allocating its resourceclaims")
             served = [each for each in choice if each[0].claim == number]
-            self._ledger.promise(claim, allocation_of(self.cluster, claim, served, node))
-        for claim in claims_of(self.cluster, pod):
+            self._ledger.promise(claim, allocation_of(self.cluster, claim, served, node, self.scheduler.now))
+            if MARK in claim.annotations and not claim.uid:
+                self._ledger.planned[pod.uid] = claim
+        for claim in self._claims(pod):
             self._ledger.rely(pod, claim)
+        return None
+
+    def _choose(
+        self, pod: Pod, claims: list[ResourceClaim], only: Nodes
+    ) -> list[tuple[Option, list[Device]]] | None:
+        """For a preemptor that still waits, the devices that its victims will free are kept too."""
+        node, scheduler, state = only[0], self.scheduler, self._after_evictions(pod, only)
+        if self.preempt_for_devices and any(each is pod for each in scheduler.nominees(node.name)):
+            leaving = [
+                each
+                for each in self.cluster.pods_on(node.name)
+                if each.terminating or scheduler.is_evicting(each)
+            ]
+            state = self._releases.freed([*leaving, *self._releases.removed.values()], self._claims(pod))
+        rank = self._ledger.inventory.rank_devices.get(scheduler.profile)
+        with state, suppress(Unservable):
+            return self._fit(claims, only).choose(node, partial(rank, pod, node) if rank else None)
         return None
 
     def unreserve(self, pod: Pod, node: Node) -> None:
         self._let_go(pod)
 
     def pre_bind_pre_flight(self, pod: Pod, node: Node) -> Status | None:
-        return None if pod.spec.resource_claims else Status.skip()
+        return None if self._uses_devices(pod) and self._claims(pod) else Status.skip()
 
     async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
-        if not pod.spec.resource_claims:
+        if not self._uses_devices(pod):
             return None
         if problem := missing_claim(self.cluster, pod):
             return Status.error(problem)
-        for claim in claims_of(self.cluster, pod):
-            try:
-                await secure(self._ledger, api, claim, pod, node)
-            except (ApiError, Unservable) as error:
-                return Status.error(f'reserving resourceclaim "{claim.name}": {error}')
+        classes = {name: each for name, each in self._classes(pod).items() if not node.allocatable.get(name)}
+        secured, extended = list[ResourceClaim](), self._extended_claim(pod)
+        try:
+            for claim in self._claims(pod):
+                is_extended = extended is not None and claim.key == extended.key
+                made = await create_claim(api, pod, classes) if is_extended and not claim.uid else claim
+                if is_extended and not pod.status.extended_resource_claim_status:
+                    await tell_kubelet(api, pod, made, classes)
+                secured.append(await secure(self._ledger, api, made, pod, node))
+            for claim in secured:
+                await await_ready(self._ledger, claim, self.scheduler, self._binding_seconds)
+        except (ApiError, Unservable) as error:
+            return Status.error(f'reserving resourceclaim "{claim.name}": {error}')
         return None
 
     def describe_wait(self, pod: Pod, node: Node) -> str | None:
+        waits = ((each.name, unmet(each)) for each in self._claims(pod))
         return " and ".join(
-            f'resourceclaim "{each.name}" to be reserved' for each in claims_of(self.cluster, pod)
+            f'resourceclaim "{name}" to {f"report {conditions[0]}" if conditions else "be reserved"}'
+            for name, conditions in waits
         )
 
     def _fit(self, claims: list[ResourceClaim], nodes: Nodes, guess: bool = False) -> DeviceFit:
@@ -203,14 +338,20 @@ class DynamicResources(Plugin):
 
     def _out_of_reach(self, pod: Pod, nodes: Nodes) -> Mask:
         away = np.zeros(len(nodes), np.bool_)
-        for claim in claims_of(self.cluster, pod):
+        for claim in self._claims(pod):
             if (allocation := self._ledger.allocation(claim)) and allocation.node_selector:
                 self.cluster.spend(10, "reading its resourceclaims")
                 away |= ~nodes.matching(allocation.node_selector)
+        if (classes := self._classes(pod)) and (extended := self._extended_claim(pod)):
+            # It was made for a binding that failed, and does not suit a node with other device plugins.
+            for resources, where in variants(classes, nodes):
+                away |= where & (
+                    claim_for(pod, {name: classes[name] for name in resources}).spec != extended.spec
+                )
         return away
 
     def _unallocated(self, pod: Pod) -> list[ResourceClaim]:
-        return [claim for claim in claims_of(self.cluster, pod) if self._ledger.allocation(claim) is None]
+        return [claim for claim in self._claims(pod) if self._ledger.allocation(claim) is None]
 
     def _is_unused(self, claim: ResourceClaim, pod: Pod) -> bool:
         """A failed binding leaves its pod in `reservedFor`. Such pods, if they are this profile's, do not count."""
@@ -223,14 +364,15 @@ class DynamicResources(Plugin):
         return not self._ledger.is_relied_on(claim)
 
     def _let_go(self, pod: Pod) -> None:
-        if pod.spec.resource_claims:
-            for claim in claims_of(self.cluster, pod):
+        if self._uses_devices(pod) or pod.uid in self._ledger.planned:
+            for claim in self._claims(pod):
                 self._ledger.let_go(pod, claim)
+            self._ledger.planned.pop(pod.uid, None)
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(Pod, self._pod_changed)
         for kind in (ResourceClaim, ResourceSlice, DeviceClass, *TAINT_RULES):
-            yield Watch(kind, needed_by=has_claims)
+            yield Watch(kind, needed_by=self._uses_devices)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """A bound pod gets no `unreserve`. In a simulation its claims are never written, so only this frees them."""
@@ -239,21 +381,27 @@ class DynamicResources(Plugin):
 
     def likeness(self, pod: Pod) -> Hashable:
         """Every pod that reached `post_filter` is parked under this plugin, and those without claims are alike."""
-        return None if pod.spec.resource_claims else ()
+        return None if self._uses_devices(pod) else ()
 
     def events(self) -> Iterable[On[Any]]:
-        for_claims = partial(On, awaits=_keys, touches=lambda old, new: [_DEVICES])
-        yield On(ResourceClaim, Change.ANY, self._claim_changed, awaits=_keys, touches=_keys_of_claim)
-        yield On(Pod, Change.DELETE, self._pod_left, awaits=_keys, touches=lambda old, new: _keys(old)[:1])
+        for_claims = partial(On, awaits=self._keys, touches=lambda old, new: [_DEVICES])
+        yield On(ResourceClaim, Change.ANY, self._claim_changed, awaits=self._keys, touches=_keys_of_claim)
+        yield On(
+            Pod,
+            Change.DELETE,
+            self._pod_left,
+            awaits=self._keys,
+            touches=lambda old, new: self._keys(old)[:1],
+        )
         yield for_claims(ResourceSlice, Change.ADD | Change.DELETE | Change.CONTENT, self._slice_changed)
-        yield for_claims(DeviceClass, Change.ADD | Change.CONTENT, _has_claims)
-        yield for_claims(Node, Change.ADD | Change.LABELS, self._node_changed)
+        yield for_claims(DeviceClass, Change.ADD | Change.CONTENT, self._may_care)
+        yield for_claims(Node, Change.ADD | Change.LABELS | Change.RESOURCES, self._node_changed)
         for kind in TAINT_RULES:
-            yield for_claims(kind, Change.DELETE | Change.CONTENT, _has_claims)
+            yield for_claims(kind, Change.DELETE | Change.CONTENT, self._may_care)
 
     def _may_be_served(self, pod: Pod, places: Collection[Place]) -> bool:
         """Whether a node in one of these places has enough devices. It evaluates no selector and makes no search."""
-        if not (places and (claims := self._unallocated(pod))):
+        if not (places and (self._unallocated(pod) or self._classes(pod))):
             return False
         if self._ledger.inventory.unread_pools > _MAX_POOLS_FOR_HINT:
             return True
@@ -261,32 +409,39 @@ class DynamicResources(Plugin):
         if len(names := [place for place in places if isinstance(place, str)]) == len(places):
             nodes = self.cluster.only(names[0]) if len(names) == 1 else nodes.select(nodes.named(names))
         try:
-            return bool(self._fit(claims, nodes, guess=True).has_enough().any())
+            demands = self._demands(pod, nodes)
+            return any(
+                (self._fit(claims, nodes, guess=True).has_enough() & where).any() for claims, where in demands
+            )
         except Unservable:
             return False
 
     def _claim_changed(self, pod: Pod, old: ResourceClaim | None, new: ResourceClaim | None) -> bool:
         claim = new or old
-        if claim and claim.namespace == pod.namespace and claim.name in pod.derived(claim_names):
+        if (
+            claim
+            and claim.namespace == pod.namespace
+            and claim.name in (*pod.derived(claim_names), claim_name(pod))
+        ):
             return True
-        pools = FREED_POOLS.by(old, new) if has_claims(pod) else ()
+        pools = FREED_POOLS.by(old, new) if self._uses_devices(pod) else ()
         return self._may_be_served(pod, set().union(*map(self._ledger.inventory.places_of_pool, pools)))
 
     def _slice_changed(self, pod: Pod, old: ResourceSlice | None, new: ResourceSlice | None) -> bool:
         """One slice may complete its pool, or put the pool's other slices out of date."""
         places: set[Place] = set()
-        for each in filter(None, (old, new) if has_claims(pod) else ()):
+        for each in filter(None, (old, new) if self._uses_devices(pod) else ()):
             places |= places_of(each) | self._ledger.inventory.places_of_pool(each.pool_key)
         return self._may_be_served(pod, places)
 
     def _node_changed(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
-        if new is None or not has_claims(pod):
+        if new is None or not self._uses_devices(pod):
             return False
-        allocated = any(map(self._ledger.allocation, claims_of(self.cluster, pod)))
+        allocated = any(map(self._ledger.allocation, self._claims(pod)))
         return allocated or self._may_be_served(pod, [new.name])
 
     def _pod_left(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-        if old is None or not (has_claims(old) and has_claims(pod)):
+        if old is None or not (self._uses_devices(old) and self._uses_devices(pod)):
             return False
         if old.namespace == pod.namespace and old.derived(claim_names).keys() & pod.derived(claim_names):
             return True
@@ -294,12 +449,15 @@ class DynamicResources(Plugin):
             pod, [None if self._ledger.inventory.has_shared_devices else old.node_name]
         )
 
+    def _keys(self, pod: Pod | None) -> list[str]:
+        """One key that stands for all devices, and then the keys of its claims."""
+        if pod is None or not self._uses_devices(pod):
+            return []
+        names = [*pod.derived(claim_names), *([claim_name(pod)] if self._classes(pod) else ())]
+        return [_DEVICES, *(f"{pod.namespace}/{name}" for name in names)]
 
-def _keys(pod: Pod | None) -> list[str]:
-    """One key that stands for all devices, and then the keys of its claims."""
-    if pod is None or not has_claims(pod):
-        return []
-    return [_DEVICES, *(f"{pod.namespace}/{name}" for name in pod.derived(claim_names))]
+    def _may_care(self, pod: Pod, *_: object) -> bool:
+        return self._uses_devices(pod)
 
 
 def _keys_of_claim(old: ResourceClaim | None, new: ResourceClaim | None) -> list[str]:
@@ -307,8 +465,11 @@ def _keys_of_claim(old: ResourceClaim | None, new: ResourceClaim | None) -> list
     return [_DEVICES, *keys] if FREED_POOLS.by(old, new) else keys
 
 
-def _has_claims(pod: Pod, *_: object) -> bool:
-    return has_claims(pod)
+def _seconds(argument: str, duration: str) -> float:
+    """Of one of Go's durations."""
+    if not re.fullmatch(rf"\+?(0|({_PART})+)", duration):
+        raise ValueError(f"{argument} must be a duration of zero or more, such as 10s")
+    return sum(float(number) * _UNITS.get(unit, 1e-6) for number, unit in re.findall(_PART, duration))
 
 
 def _being_given_back(claim: ResourceClaim) -> str:

@@ -1,6 +1,6 @@
 """All devices as columns, so that a request is counted on every node in a few array operations."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from random import Random
 from typing import Generic, TypeVar
 
@@ -39,11 +39,15 @@ class DeviceTable:
         self.places: Numbering[Place] = Numbering()
         self.conditions: Numbering[Condition] = Numbering()
         self.traits: Numbering[bytes] = Numbering()
+        self.sizes: Numbering[bytes] = Numbering()  # Of capacities, with their policies.
         self.devices: list[Device] = []  # By row. A spare row keeps the device that it last had.
         self.row_of: dict[DeviceId, int] = {}
         self.rows_at: dict[Place, dict[DeviceId, int]] = {}
         self.shared_places: dict[NodeSelector | None, None] = {}  # Those in use that are not one node.
-        self.columns: Numbers = np.zeros((5, 64), np.int64)  # As `Reachable` names them.
+        self.columns: Numbers = np.zeros((7, 64), np.int64)  # As `Reachable` names them.
+        self.used: dict[str, Numbers] = {}  # By capacity, what shares have consumed of each device.
+        self.divisible = 0  # How many of its devices can be shared, or draw from counters.
+        self.conditional = 0  # How many have binding conditions.
         self._spare_rows: list[int] = []
         self._random = Random(0)
 
@@ -53,25 +57,40 @@ class DeviceTable:
         numbered = max(len(each.values) for each in (self.places, self.conditions, self.traits))
         return numbered > 2 * len(self.row_of) + 1024
 
-    def add(self, device: Device, condition: Condition, taken: bool) -> None:
+    def add(self, device: Device, condition: Condition) -> None:
         row = self._spare_rows.pop() if self._spare_rows else len(self.devices)
         self.devices[row : row + 1] = [device]
         if row == self.columns.shape[1]:
             self.columns = np.concatenate([self.columns, np.zeros_like(self.columns)], axis=1)
+            self.used = {name: np.pad(each, (0, len(each))) for name, each in self.used.items()}
+        spec = device.spec
+        self.divisible += spec.allow_multiple_allocations or bool(device.counters)
+        self.conditional += bool(spec.binding_conditions)
+        for name in spec.capacity if spec.allow_multiple_allocations else ():
+            if name not in self.used:
+                self.used[name] = np.zeros(self.columns.shape[1], np.int64)
         self.row_of[device.id] = self.rows_at.setdefault(device.place, {})[device.id] = row
         if not isinstance(device.place, str):
             self.shared_places[device.place] = None
         self.columns[:, row] = (
-            _TAKEN if taken else _FREE,
+            _FREE,
             self.places.of(device.place),
-            self.traits.of(msgspec.json.encode((device.id[0], device.spec.attributes, device.spec.capacity))),
+            self.traits.of(
+                msgspec.json.encode(
+                    (device.id[0], spec.attributes, spec.capacity, spec.allow_multiple_allocations)
+                )
+            ),
             self.conditions.of(condition),
             self._random.getrandbits(63),
+            0,
+            self.sizes.of(msgspec.json.encode((spec.capacity, spec.allow_multiple_allocations, device.flaw))),
         )
 
     def remove(self, device: Device) -> None:
         row = self.row_of.pop(device.id)
         self.columns[0, row] = _ABSENT
+        self.divisible -= device.spec.allow_multiple_allocations or bool(device.counters)
+        self.conditional -= bool(device.spec.binding_conditions)
         self._spare_rows.append(row)
         del self.rows_at[device.place][device.id]
         if not self.rows_at[device.place]:
@@ -79,9 +98,17 @@ class DeviceTable:
             if not isinstance(device.place, str):
                 del self.shared_places[device.place]
 
-    def set_taken(self, key: DeviceId, taken: bool) -> None:
-        if key in self.row_of:
-            self.columns[0, self.row_of[key]] = _TAKEN if taken else _FREE
+    def find(self, key: DeviceId) -> Device | None:
+        return self.devices[self.row_of[key]] if key in self.row_of else None
+
+    def set_state(self, device: Device, taken: bool, consumed: Mapping[str, int]) -> None:
+        row = self.row_of[device.id]
+        self.columns[0, row] = _TAKEN if taken else _FREE
+        if device.spec.allow_multiple_allocations:
+            for name in device.spec.capacity:
+                self.used[name][row] = min(consumed.get(name, 0), 2**63 - 1)
+        if consumed or device.counters or self.columns[5, row]:
+            self.columns[5, row] = hash((row, *consumed.items(), *(each.used for each, _ in device.counters)))
 
     def rows_for(self, node: Node) -> Iterator[int]:
         """The node's own devices come first."""
@@ -104,7 +131,7 @@ class Reachable:
             columns = table.columns[:, self._rows]
         else:
             columns = table.columns[:, : len(table.devices)]
-        state, self._places, self.traits, self.conditions, self._serials = columns
+        state, self._places, self.traits, self.conditions, self._serials, self._loads, self.sizes = columns
         self.present: Mask = state != _ABSENT
         self.taken: Mask = state == _TAKEN
         self.work = 5 + len(self._rows) // 200  # Of one pass over the arrays.
@@ -112,6 +139,10 @@ class Reachable:
     @property
     def is_whole_table(self) -> bool:
         return self._position_of is None
+
+    def used(self, capacity: str) -> Numbers:
+        used = self.table.used[capacity]
+        return used[: len(self._rows)] if self.is_whole_table else used[self._rows]
 
     def device(self, position: int) -> Device:
         return self.table.devices[self._rows[position]]
@@ -125,9 +156,13 @@ class Reachable:
         return self._by_node(np.bincount(self._places[which], minlength=len(self.table.places.values) + 1))
 
     def fingerprints(self, which: Mask) -> Numbers:
-        """For each node, a sum of random numbers that stands for these devices, and for which of them are taken."""
+        """For each node, a sum of random numbers that stands for these devices, and for what is taken of them."""
         by_place = np.zeros(len(self.table.places.values) + 1, np.int64)
-        np.add.at(by_place, self._places[which], (self._serials >> self.taken)[which])
+        np.add.at(
+            by_place,
+            self._places[which],
+            ((self._serials >> self.taken) + self._loads * (self._serials | 1))[which],
+        )
         return self._by_node(by_place)
 
     def _by_node(self, by_place: Numbers) -> Numbers:

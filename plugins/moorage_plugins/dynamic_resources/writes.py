@@ -18,7 +18,7 @@ FENCE_SECONDS = 30
 RETRY_SECONDS = 1
 
 
-async def secure(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node: Node) -> None:
+async def secure(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node: Node) -> ResourceClaim:
     """Have the claim allocated, and reserved for the pod. Raises ApiError or Unservable."""
     uid = claim.uid
     async with ledger.turns.setdefault(claim.key, asyncio.Lock()):  # Pods that share it would only conflict.
@@ -34,13 +34,13 @@ async def secure(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node:
     raise Unservable("others keep changing it")
 
 
-async def _write(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node: Node) -> None:
+async def _write(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node: Node) -> ResourceClaim:
     status: dict[str, Any] = {}
     if allocation := claim.status.allocation:
         if not reaches(allocation.node_selector, node):
             raise Unservable("it was allocated for other nodes meanwhile")
         if pod.uid in claim.consumers:
-            return
+            return claim
     else:
         await _await_fences(ledger)
         if FINALIZER not in claim.metadata.finalizers:
@@ -49,7 +49,7 @@ async def _write(ledger: Ledger, api: Api, claim: ResourceClaim, pod: Pod, node:
         promise.sent_for = max(promise.sent_for, claim.version)
         status["allocation"] = promise.allocation
     consumer = Consumer(resource="pods", name=pod.name, uid=pod.uid)
-    await _patch(api, claim, {**status, "reservedFor": [*claim.status.reserved_for, consumer]})
+    return await _patch(api, claim, {**status, "reservedFor": [*claim.status.reserved_for, consumer]})
 
 
 async def _await_fences(ledger: Ledger) -> None:
@@ -65,7 +65,7 @@ def _standing_promise(ledger: Ledger, claim: ResourceClaim, node: Node) -> Devic
     promise = ledger.promises.get(claim.key)
     if promise is None or not reaches(promise.allocation.node_selector, node):
         raise ApiError(409, "its allocation has changed")
-    if any(ledger.inventory.taken[device] > 1 for device in promise.allocation.taken):
+    if any(map(ledger.inventory.is_overdrawn, promise.allocation.taken)):
         raise Unservable("one of its devices went to another claim meanwhile")
     return promise
 

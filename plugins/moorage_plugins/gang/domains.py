@@ -1,13 +1,16 @@
 """The domains of `gang-topology-key` that a gang may go to."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from moorage import Cluster, Pod, Selector
 
 
-def domains_for(cluster: Cluster, key: str, pods: list[Pod]) -> list[Selector]:
+def domains_for(
+    cluster: Cluster, enforces: Callable[[str], bool], key: str, pods: list[Pod]
+) -> list[Selector]:
     """Those that are large enough for these pods. The fullest comes first, if it has that much free."""
     nodes, wanted = cluster.nodes, Counter(pods=len(pods))
     for pod in pods:
@@ -21,7 +24,7 @@ def domains_for(cluster: Cluster, key: str, pods: list[Pod]) -> list[Selector]:
             domains.totals(nodes.allocatable(name)),
             domains.totals(np.maximum(nodes.free(name), 0)),
         )
-        if whole.any():  # A resource that no node has is either ignored, or refused with its reason.
+        if whole.any() and enforces(name):  # One that no node has is refused with its reason.
             large &= whole >= amount
             short |= free < amount
             fullness.append(1 - free / np.maximum(whole, 1))

@@ -94,8 +94,7 @@ class Phases:
         below = max(preempting, default=float("-inf")) if like else self._priority(group)
         found = self._scheduler.find_room(like, group.room, usable, below_priority=below).values()
         return all(
-            sum(each.get(name, 0) for each in found) >= amount
-            or self._scheduler.capacity_for({name: amount}, usable) == float("inf")  # It is not enforced.
+            sum(each.get(name, 0) for each in found) >= amount or not self._scheduler.enforces(name)
             for name, amount in group.room.items()
         )
 

@@ -156,7 +156,7 @@ class Gang(Plugin):
             pods,
             missing,
             required=required,
-            within=domains_for(self.cluster, key, pods[-missing:]) if key else None,
+            within=domains_for(self.cluster, self.scheduler.enforces, key, pods[-missing:]) if key else None,
             close_by=preferred,
             room=group.room if group and not count.succeeded else {},
             awaits_room=True,

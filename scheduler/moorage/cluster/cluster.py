@@ -54,7 +54,7 @@ class Cluster:
         self._objects: dict[type[Object], dict[str, Any]] = {Node: {}, Pod: {}}
         self._table = NodeTable()
         self._work = self._table.work
-        self._after_evictions = False
+        self._after_evictions = self._taking_less = False
         self._usage = Usage()
         self._grouping = Grouping()
         self._nodes = Nodes(self._table, self._usage)
@@ -124,6 +124,11 @@ class Cluster:
     def after_evictions(self) -> bool:
         """Whether a trial is asking about the time when the pods that it removed have released all they held."""
         return self._after_evictions
+
+    @property
+    def taking_less(self) -> bool:
+        """Whether pods should get the least that they accept, since their group did not fit otherwise."""
+        return self._taking_less
 
     @contextmanager
     def trial(self, *, after_evictions: bool = False) -> Iterator["Trial"]:

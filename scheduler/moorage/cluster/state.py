@@ -59,6 +59,9 @@ class ClusterState(Cluster):
         self._adders.append(add)
         self._removers.append(remove)
 
+    def take_less(self, less: bool) -> None:
+        self._taking_less = less
+
     def warm(self) -> None:
         """Build what every attempt reads. On 5,000 nodes it would hold up the first pods by 25 ms."""
         self.tree.in_turn(rows_of(self.nodes))

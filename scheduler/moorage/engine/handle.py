@@ -45,6 +45,9 @@ class Handle:
     def now(self) -> float:
         return self._state.clock.now
 
+    def enforces(self, resource: str) -> bool:
+        return self._state.profiles[self.profile].enforces(resource)
+
     def when_applied(self, action: Callable[[], object]) -> None:
         self._state.when_applied(partial(self._state.outbox.guarded, action))
 

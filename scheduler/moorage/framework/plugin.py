@@ -137,6 +137,13 @@ class Plugin:
         """
         return False
 
+    def can_take_less(self, pod: Pod) -> bool:
+        """Whether `reserve` could set less aside for the pod than it prefers.
+
+        If so, pods that go together and do not fit are tried again while `cluster.taking_less` is set.
+        """
+        return False
+
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """No node fits. Make room on one of the `candidates`, where evictions might help, or say why not.
 

@@ -36,6 +36,9 @@ class Scheduler(Protocol):
     def ignored_resources(self) -> Collection[str]:
         """The resources that extenders account for themselves, by `ignoredByScheduler`."""
 
+    def enforces(self, resource: str) -> bool:
+        """Whether a filter of the profile keeps each node's requests for it within the node's allocatable."""
+
     def when_applied(self, action: Callable[[], object]) -> None:
         """Run a side effect only if the plan that is being made is applied. Outside an attempt, run it soon."""
 

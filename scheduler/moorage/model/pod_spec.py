@@ -175,6 +175,7 @@ class PodStatus(Fields):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: PodClaim | None = None
 
     def condition(self, type: str) -> Condition | None:
         for condition in self.conditions:

@@ -54,7 +54,7 @@ def test_a_selector_picks_devices(expression, matches):
         (ask(1, f"{ATTRIBUTES}.model == 'x'"), 'CEL runtime error: Key not found in map : "model"'),
         (ask(1, f"{ATTRIBUTES}.numa"), "not true or false"),
         (ask(deviceClassName="tpu"), "device class tpu does not exist"),
-        (ask(capacity={"requests": {"memory": "1Gi"}}), "does not support requests for capacity"),
+        (ask(capacity={"requests": {"memory": "-1"}}), "is not a quantity"),
         (ask(33), "at most 32 devices"),
     ],
 )
@@ -127,7 +127,7 @@ def test_a_taint_rule_holds_until_it_is_deleted():
     assert h.node_of("p") == "a"
 
 
-@pytest.mark.parametrize("field", ["allowMultipleAllocations", "consumesCounters", "bindingConditions"])
+@pytest.mark.parametrize("field", ["nodeAllocatableResources", "nodeAllocatableResourceMappings"])
 def test_a_device_that_needs_a_feature_we_lack_is_not_allocated(field):
     h = cluster(gpus("a", device(**{field: ["x"]})), claim("p"), user("p"))
     assert f"devices need {field}" in h.message("p")

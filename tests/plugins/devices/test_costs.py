@@ -135,16 +135,31 @@ def test_more_selectors_than_are_kept_cost_more_by_degrees(monkeypatch):
     assert cost_of_second_round(100) < cost_of_second_round(40) < cost_of_second_round(2) * 0.7
 
 
-def nine_requests(name):
-    return claim(name, *(ask(1, f"{ATTRIBUTES}.index != {i}") for i in range(9)), same="root")
+def hard_to_pack(h, offsets):
+    """Seventeen unlike shares, and on each node eight unlike devices that hold two each."""
+    for i, offset in enumerate(offsets):
+        devices = [
+            {"allowMultipleAllocations": True, "capacity": {"memory": {"value": 1000 + offset + j}}}
+            for j in range(8)
+        ]
+        h.add(node(f"n{i}"), gpus(f"n{i}", *devices))
+    h.add(claim("p", *(ask(capacity={"requests": {"memory": 400 + j}}) for j in range(17))), user("p"))
 
 
 def test_nodes_of_one_shape_share_a_search_that_gives_up():
-    h = gpu_nodes(40)
-    h.add(nine_requests("p"), user("p"), pod("plain"))
+    h = gpu_nodes(0)
+    hard_to_pack(h, [0] * 40)
+    h.add(pod("plain"))
     assert work_of(h, h.run) < 2 * STEP
     assert "40 cannot allocate all claims: too many combinations" in h.message("p")
     assert h.node_of("plain")
+
+
+def test_more_requests_than_devices_are_refused_with_no_long_search():
+    h = gpu_nodes(40)
+    h.add(claim("p", *(ask(1, f"{ATTRIBUTES}.index != {i}") for i in range(9)), same="root"), user("p"))
+    h.run()
+    assert "40 cannot allocate all claims." in h.message("p")
 
 
 def steps_of(h):
@@ -170,11 +185,7 @@ def test_a_costly_selector_that_reads_every_serial_number_keeps_its_progress_ove
 
 def test_searches_that_give_up_are_capped_for_all_nodes_together():
     h = gpu_nodes(0)
-    for i in range(20):  # Each has its devices in another order, so that no two searches are the same.
-        devices = eight(f"n{i}")["spec"]["devices"]
-        devices.insert(i % 7, devices.pop(7 - i // 7))
-        h.add(node(f"n{i}"), gpus(f"n{i}", *devices))
-    h.add(nine_requests("p"), user("p"))
+    hard_to_pack(h, range(20))
     assert work_of(h, h.run) < 2 * STEP
     assert "too costly to schedule" in h.message("p")
     assert "the search for its devices" in h.message("p")

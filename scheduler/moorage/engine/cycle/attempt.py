@@ -39,6 +39,7 @@ class Attempt:
         self.waits_for_extenders = False
         self.holds_up_others = False  # It has an extender's turn.
         self.is_group = False
+        self.takes_less = False  # See `Cluster.taking_less`.
         self.size = 1  # How many of them must be placed.
         self.steps = 0
         self.work = 0  # Of the steps that have ended.

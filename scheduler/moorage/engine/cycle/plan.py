@@ -66,6 +66,8 @@ class Try:
     def __enter__(self) -> Self:
         state = self.state
         state.draft = self.draft
+        if self.attempt.takes_less:
+            state.cluster.take_less(True)
         if state.holds or self._after_evictions:  # Most tries need neither, and are spared their cost.
             self._undo = ExitStack()
             self._undo.enter_context(state.holds.lifted(self.attempt.entries))
@@ -79,6 +81,8 @@ class Try:
         if self._undo is not None:
             self._undo.close()
         self.state.draft = None
+        if self.attempt.takes_less:
+            self.state.cluster.take_less(False)
 
     def __len__(self) -> int:
         return len(self._placed)

@@ -80,6 +80,9 @@ class GroupCycle:
             return plan
         if plan := (yield from self._find_free_domain(vet)):
             return plan
+        attempt.takes_less = yield from attempt.run(self.members.can_take_less)
+        if attempt.takes_less and (plan := (yield from self._find_free_domain(vet))):
+            return plan
         setbacks.may_evict &= not vet
         if not setbacks.may_evict:
             return setbacks.plan(None)

@@ -69,6 +69,14 @@ class Members:
 
         return sorted(self.attempt.entries.values(), key=order)
 
+    def can_take_less(self) -> bool:
+        firsts = (entries[0] for entries in self.by_shape.values())
+        return any(
+            call(each, each.can_take_less, one.item)
+            for one in firsts
+            for each in self.attempt.profile_of(one).reserve
+        )
+
     def wanted(self, entry: Entry[Pod]) -> dict[str, int]:
         return self.attempt.profile_of(entry).enforced_requests(entry.item)
 
