@@ -12,6 +12,7 @@ from moorage_plugins.gang.members import Gangs, Origin, origin_of
 
 FORGET_SECONDS = 3600  # After the last pod of a run was seen.
 MAX_REMEMBERED = 20_000  # Successes of one controller.
+_PARTS = ("ReplicaSet", "ReplicationController", "StatefulSet", "Pod")  # One job may have several of these.
 COUNTING = "the members of its gang"
 
 
@@ -60,6 +61,8 @@ class Census:
         job, others = self._job(gang, own), self._job(gang, other)
         if other.kind == "Job" and not others and self._cluster.get(Job, f"{gang.namespace}/{other.name}"):
             return False
+        if own.kind == other.kind and own.kind not in ("Job", *_PARTS):
+            return self._gangs.placed_origins(gang).get(other, 0) < size  # Otherwise that is a whole job.
         # A Job that is large enough by itself is a gang by itself, unless both are parts of one thing.
         is_whole = any(each and each.desired >= size for each in (job, others))
         return not (is_whole and own.kind == other.kind) or _are_siblings(job, others)
@@ -74,13 +77,10 @@ class Census:
             if not counts(origin):
                 continue
             others = self._job(gang, origin)
-            if (
-                origin in running
-                or (origin in run and (origin != Origin() or running))
-                or _are_siblings(job, others)
-            ):
+            is_later_part = job and job.desired < size and _are_siblings(job, others)
+            if origin in running or (origin in run and origin != Origin()) or is_later_part:
                 sure += tasks
-            elif job and others and not _ended_before(others, job):
+            elif origin == own or (job and others and not _ended_before(others, job)):
                 likely += tasks
         return sure + likely if likely.total() < size else sure  # That many would be a whole earlier run.
 
@@ -127,9 +127,12 @@ class Census:
             record.succeeded.pop(pod.name, None)  # It has been made again.
 
     def note_departure(self, gang: GangName) -> None:
-        """Nothing tells one run of bare pods from the next, so theirs ends with its last member."""
-        if not self._gangs.placed(gang) and (record := self._records.get(gang, {}).pop(Origin(), None)):
-            record.run.discard(Origin())
+        """Nothing tells one run of bare pods from the next, so with none running only those that are kept count."""
+        if not self._gangs.placed(gang) and (record := self._records.get(gang, {}).get(Origin())):
+            pods = self._cluster.all(Pod)
+            record.succeeded = {
+                name: task for name, task in record.succeeded.items() if f"{gang.namespace}/{name}" in pods
+            }
 
     def _forget(self, gang: GangName) -> None:
         records, since = self._records[gang], self._scheduler.now - FORGET_SECONDS

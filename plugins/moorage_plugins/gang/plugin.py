@@ -22,6 +22,7 @@ from moorage import (
     Pod,
     Refusal,
     Scores,
+    Selector,
     Status,
     Together,
     Watch,
@@ -142,25 +143,30 @@ class Gang(Plugin):
         pods = sorted(self._waiting(gang, count), key=_largest_first)
         if len(pods) < missing:
             return self._incomplete(gang, pod, count._replace(unbound=len(pods)), size, missing)
-        required = _first_of_each_task(pods, owed)
-        if short := +owed:
-            task, number = next(iter(short.items()))
+        by_task = _keys_by_task(pods) if owed else {}
+        at_least = [(by_task.get(task, []), number) for task, number in owed.items()]
+        for task, number in (owed - Counter({task: len(keys) for task, keys in by_task.items()})).items():
             refusal = Status.unresolvable(
                 f"{gang} lacks {number} member(s) of the task {task} (minTaskMember)"
             )
             return Together(str(gang), pods, missing, refusal=refusal)
         if count.placed:
-            return Together(str(gang), pods, missing, required=required, partly_bound=True, awaits_room=True)
+            return Together(str(gang), pods, missing, at_least=at_least, partly_bound=True, awaits_room=True)
         return Together(
             str(gang),
             pods,
             missing,
-            required=required,
-            within=domains_for(self.cluster, self.scheduler.enforces, key, pods[-missing:]) if key else None,
+            at_least=at_least,
+            within=self._domains(key, pods, missing) if key else None,
             close_by=preferred,
             room=group.room if group and not count.succeeded else {},
             awaits_room=True,
         )
+
+    def _domains(self, key: str, pods: list[Pod], missing: int) -> list[Selector]:
+        """Those that would take its further members too come first."""
+        find = partial(domains_for, self.cluster, self.scheduler.enforces, key)
+        return list(dict.fromkeys([*(find(pods) if len(pods) > missing else ()), *find(pods[-missing:])]))
 
     def _waiting(self, gang: GangName, count: Count) -> list[Pod]:
         self.cluster.spend(4 * self._gangs.count(gang), COUNTING)
@@ -217,10 +223,10 @@ class Gang(Plugin):
     def reserve(self, pod: Pod, node: Node) -> None:
         if (gang := gang_of(pod)) and (group := pod_group_of(self.cluster, pod)) and group.spec.min_resources:
             self._reserved.add(gang)
-            self.scheduler.when_applied(partial(self._keep_room, gang))
+            self.scheduler.when_applied(partial(self._keep_room, gang, pod))
 
-    def _keep_room(self, gang: GangName) -> None:
-        if gang in self._reserved:  # Once for all the members of a plan.
+    def _keep_room(self, gang: GangName, pod: Pod) -> None:
+        if not self._kept.took(gang, pod) and gang in self._reserved:  # Once for all the members of a plan.
             self._reserved.remove(gang)
             self._kept.update(gang)
 
@@ -253,17 +259,19 @@ class Gang(Plugin):
             return None
         group = pod_group_of(self.cluster, victim)
         task = task_of(victim.metadata)
-        if group and (least := (group.spec.min_task_member or {}).get(task)):
-            self.cluster.spend(len(pods) // 4, COUNTING)
-            if sum(task_of(each.metadata) == task for each in pods) + count.succeeded[task] == least:
-                return Loss(pods, name=(name, task))
         keep = size - count.succeeded.total()
+        if group and (least := (group.spec.min_task_member or {}).get(task, 0) - count.succeeded[task]) > 0:
+            self.cluster.spend(len(pods) // 4, COUNTING)
+            others = sum(task_of(each.metadata) != task for each in pods)
+            if others + least > keep:  # Its task falls short before the gang does.
+                return Loss(pods, name=(name, task), keep=others + least)
         return Loss(pods, name=name, keep=keep) if keep > 0 else None
 
     # Following the cluster.
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(Pod, self._pod_changed)
+        yield Watch(Node, self._kept.node_changed)
         yield Watch(PodGroup, self._group_changed, needed_by=_needs_pod_group)
         yield Watch(
             VolcanoPodGroup, self._group_changed, needed_by=lambda pod: bool(volcano_name(pod.metadata))
@@ -288,12 +296,14 @@ class Gang(Plugin):
             self._census.note(gang, new)
             if new.spec.scheduler_name == self.scheduler.profile and not new.finished:
                 self.phases.note_bound(gang, new.uid)
+        if self._kept:
+            self._kept.pod_changed(old, new)
         for each in {before, gang} if before or gang else ():
             if each is None:
                 continue
             self._census.note_departure(each)
             if each in self._kept and self._started:
-                self._kept.update(each, is_bound)
+                self._kept.member_changed(each, old, new)
             if each in self._waits.since and (is_bound or not self._gangs.unbound(each)):
                 self._waits.end(each, is_bound)
 
@@ -387,13 +397,10 @@ def _needs_pod_group(pod: Pod) -> bool:
     return by_name or POD_GROUP_LABEL in pod.labels
 
 
-def _first_of_each_task(pods: list[Pod], owed: Counter[str]) -> list[str]:
-    """The keys of the most urgent, and then the smallest. They are taken from `owed`."""
-    keys = []
-    for pod in sorted(pods, key=lambda each: each.priority)[::-1] if owed else ():
-        if owed[task := task_of(pod.metadata)] > 0:
-            owed[task] -= 1
-            keys.append(pod.key)
+def _keys_by_task(pods: list[Pod]) -> dict[str, list[str]]:
+    keys: dict[str, list[str]] = {}
+    for pod in pods:
+        keys.setdefault(task_of(pod.metadata), []).append(pod.key)
     return keys
 
 

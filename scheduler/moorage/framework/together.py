@@ -25,7 +25,9 @@ class Together:
     refusal: Status | None = None  # Tell them all this, and try nothing.
     within: Sequence[Selector] | None = None  # Sets of nodes, best first. All must go to one of them.
     partly_bound: bool = False  # At start-up such a set goes first within its priority.
-    required: Collection[str] = ()  # The keys of pods that must be among the `needed`.
+    at_least: Sequence[
+        tuple[Collection[str], int]
+    ] = ()  # The keys of some pods, and how many of those are needed.
     close_by: Sequence[
         str
     ] = ()  # Node labels, narrowest first, of whose domains to use as few as free room allows.
@@ -44,11 +46,10 @@ class Together:
             raise TypeError("refusal must be None or a Status that refuses")
         object.__setattr__(self, "name", str(self.name))
         object.__setattr__(self, "pods", _all_of(Pod, "pods", self.pods))
-        object.__setattr__(self, "required", frozenset(_all_of(str, "required", self.required)))
+        parts = [(frozenset(_all_of(str, "at_least", keys)), int(number)) for keys, number in self.at_least]
+        object.__setattr__(self, "at_least", parts)
         object.__setattr__(self, "close_by", _all_of(str, "close_by", self.close_by))
         object.__setattr__(self, "room", {str(name): int(amount) for name, amount in self.room.items()})
-        if self.refusal is None and len(self.required) > self.needed:
-            raise ValueError("required names more pods than are needed")
         if self.within is not None:
             object.__setattr__(self, "within", _all_of(Selector, "within", self.within))
 

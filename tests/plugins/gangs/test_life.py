@@ -307,3 +307,91 @@ def test_under_kueue_the_gang_goes_once_all_gates_are_lifted_and_keeps_to_its_fl
         h.patch(each, spec={"schedulingGates": None, "nodeSelector": {"flavor": "spot"}})
         h.run()
     assert {h.node_of("g-0"), h.node_of("g-1")} == {"spot0", "spot1"}
+
+
+def test_any_member_of_a_task_can_meet_its_minimum():
+    odd = task("w", 0, nodeSelector={"pool": "none"}, priority=9)
+    h = run(
+        volcano(2, minTaskMember={"z": 1, "w": 1}), task("z", 0), odd, task("w", 1), task("w", 2), nodes=2
+    )
+    assert running(h) == ["w-1", "z-0"]
+
+
+def test_a_task_that_would_fall_short_costs_the_whole_gang():
+    placed = [task(name, i, nodeName=on) for name, on in (("w", "big"), ("z", "other")) for i in range(2)]
+    lone = [pod(f"lone-{i}", cpu=cpu, nodeName="third") for i, cpu in enumerate((2, 2, 4))]
+    nodes = [node(name, cpu=8) for name in ("big", "other", "third")]
+    h = run(
+        *nodes,
+        volcano(2, minTaskMember={"z": 1, "w": 1}),
+        *placed,
+        *lone,
+        pod("urgent", cpu=8, priority=9),
+        nodes=0,
+    )
+    assert sorted(h.evicted) == ["lone-0", "lone-1", "lone-2"]
+
+
+def test_an_operators_job_that_still_runs_does_not_count_for_the_next():
+    h = run(*members(job("a", 3, kind="Training")))
+    h.add(*members(job("b", 3, kind="Training")))
+    h.run()
+    assert running(h) == ["a-0", "a-1", "a-2"]
+
+
+def test_nor_does_an_earlier_step_of_one_workflow():
+    steps = [job("a", 3, succeeded=3), job("b", 3)]
+    for each in steps:
+        each["metadata"]["ownerReferences"] = [
+            {"kind": "Workflow", "name": "w", "uid": "w", "controller": True}
+        ]
+    assert running(run(*steps, *members(steps[1]), nodes=1)) == []
+
+
+def test_bare_pods_that_succeeded_count_while_they_are_kept():
+    *pods, replacement = gang("g", 3, count=4)
+    h = run(*pods)
+    for each, status in zip(pods, (SUCCEEDED, SUCCEEDED, FAILED), strict=True):
+        h.patch(each, status=status)
+    h.add(replacement)
+    h.run()
+    assert running(h) == ["g-3"]
+
+
+def spark(name, cpu=1, **fields):
+    return pod(name, cpu=cpu, labels={LABEL: "a"}, **fields)
+
+
+@pytest.mark.parametrize("loss", ["deleted", "cordoned", "taken"])
+def test_kept_room_moves_when_its_node_is_lost(loss):
+    h = run(pod_group("a", 1, cpu="5"), spark("driver"), nodes=3)
+    [name] = [each.pod.node_name for each in h.engine.holds()]
+    if loss == "taken":
+        h.add(pod("urgent", cpu=4, priority=9, nodeSelector={"kubernetes.io/hostname": name}))
+    else:
+        h.delete(node(name)) if loss == "deleted" else h.patch(node(name), spec={"unschedulable": True})
+    h.run()
+    h.add(*(pod(f"other-{i}", cpu=1) for i in range(9)))
+    h.run()
+    h.add(*(spark(f"executor-{i}") for i in range(4)))
+    h.run()
+    assert sum(each.startswith("executor") for each in running(h)) == 4
+
+
+def test_nobody_is_evicted_for_pieces_that_the_waiting_members_cannot_use():
+    busy = [pod(f"{kind}-{i}", cpu=2, nodeName=f"n{i}", priority=kind) for kind in (0, 99) for i in range(4)]
+    ours = [spark(f"s{i}", cpu, priority=9) for i, cpu in enumerate((1, 3, 3))]
+    assert run(*busy, pod_group("a", 1, cpu="7"), *ours).evicted == []
+
+
+def test_room_is_kept_for_an_hour_at_most():
+    group = pod_group("a", 1, cpu="4")
+    group["spec"]["scheduleTimeoutSeconds"] = 2**31 - 1
+    h = run(group, spark("driver"), nodes=1)
+    h.advance(3601)
+    assert h.engine.holds() == []
+
+
+def test_room_that_a_finished_member_had_is_not_kept_again_after_a_restart():
+    done = spark("executor", 3, nodeName="n0") | {"status": SUCCEEDED}
+    assert run(pod_group("a", 1, cpu="4"), spark("driver", nodeName="n0"), done).engine.holds() == []

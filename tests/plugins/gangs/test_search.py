@@ -214,3 +214,17 @@ def test_room_that_is_too_little_for_a_gang_does_not_wake_it():
         h.advance(20)
         assert len(h.run()) == attempts
     assert {h.node_of("g-0"), h.node_of("g-1")} == {"b0", "b1"}
+
+
+def test_a_small_gang_can_evict_a_large_one_that_goes_whole():
+    h, large = Harness(validate=False), TestVictims().placed("r", range(700), more={"gang_disruption": "all"})
+    h.add(*(node(f"n{i}") for i in range(700)), *large, *gang("g", 2, priority=9))
+    h.step()
+    assert len(h.evicted) == 700
+
+
+def test_a_rack_that_takes_the_further_members_too_comes_first():
+    nodes = [
+        node(f"{rack}{i}", labels={RACK: rack}) for rack, size in (("a", 2), ("b", 4)) for i in range(size)
+    ]
+    assert len(running(run(*nodes, *gang("g", 2, count=4, more={"gang_topology_key": RACK}), nodes=0))) == 4

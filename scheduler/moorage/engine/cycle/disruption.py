@@ -13,6 +13,10 @@ from moorage.framework.profile import Profile
 from moorage.model.pod import Pod
 
 _ABOVE_ZERO = 2**31  # Added to priorities, so that each victim makes their sum larger.
+MOST_EVICTED_WITH, WORK_AN_EVICTED = (
+    5000,
+    400,
+)  # A try gets that much more for the largest set that goes whole.
 SEARCHING = "the search for victims"
 
 
@@ -180,6 +184,10 @@ class Disruption:
     def _read(self, loss: Loss) -> _Lost | None:
         """None if it has happened already."""
         self._state.cluster.work.excuse(len(loss.pods))  # Their number is another tenant's choice.
+        draft, size = self._state.draft, min(len(loss.pods), MOST_EVICTED_WITH)
+        if draft and loss.evict and size > draft.most_evicted_with:
+            self._state.cluster.work.limit += WORK_AN_EVICTED * (size - draft.most_evicted_with)
+            draft.most_evicted_with = size
         pods = {each.key: each for each in self._running(loss.pods)}
         spare = 0 if loss.keep is None else len(pods) - loss.keep
         if spare < 0 or not pods:

@@ -5,7 +5,7 @@ that fails is undone before any event tells of it, so it holds nothing and wakes
 """
 
 import math
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from moorage.cluster.priorities import Priorities
@@ -19,7 +19,7 @@ from moorage.engine.cycle.group.closeness import Closeness
 from moorage.engine.cycle.group.domains import BOUNDING, FREE, Bounded, Domain, DomainBounds
 from moorage.engine.cycle.group.free_room import FreeRoom
 from moorage.engine.cycle.group.making_room import RoomMaker
-from moorage.engine.cycle.group.members import Members
+from moorage.engine.cycle.group.members import Members, Quotas
 from moorage.engine.cycle.group.one_pass import Failure, Spot, filling, place_at, place_enough
 from moorage.engine.cycle.group.setbacks import Setbacks
 from moorage.engine.cycle.group.wanted_room import WantedRoom
@@ -113,7 +113,7 @@ class GroupCycle:
             attempt.entry = next(iter(attempt.entries.values()), attempt.entry)
         ready = len(attempt.entries)
         if together.refusal or (
-            ready >= together.needed and attempt.entries.keys() >= set(together.required)
+            ready >= together.needed and not Quotas(together.at_least).owed(attempt.entries)
         ):
             return together.refusal
         return Status.unresolvable(
@@ -126,7 +126,7 @@ class GroupCycle:
         """Each member on the node that an earlier plan cleared for it, in that plan's order."""
         holds, entries, within = self._state.holds, self.attempt.entries, self._together.within
         names = {key: pod.node_name for key in entries if (pod := holds.nomination(key))}
-        if len(names) < self._together.needed or not names.keys() >= self.members.required:
+        if len(names) < self._together.needed or self.members.quotas.owed(names):
             return None
         spots = [(entries[key], names[key]) for key in sorted(names, key=holds.serial)]
         if within is None:
@@ -185,15 +185,15 @@ class GroupCycle:
 
     def _place_in(self, domain: Domain, vet: Vetting | None) -> Steps[Plan | None]:
         members, keep = self.members, vet is None
-        most_urgent = members.urgent[: members.needed - len(members.required)]
+        most_urgent = members.urgent[: max(members.needed - members.quotas.owed(()).total(), 0)]
         self.searched = False
-        plan = yield from self.attempt.run(self._one_pass, domain, members.required.union(most_urgent), keep)
+        plan = yield from self.attempt.run(self._one_pass, domain, members.quotas.with_all(most_urgent), keep)
         if isinstance(plan, Failure):
             spots, self.searched = (yield from self._search(domain, plan)), True
             plan = (yield from self.attempt.run(self._try_at, domain, spots, keep)) if spots else None
         return (yield from vet(domain, plan.placements)) if plan and vet else plan
 
-    def _one_pass(self, domain: Domain, must: Set[str], keep: bool) -> Plan | Failure | None:
+    def _one_pass(self, domain: Domain, must: Quotas, keep: bool) -> Plan | Failure | None:
         """None if the room that the group wants is lacking, which no other placement can change."""
         members = self.members
         with Try(self.attempt) as trial:
@@ -263,18 +263,22 @@ class GroupCycle:
     def _search(self, domain: Domain, failure: Failure) -> Steps[list[Spot] | None]:
         """Any placement, and then one by one the urgent members that it can be made to hold."""
         members, spots = self.members, None
-        must, urgent = set(members.required), members.urgent
+        must, urgent = set[str](), members.urgent
         if urgent and isinstance(
-            plan := (yield from self.attempt.run(self._one_pass, domain, must, False)), Plan
+            plan := (yield from self.attempt.run(self._one_pass, domain, members.quotas, False)), Plan
         ):
             spots = [(each.entry, each.node_name) for each in plan.placements]
         elif (yield from self._may_be_found(domain, failure)):
-            spots = yield from self._backtrack(domain, must)
+            spots = yield from self._backtrack(domain, members.quotas)
         for key in urgent if spots else ():
             if len(must) >= members.needed or self._search_work <= 0 or len(members) > MAX_SEARCHED:
                 break
             holds_it = any(entry.key == key for entry, _ in spots or ())
-            if better := spots if holds_it else (yield from self._backtrack(domain, {*must, key})):
+            if (
+                better := spots
+                if holds_it
+                else (yield from self._backtrack(domain, members.quotas.with_all({*must, key})))
+            ):
                 spots = better
                 must.add(key)
         return spots
@@ -306,9 +310,9 @@ class GroupCycle:
             if len(entries) <= members.spare or members.needs_company(shape):
                 return False
             place = filling(trial, members, domain, permit=False)
-            return bool(place_enough(trial, members, entries, place, (), len(entries) - members.spare))
+            return bool(place_enough(trial, members, entries, place, Quotas(), len(entries) - members.spare))
 
-    def _backtrack(self, domain: Domain, must: Set[str]) -> Steps[list[Spot] | None]:
+    def _backtrack(self, domain: Domain, must: Quotas) -> Steps[list[Spot] | None]:
         """No one domain gets all the work that is left, unless it is the only one."""
         began, room = self.attempt.spent, FreeRoom(self.members, domain)
         search = Backtracking(self.members, room, must)

@@ -229,8 +229,7 @@ class _MemberCalls:
         """`tried` is an order in which our own filters place enough members. The others stand in for any that fail."""
         attempt, holds = self._attempt, self._attempt.state.holds
         entries = list({**{each.entry.key: each.entry for each in tried}, **attempt.entries}.values())
-        required = self._cycle.members.required
-        entries.sort(key=lambda each: each.key not in required)
+        quotas = self._cycle.members.quotas
         if self._cycle.searched or self._domain.tiers:
             self._found = {each.entry.key: each.node_name for each in tried}
         former: dict[str, tuple[Hold, Hold | None]] = {}
@@ -243,11 +242,15 @@ class _MemberCalls:
                 )
                 if decision.node is None:
                     failed.append(decision)
-                    if len(entries) - len(failed) < attempt.size or entry.key in required:
+                    if len(entries) - len(failed) < attempt.size or quotas.owed(
+                        attempt.entries.keys() - {each.pod.key for each in failed}
+                    ):
                         break
                     continue
                 self._placed.append(Placement(entry, decision.node, decision))
-                if len(self._placed) == attempt.size:
+                if len(self._placed) >= attempt.size and not quotas.owed(
+                    each.entry.key for each in self._placed
+                ):
                     return Plan(self._placed)
                 hold = Hold(held_on(entry.item, decision.node))
                 former[entry.key] = (hold, holds.get(entry.key))

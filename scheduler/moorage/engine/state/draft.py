@@ -39,5 +39,6 @@ class Draft:
     lost: set[str] = field(
         default_factory=set
     )  # The keys of the pods that those evictions have made useless.
+    most_evicted_with: int = 0  # The size of the largest set met that is evicted whole.
     # If set, `find_victims` does not search. It notes here its plugin, its search and the candidate nodes.
     searches: list[tuple[str, Any, Nodes]] | None = None

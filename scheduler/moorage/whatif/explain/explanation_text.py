@@ -151,7 +151,8 @@ def _preemption(answer: Explanation) -> Iterator[str]:
             if plan.victims
             else "once pods that are terminating there are gone"
         )
-        yield f"Preemption would make room on {plan.node} {evicting}."
+        where = f"for {answer.together.name}" if answer.together else f"on {plan.node}"
+        yield f"Preemption would make room {where} {evicting}."
     elif "preemption: not eligible due to preemptionPolicy" in answer.message:
         yield "It evicts nobody, since its preemptionPolicy is Never."
     elif "preemption: " in answer.message:

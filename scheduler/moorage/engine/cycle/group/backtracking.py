@@ -4,8 +4,7 @@ It takes many steps of the loop. Each opens a try, places the path so far again,
 may change in between, so what it finds is only a proposal.
 """
 
-from collections import Counter
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
@@ -13,7 +12,7 @@ from moorage.cluster.work import TooCostly
 from moorage.engine.calls import EndAttempt
 from moorage.engine.cycle.attempt import Steps
 from moorage.engine.cycle.feasibility import refusal_of
-from moorage.engine.cycle.group.members import Members
+from moorage.engine.cycle.group.members import Members, Quotas
 from moorage.engine.cycle.plan import Try
 from moorage.engine.decision import Decision
 from moorage.framework.preemption import Cost
@@ -58,7 +57,7 @@ class Room(Protocol):
 
 
 class Backtracking:
-    def __init__(self, members: Members, room: Room, must: Set[str], to_beat: Cost | None = None) -> None:
+    def __init__(self, members: Members, room: Room, must: Quotas, to_beat: Cost | None = None) -> None:
         self._members, self._attempt, self._room, self._must = members, members.attempt, room, must
         self._state, self._to_beat = members.attempt.state, to_beat
         self._path: list[Step] = []
@@ -91,7 +90,7 @@ class Backtracking:
     def _walk(self) -> Iterator[None]:
         """Dives come first: in a large cluster, a bad first choice has more below it than can be searched."""
         left = {
-            shape: sorted(entries, key=lambda each: each.key not in self._must)
+            shape: sorted(entries, key=lambda each: -len(self._must.of(each.key)))
             for shape, entries in self._members.by_shape.items()
         }
         self._dived = None if self._room.evicts else set()
@@ -103,14 +102,16 @@ class Backtracking:
 
     def _descend(self, left: Left) -> Walk:
         self._state.cluster.spend(20 + len(self._members), BACKTRACKING)
-        owed = Counter(shape for shape, entries in left.items() for each in entries if each.key in self._must)
+        owed = self._must.owed(step.entry.key for step in self._path)
         missing = self._members.needed - len(self._path)
         if missing <= 0 and not owed:
             self.found, self._to_beat = list(self._path), self._path[-1].option.cost
             return not self._to_beat.victims
-        left = {
-            shape: each[: owed[shape]] if missing <= owed.total() else each for shape, each in left.items()
-        }
+        if missing <= 0:
+            left = {
+                shape: [each for each in entries if owed.keys() & self._must.of(each.key)]
+                for shape, entries in left.items()
+            }
         left = {shape: entries for shape, entries in left.items() if entries}
         yield
         options = {
@@ -118,7 +119,10 @@ class Backtracking:
         }
         settled = [shape for shape in options if not self._members.needs_company(shape)]
         most = {shape: min(len(left[shape]), options[shape].slots) for shape in settled}
-        if any(most[shape] < owed[shape] for shape in most):
+        within_reach = (
+            each.key for shape in options for each in left[shape][: int(most.get(shape, len(left[shape])))]
+        )
+        if owed and self._must.owed([*(step.entry.key for step in self._path), *within_reach]):
             return False
         if sum(most.get(shape, len(left[shape])) for shape in options) < missing:
             return False
@@ -127,7 +131,7 @@ class Backtracking:
         for shape in shapes:
             if (yield from self._branch(left, shape, options[shape].best_first)):
                 return True
-        if settled and not owed[shapes[0]] and self._members.spare:
+        if settled and self._members.spare:
             return (yield from self._descend({**left, shapes[0]: ()}))
         return False
 

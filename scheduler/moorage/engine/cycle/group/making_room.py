@@ -1,6 +1,7 @@
 """The cheapest evictions with which a whole group fits."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -122,7 +123,7 @@ class RoomMaker:
                 members,
                 members.in_order(),
                 lambda entry: self._place_by_evicting(trial, entry, nodes, evictions),
-                members.required,
+                members.quotas,
             )
             if failed:
                 if self.nearest is None or len(trial) > self.nearest.placed:
@@ -186,7 +187,7 @@ class RoomMaker:
                 room = yield from attempt.run(ClearedRoom, members, domain, list(held.values()))
                 if plan and not {each.plugin for each in plan.evictions} <= set(room.plugins.values()):
                     return  # That plugin has its own way of choosing victims.
-                must = members.required | (held.keys() & set(members.urgent))
+                must = members.quotas.with_all(held.keys() & set(members.urgent))
                 search = Backtracking(members, room, must, self._best.cost if self._best else None)
                 yield from search.run(until)
                 gave_up = search.gave_up
@@ -256,6 +257,30 @@ class RoomMaker:
             self._state, self._profile, members.examples, members.together.room, domain.nodes(self._cluster)
         )
 
+    def _others_fit(self, trial: Try, domain: Domain, plan: Plan) -> bool:
+        """Room in small pieces adds up, and may still be of no use to the waiting members that it is wanted for."""
+        members, nodes = self._members, domain.nodes(self._cluster)
+        if not members.spare:
+            return True
+        spots, left = {each.entry.key: each for each in plan.holds}, Counter(members.together.room)
+        trial.remove(self._wanted_room(domain).leaving())
+        for each in plan.holds:
+            left.subtract(each.entry.item.requests)
+            place_among(trial, each.entry, self._cluster.only(each.node_name), permit=False)
+        for entry in [each for each in members.in_order() if each.key not in spots][:MAX_SEARCHED]:
+            left.subtract(
+                {
+                    name: amount
+                    for name, amount in entry.item.requests.items()
+                    if name in members.together.room
+                }
+            )
+            if min(left[name] for name in members.together.room) < 0:
+                break
+            if place_among(trial, entry, nodes, permit=False).node is None:
+                return False
+        return True
+
     def _with_wanted_room(self, domain: Domain, plan: Plan) -> Plan | None:
         entry = max((each.entry for each in plan.holds), key=lambda each: each.item.priority)
         for _ in range(
@@ -265,7 +290,7 @@ class RoomMaker:
                 trial.remove(each.victim for each in plan.evictions)
                 room = self._wanted_room(domain)
                 if not (lacking := room.lacking(soon=True)):
-                    return plan
+                    return plan if not plan.evictions or self._others_fit(trial, domain, plan) else None
                 licence = licence_of(trial, entry, domain.nodes(self._cluster))
                 if licence is None or not (victims := room.victims(licence.search, lacking)):
                     return None

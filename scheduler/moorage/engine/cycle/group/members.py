@@ -1,6 +1,7 @@
 """The pods of one attempt: which are alike, which must be placed, and in what order to try them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -19,21 +20,43 @@ MOST_SHAPES_ORDERED = 16
 _OF_ONE_POD = ("index", "pod-name")  # The endings of labels and annotations that only number the replicas.
 
 
+class Quotas:
+    """Sets of members, of each of which some number must be placed."""
+
+    def __init__(self, parts: Iterable[tuple[Collection[str], int]] = ()) -> None:
+        self.parts = [(frozenset(keys), number) for keys, number in parts]
+        self._of: dict[str, list[int]] = {}
+        for at, (keys, _) in enumerate(self.parts):
+            for key in keys:
+                self._of.setdefault(key, []).append(at)
+
+    def with_all(self, keys: Collection[str]) -> "Quotas":
+        return Quotas([*self.parts, (keys, len(keys))]) if keys else self
+
+    def of(self, key: str) -> tuple[int, ...]:
+        return tuple(self._of.get(key, ()))
+
+    def owed(self, placed: Iterable[str]) -> Counter[int]:
+        """How many each still lacks, by its position. It is empty once all are met."""
+        wanted = Counter({at: number for at, (_, number) in enumerate(self.parts)})
+        return wanted - Counter(at for key in placed for at in self.of(key)) if wanted else wanted
+
+
 class Members:
     """Members of one shape are alike to the filters, so that either would do in the other's place."""
 
     def __init__(self, attempt: Attempt, together: Together) -> None:
         self.attempt, self.together, self._cluster = attempt, together, attempt.state.cluster
-        self.needed, self.required = together.needed, frozenset(together.required)
+        self.needed, self.quotas = together.needed, Quotas(together.at_least)
         self.spare = len(attempt.entries) - self.needed
         self.shape: dict[str, int] = {}  # By key.
         self.by_shape: dict[int, list[Entry[Pod]]] = {}
         self._plain: dict[int, bool] = {}
-        numbers, last, number = dict[bytes, int](), None, 0
+        numbers, last, number = dict[tuple[bytes, tuple[int, ...]], int](), None, 0
         for entry in attempt.entries.values():
             pod = entry.item
-            if (whole := (pod.spec, pod.labels, pod.annotations)) != last:
-                last, number = whole, numbers.setdefault(_shape_of(pod), len(numbers))
+            if (whole := (pod.spec, pod.labels, pod.annotations, self.quotas.of(pod.key))) != last:
+                last, number = whole, numbers.setdefault((_shape_of(pod), whole[-1]), len(numbers))
             self.shape[entry.key] = number
             self.by_shape.setdefault(number, []).append(entry)
 
@@ -50,7 +73,7 @@ class Members:
         """If some may be left out, the keys of those that should not be, most urgent first."""
         pods = [entry.item for entry in self.attempt.entries.values()] if self.spare else []
         lowest = min((each.priority for each in pods), default=0)
-        above = (each for each in pods if each.priority > lowest and each.key not in self.required)
+        above = (each for each in pods if each.priority > lowest)
         return [each.key for each in sorted(above, key=lambda each: -each.priority)]
 
     def in_order(self, nodes: Nodes | None = None) -> list[Entry[Pod]]:
@@ -64,7 +87,7 @@ class Members:
         nomination = self.attempt.state.holds.nomination
 
         def order(entry: Entry[Pod]) -> tuple[object, ...]:
-            urgency = (entry.key not in self.required, -entry.item.priority) if self.spare else ()
+            urgency = (-entry.item.priority,) if self.spare else ()
             return urgency, nomination(entry.key) is None, fitting[shape := self.shape[entry.key]], shape
 
         return sorted(self.attempt.entries.values(), key=order)

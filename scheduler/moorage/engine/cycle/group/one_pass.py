@@ -1,11 +1,12 @@
 """Places members one after another, with no way back. It is all that most groups need."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from moorage.cluster.nodes import Nodes
 from moorage.engine.cycle.group.domains import Domain
-from moorage.engine.cycle.group.members import Members
+from moorage.engine.cycle.group.members import Members, Quotas
 from moorage.engine.cycle.plan import Try
 from moorage.engine.cycle.search import search
 from moorage.engine.decision import Decision
@@ -30,30 +31,35 @@ class Failure:
 
 
 def place_enough(
-    trial: Try, members: Members, left: list[Entry[Pod]], place: Place, must: Iterable[str], needed: int = 0
+    trial: Try, members: Members, left: list[Entry[Pod]], place: Place, must: Quotas, needed: int = 0
 ) -> list[Decision]:
     """Returns nothing if enough were placed, or else the decisions of members that found no node.
 
     One that found no node may find one beside a member of another shape, so those that are left go round again.
     """
-    shape, needed, missing = members.shape, needed or members.needed, set(must)
+    shape, needed, owed = members.shape, needed or members.needed, must.owed(())
     while True:
         failed, helped, last = list[Decision](), False, shape[left[-1].key]
         last_unlike = max((index for index, each in enumerate(left) if shape[each.key] != last), default=-1)
+        unplaced = []
         for index, entry in enumerate(left):
-            if (decision := place(entry)).node is None:
+            # The places that are left may all be for those that are owed.
+            if owed and len(trial) + owed.total() >= needed and owed.keys().isdisjoint(must.of(entry.key)):
+                unplaced.append(entry)
+            elif (decision := place(entry)).node is None:
                 failed.append(decision)
+                unplaced.append(entry)
             else:
-                missing.discard(entry.key)
-                if len(trial) >= needed and not missing:
+                owed = owed - Counter(must.of(entry.key)) if owed else owed
+                if len(trial) >= needed and not owed:
                     return []
-                helped = helped or bool(failed)
+                helped = helped or bool(unplaced)
             hopeless = failed and not helped and len(trial) + len(left) - index - 1 < needed
             if hopeless and index > last_unlike and shape[failed[0].pod.key] == last:
                 return failed  # Only more of its shape are left, and they would fail as it did.
         if not helped:
             return failed
-        left = [members.attempt.entries[each.pod.key] for each in failed]
+        left = unplaced
 
 
 def place_among(trial: Try, entry: Entry[Pod], nodes: Nodes, *, permit: bool) -> Decision:
@@ -70,7 +76,9 @@ def place_at(trial: Try, members: Members, spots: Sequence[Spot], *, permit: boo
     while True:
         decisions = (place_among(trial, entry, nodes[entry.key], permit=permit) for entry in left)
         failed = [each for each in decisions if each.node is None]
-        if len(trial) >= members.needed and members.required.isdisjoint(each.pod.key for each in failed):
+        if len(trial) >= members.needed and not members.quotas.owed(
+            nodes.keys() - {each.pod.key for each in failed}
+        ):
             return []
         if len(failed) == len(left):
             return failed

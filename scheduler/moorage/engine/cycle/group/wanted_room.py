@@ -59,7 +59,7 @@ class WantedRoom:
         lower = list(self._cluster.index(Priorities).freed(nodes, list(free), below))
         for name in free if lower else ():
             free[name] += lower[-1][1][name]
-        leaving = [each for each in self._leaving() if each.priority >= below] if soon else []
+        leaving = [each for each in self.leaving() if each.priority >= below] if soon else []
         row = {node.name: at for at, node in enumerate(nodes)} if leaving else {}
         for pod in (each for each in leaving if each.node_name in row):
             for name in free:
@@ -144,7 +144,7 @@ class WantedRoom:
                     return found
         return found
 
-    def _leaving(self) -> list[Pod]:
+    def leaving(self) -> list[Pod]:
         evictions, pods = self._state.evictions, self._cluster.pods
         names = {name for name, _ in self._cluster.index(Priorities).terminating["pods"].items()}
         near = [each for name in names for each in self._cluster.pods_on(name)]
