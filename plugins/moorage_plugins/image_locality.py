@@ -42,6 +42,8 @@ class Images(Index):
 class ImageLocality(Plugin):
     """Prefers nodes that hold the pod's images."""
 
+    cached_by_node = True
+
     def __init__(self) -> None:
         self._images = self.cluster.index(Images)
 

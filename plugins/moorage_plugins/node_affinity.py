@@ -33,6 +33,7 @@ SELECTING = "its node selectors"
 class NodeAffinity(Plugin):
     """Keeps pods to the nodes that they select, and prefers those that they prefer."""
 
+    cached_by_node = True
     added_affinity: NodeAffinityTerms = NodeAffinityTerms()  # Applies to every pod of the profile.
 
     def __init__(self) -> None:

@@ -13,6 +13,8 @@ NOTHING: frozenset[str] = frozenset()  # Shared by nearly all pods, to save memo
 class NodeDeclaredFeatures(Plugin):
     """Keeps a pod that uses a new feature off nodes that do not declare it. Older servers drop such fields."""
 
+    cached_by_node = True
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if needed := pod.derived(_needed):
             yield nodes.column(_declared).map(lambda declared: not needed.issubset(declared or ())), LACKING

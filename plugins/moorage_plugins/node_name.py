@@ -10,6 +10,8 @@ from moorage_plugins.support.common import newly
 class NodeName(Plugin):
     """Keeps a pod that names a node to that node."""
 
+    cached_by_node = True
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if pod.node_name:
             yield (

@@ -46,6 +46,9 @@ class NodePorts(Plugin):
     def __init__(self) -> None:
         self._in_use = self.cluster.index(PortsInUse)
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return not self._rivals(pod)
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if not (rivals := self._rivals(pod)):
             return

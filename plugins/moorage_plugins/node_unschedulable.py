@@ -13,6 +13,8 @@ CORDONED = Status.unresolvable("node(s) were unschedulable")
 class NodeUnschedulable(Plugin):
     """Keeps pods off cordoned nodes, unless they tolerate that."""
 
+    cached_by_node = True
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         if not self._tolerated_by(pod):
             yield nodes.cached(CORDON, lambda every: every.column(_cordoned).isin([True])), CORDONED

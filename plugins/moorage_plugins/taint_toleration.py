@@ -21,6 +21,8 @@ UNTAINTED = "untainted"  # The key of an event after which any pod may use the n
 class TaintToleration(Plugin):
     """Keeps pods off nodes whose taints they do not tolerate, and prefers those with few soft ones."""
 
+    cached_by_node = True
+
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         yield forbidden(self.cluster, pod, nodes), TAINTED
 

@@ -75,6 +75,9 @@ class VolumeRestrictions(Plugin):
     def __init__(self) -> None:
         self._in_use = self.cluster.index(VolumesInUse)
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return not (claim_keys(pod) or _mounts(pod))
+
     def pre_filter(self, pod: Pod) -> Status | None:
         if not (claim_keys(pod) or _mounts(pod)):
             return Status.skip()

@@ -26,6 +26,9 @@ OTHER_ZONE = Status.unresolvable("node(s) had no available volume zone")
 class VolumeZone(Plugin):
     """Keeps a pod in the zones of its volumes."""
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return not claim_keys(pod)
+
     def pre_filter(self, pod: Pod) -> Status | None:
         zoned = False
         for key in claim_keys(pod):

@@ -8,6 +8,7 @@ from moorage import Change, Node, On, Plugin, Pod, Status
 class CoolRacksByNode(Plugin):
     """Keeps pods off hot racks and prefers cool ones."""
 
+    cached_by_node = True  # It reads nothing but the node, so replicas share its answers.
     max_celsius: int = 30
 
     def filter(self, pod: Pod, node: Node) -> Status | None:

@@ -27,6 +27,7 @@ STRIDE = 50  # Pods that are put in order before other tasks get a turn.
 class DeletionCosts(Plugin):
     """Sends a cost with each binding, as if the pod came last, and corrects the set's costs when it changes."""
 
+    cached_by_node = True
     reads = (SCALE_DOWN, OUR_COST)
 
     def __init__(self) -> None:

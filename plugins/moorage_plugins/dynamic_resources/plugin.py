@@ -84,6 +84,9 @@ class DynamicResources(Plugin):
     async def run(self, api: Api) -> None:
         await do_chores(self._ledger, api, self.scheduler.log_error)
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return not (pod.spec.resource_claims or any("/" in name for name in pod.requests))
+
     def pre_filter(self, pod: Pod) -> Status | None:
         if not self._uses_devices(pod):
             return Status.skip()

@@ -86,7 +86,9 @@ class KeptRoom:
             self.update(gang)
         elif old and old.key not in self._gangs.placed(gang):
             has_succeeded = "Succeeded" in (old.status.phase, new and new.status.phase)
-            if not has_succeeded and keeping.taken.pop(old.uid, None):  # Its replacement will need its part.
+            if (
+                not has_succeeded and keeping.taken.pop(old.uid, None) is not None
+            ):  # Its replacement will need its part.
                 self.update(gang)
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:

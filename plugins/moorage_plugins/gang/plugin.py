@@ -104,6 +104,9 @@ class Gang(Plugin):
 
     # Placing it.
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return gang_name(pod.metadata) is None and pod.spec.scheduling_group is None
+
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
         if why := why_unenforced(self.cluster, pod):

@@ -90,6 +90,9 @@ class HighAvailability(Plugin):
             needs_majority = rule is not None and read_ha(rule) is None
         return Quorum(size, needs_majority) if size or rule else None
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return rule_of(pod) is None
+
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
         rule = rule_of(pod)

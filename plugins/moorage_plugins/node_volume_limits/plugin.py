@@ -46,6 +46,9 @@ class NodeVolumeLimits(Plugin):
     def __init__(self) -> None:
         self._slots = self.cluster.index(Slots)
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return not has_storage(pod)
+
     def pre_filter(self, pod: Pod) -> Status | None:
         return None if has_storage(pod) and self._drivers(pod) else Status.skip()
 

@@ -46,6 +46,9 @@ class PlacementTree(Plugin):
     def requirement(cls, pod: Pod) -> str | None:
         return MAX_PER if MAX_PER in pod.annotations else None
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return pod.annotations.keys().isdisjoint(self.reads)
+
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
         if not (pod.annotations and any([levels_of(pod), limits_of(pod)])):

@@ -69,6 +69,9 @@ class StableScheduling(Plugin):
 
     # Choosing the node.
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return mode_of(pod.metadata) is None
+
     @refusing_malformed
     def pre_filter(self, pod: Pod) -> Status | None:
         if STABLE in pod.annotations:

@@ -57,6 +57,9 @@ class VolumeBinding(Plugin):
         self._supply = self.cluster.index(Supply)
         self.cluster.index(Alarms)
 
+    def cached_by_node(self, pod: Pod) -> bool:
+        return not claim_keys(pod)
+
     def pre_filter(self, pod: Pod) -> Status | None:
         if not claim_keys(pod):
             return Status.skip()

@@ -29,6 +29,22 @@ class ClusterState(Cluster):
         return self._table.names
 
     @property
+    def node_version(self) -> int:
+        return self._table.version
+
+    @property
+    def load_version(self) -> int:
+        return self._usage.version
+
+    def rows_changed_since(self, node_version: int, load_version: int | None) -> list[int]:
+        table = self._table
+        loaded = set() if load_version is None else self._usage.changed_since(load_version)
+        if loaded is None:
+            return list(range(len(table.nodes)))
+        rows = table.changed_since(node_version) if node_version != table.version else []
+        return list({*rows, *(table.row_of[name] for name in loaded if name in table.row_of)})
+
+    @property
     def indexes(self) -> Collection[Index]:
         return self._indexes.values()
 

@@ -65,7 +65,7 @@ class Engine:
     ) -> None:
         self._state = state = EngineState(settings, now, sweep_after)
         self.cluster, self.queue, self.profiles = state.cluster, state.pending.queue, state.profiles
-        self.overfills = Overfills(state)
+        self.overfills, self.sharing = Overfills(state), state.sharing
         self.started = False
         self._last_pod = Pod()
         self._last_step: tuple[Entry[Pod], float] | None = None  # Whose it was, and its counted seconds.

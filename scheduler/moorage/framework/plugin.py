@@ -43,6 +43,11 @@ class Plugin:
     reads: ClassVar[tuple[str, ...]] = ()
     reads_labels: ClassVar[tuple[str, ...]] = ()
 
+    # What its filters and scores depend on besides the pod, so that replicas can share its answers: only the Node
+    # objects, or also what is requested on the node. Each is True, or a method that says for which pods it holds.
+    cached_by_node: ClassVar[Any] = False
+    cached_by_load: ClassVar[Any] = False
+
     # Arguments of a plugin that has `poll`.
     poll_seconds: Annotated[float, Meta(gt=0)] = 15
     stale_seconds: Annotated[float, Meta(gt=0)] = 120
@@ -53,6 +58,8 @@ class Plugin:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        for claim in {"cached_by_node", "cached_by_load"} - vars(cls).keys():
+            setattr(cls, claim, False)  # A subclass may read more than its base does.
 
     @classmethod
     def requirement(cls, pod: Pod) -> str | None:
@@ -98,7 +105,10 @@ class Plugin:
     # The queue.
 
     def likeness(self, pod: Pod) -> Hashable:
-        """All that this plugin's hints read of a refused pod. Where it is equal, one pod's "no" stands for all."""
+        """All that this plugin's hints read of a refused pod. Where it is equal, one pod's "no" stands for all.
+
+        For a cached plugin it must cover `filter` and `score` too, whose answers all such pods then share.
+        """
         return None
 
     def pre_enqueue(self, pod: Pod) -> Status | None:

@@ -1,6 +1,6 @@
 """A profile at run time: its plugin instances, listed by the hook that each overrides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from moorage.cluster.cluster import Cluster
 from moorage.framework.config import ConfigError, PluginSettings, ProfileSettings, Settings
@@ -40,6 +40,9 @@ class Profile:
         self.filter_nodes = at("filter", "filter_nodes")
         self.filter = at("filter", "filter", unless="filter_nodes")
         self.together = at("filter", "together")
+        self.skipped: Set[str] = (
+            frozenset()
+        )  # In a copy for some replicas, those whose `pre_filter` skips them.
         self.filters = [*self.filter_nodes, *self.filter]
         self.resource_filters = [
             each for each in self.filter_nodes if overrides(type(each), "enforces_resource")
@@ -67,6 +70,12 @@ class Profile:
         self.pre_bind = at("preBind")
         self.bind = at("bind")
         self.post_bind = at("postBind")
+        # Outside data is no part of what such a claim covers.
+        self.caching = [
+            each
+            for each in self.plugins
+            if (each.cached_by_node or each.cached_by_load) and not overrides(type(each), "poll")
+        ]
         self.background = [plugin for plugin in self.plugins if overrides(type(plugin), "run")]
         self.polling = [plugin for plugin in self.plugins if overrides(type(plugin), "poll")]
         # Plugins with no fresh data, and why. The first refuse the pods that they do not skip, the second only

@@ -75,6 +75,7 @@ class Harness:
         settings = load_settings(config, plugins=plugins, feature_gates=feature_gates)
         self.engine = Engine(settings, self.now, sweep_after=None)
         self._validate = validate
+        self.engine.sharing.false_claims = [] if validate else None
         self._server_version = server_version
         self._started = False
         self._serial = count(1)
@@ -122,6 +123,11 @@ class Harness:
                 decisions = [each for each in self._carry_out() if isinstance(each, Decision)]
         if self._validate:
             self.engine.cluster.validate()
+        if claims := self.engine.sharing.false_claims:
+            raise AssertionError(
+                f"{claims.pop()} is cached, but its answers have changed with something that it does not declare. "
+                "Use cached_by_load if it reads the node's load, give a fuller likeness, or take the claim away."
+            )
         if not decisions:
             return None
         decision = decisions[0]

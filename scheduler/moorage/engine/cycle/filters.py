@@ -37,7 +37,7 @@ class Filters:
     ) -> None:
         self._exhaustive = exhaustive
         self._refuses_all = False
-        self.skipped: set[str] = set()
+        self.skipped = set(profile.skipped)
         self._profile, self._pod, self.refusals = profile, pod, refusals
         self._everywhere, self._spend = cluster.nodes, cluster.spend
         self._only: dict[str, Set[str]] = {}

@@ -47,7 +47,9 @@ def search(
 
 def _search(state: EngineState, profile: Profile, decision: Decision, nodes: Nodes, exhaustive: bool) -> None:
     cluster, pod = state.cluster, decision.pod
-    filters = Filters(profile, pod, cluster, decision.refusals)
+    is_own = not exhaustive and profile is state.profiles.get(profile.name)
+    light = state.sharing.profile_for(profile, pod) if is_own else profile
+    filters = Filters(light, pod, cluster, decision.refusals)
     if pod.annotations:
         check_complete(state, pod)
     passed = filters.run_array_filters(nodes)
@@ -61,8 +63,8 @@ def _search(state: EngineState, profile: Profile, decision: Decision, nodes: Nod
         held = held if held.needs_trial and not exhaustive else None
     if not len(survivors):
         return
-    survivors, ranks = rank(profile, pod, survivors, filters)
-    scorers = Scorers(state, profile, pod)
+    survivors, ranks = rank(light, pod, survivors, filters)
+    scorers = Scorers(state, light, pod)
     per_node = bool(filters.per_node or scorers.per_node)
     limit = sample_size(len(nodes), profile.percentage_of_nodes_to_score, per_node)
     for tier in tiers(survivors, ranks):

@@ -11,6 +11,7 @@ from moorage.engine.clock import Clock
 from moorage.engine.extenders.requests import ExtenderRequests
 from moorage.engine.mistakes.corrections import Corrections
 from moorage.engine.outbox import Outbox
+from moorage.engine.replicas.sharing import Sharing
 from moorage.engine.state.assumptions import Assumptions
 from moorage.engine.state.draft import Draft
 from moorage.engine.state.evictions import Evictions
@@ -31,6 +32,7 @@ class EngineState:
         self.corrections = Corrections(settings.installed.values())
         self.draft: Draft | None = None  # Of the try that is under way.
         self.cluster = ClusterState(self.outbox.problem)
+        self.sharing = Sharing(self.cluster, settings.feature_gates["ReplicaSharing"])
         self.holds = Holds(self.cluster, self.clock, self.outbox, self._announce)
         self.pending = PendingPods(
             settings, self.profiles, self.holds, self.outbox, sweep_after, self.cluster.work

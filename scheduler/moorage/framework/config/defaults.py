@@ -60,5 +60,5 @@ KUBE_SCHEDULER_POINTS = {
 # Autoscalers simulate these. The last is kube-scheduler's from 1.35.
 NATIVE_PLUGINS = {*KUBE_SCHEDULER_POINTS, "NodeDeclaredFeatures"}
 
-# A gate that is off removes the plugin of the same name from every profile.
-FEATURE_GATES = {"StableScheduling": True}
+# A gate that is off removes any plugin of the same name from every profile.
+FEATURE_GATES = {"StableScheduling": True, "ReplicaSharing": True}

@@ -1,11 +1,8 @@
 """The pods of one attempt: which are alike, which must be placed, and in what order to try them."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-
-import msgspec
-from msgspec.structs import replace
 
 from moorage.cluster.nodes import Nodes
 from moorage.engine.calls import EndAttempt, call
@@ -13,11 +10,10 @@ from moorage.engine.cycle.attempt import Attempt
 from moorage.engine.cycle.filters import Filters, passing
 from moorage.framework.together import Together
 from moorage.model.pod import Pod
-from moorage.model.volumes import Volume
+from moorage.model.replicas import shape_of
 from moorage_queue import Entry
 
 MOST_SHAPES_ORDERED = 16
-_OF_ONE_POD = ("index", "pod-name")  # The endings of labels and annotations that only number the replicas.
 
 
 class Quotas:
@@ -56,7 +52,7 @@ class Members:
         for entry in attempt.entries.values():
             pod = entry.item
             if (whole := (pod.spec, pod.labels, pod.annotations, self.quotas.of(pod.key))) != last:
-                last, number = whole, numbers.setdefault((_shape_of(pod), whole[-1]), len(numbers))
+                last, number = whole, numbers.setdefault((shape_of(pod), whole[-1]), len(numbers))
             self.shape[entry.key] = number
             self.by_shape.setdefault(number, []).append(entry)
 
@@ -133,15 +129,3 @@ class Members:
         )
         avoids = any(each and (each.avoids_on_node or each.avoids_anywhere) for each in answers)
         return avoids or bool(profile.reading_any_pod - skipped)
-
-
-def _shape_of(pod: Pod) -> bytes:
-    """A volume of which only the name is read, such as the service account's token, differs in every pod."""
-    volumes = tuple(each for each in pod.spec.volumes if each != Volume(name=each.name))
-    return msgspec.json.encode(
-        (replace(pod.spec, volumes=volumes), _shared(pod.labels), _shared(pod.annotations))
-    )
-
-
-def _shared(marks: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in marks.items() if not name.endswith(_OF_ONE_POD)}
