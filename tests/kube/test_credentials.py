@@ -4,11 +4,14 @@ import json
 import os
 import tempfile
 from base64 import b64encode
+from datetime import UTC, datetime, timedelta
 
+import anyio
 import pytest
 from cryptography import x509
 
 from moorage.daemon.webhook.issuer import self_signed
+from moorage.kube import exec_command
 from moorage.kube.credentials import Credentials
 from moorage.kube.kubeconfig import CredentialsError
 
@@ -81,7 +84,27 @@ async def test_an_edit_of_the_file_never_moves_a_running_scheduler_to_another_cl
         ('"https://a.invalid"', "a.invalid", "must be a URL"),
         ('"https://a.invalid"', '"https://a.invalid", certificate-authority: ca.crt', r"ca\.crt"),
         ('"https://a.invalid"', '"https://a.invalid", certificate-authority-data: AAAA', "not a PEM"),
-        ("token: SECRET", "token: SECRET, exec: {apiVersion: v1, command: no-such-tool}", "no-such-tool"),
+        ("token: SECRET", "exec: {apiVersion: v1, command: no-such-tool, args: [SECRET]}", "no-such-tool"),
+        ("token: SECRET", "exec: {apiVersion: v1, command: echo, args: [SECRET]}", "no ExecCredential"),
+        ("token: SECRET", "exec: {apiVersion: v1, command: 'false'}", "exit code 1"),
+        ("token: SECRET", "exec: {apiVersion: v1}", r"`command` - at `user\.exec`"),
+        ("token: SECRET", "token: [SECRET]", r"users\[a\].*user\.token"),
+        ("token: SECRET", "tokenFile: gone", "tokenFile: .*gone"),
+        ("token: SECRET", "token: SECRET, username: me", "both set"),
+        ("token: SECRET", "token: SECRET, as-groups: [a]", "as-groups needs `as`"),
+        ("token: SECRET", r'token: SECRET, as: "a\r\nb: c"', "as has a line break"),
+        ("token: SECRET", "auth-provider: {name: azure}", "auth-provider 'azure' is not supported"),
+        ("token: SECRET", "auth-provider: {name: oidc, config: {id-token: SECRET}}", "no valid id-token"),
+        (
+            '"https://a.invalid"',
+            '"https://a.invalid", proxy-url: "socks5://me:SECRET@a"',
+            "proxy-url: a SOCKS",
+        ),
+        (
+            '"https://a.invalid"',
+            '"https://a.invalid", insecure-skip-tls-verify: true, certificate-authority-data: AAAA',
+            "both set",
+        ),
     ],
 )
 async def test_a_wrong_file_is_named_with_the_cause_and_without_its_secrets(path, old, new, cause):
@@ -131,3 +154,34 @@ async def test_a_private_key_is_never_left_in_the_temporary_folder(path, tmp_pat
 
     assert (await Credentials.load(path)).current.tls_source[-2:] == (certificate, key)
     assert list(scratch.iterdir()) == []
+
+
+def with_command(path, script):
+    command = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}
+    path.write_text(FILE.replace("{token: SECRET}", json.dumps({"exec": command})))
+    return path
+
+
+async def test_a_commands_certificate_is_kept_until_shortly_before_it_expires(path):
+    certificate, key = self_signed([x509.DNSName("me")])
+    status = {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}
+    status["expirationTimestamp"] = (datetime.now(UTC) + timedelta(hours=10)).isoformat()
+    reply = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}
+    (answer := path.with_name("answer")).write_text(json.dumps(reply))
+    identity = (await Credentials.load(with_command(path, f"cat {answer}"))).current
+    assert identity.lifetime == pytest.approx(8 * 3600, abs=60)
+
+
+async def test_a_commands_prompt_is_shown_and_the_time_out_ends_it_with_its_children(
+    path, monkeypatch, capfd
+):
+    monkeypatch.setattr(exec_command, "TIMEOUT_SECONDS", 1)
+    os.mkfifo(pipe := path.with_name("pipe"))
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    with pytest.raises(CredentialsError, match="sh gave no answer in 1 s"):
+        await Credentials.load(with_command(path, f"exec 3>{pipe}; echo Sign in >&2; sleep 60; true"))
+    assert "Sign in" in capfd.readouterr().err
+    with anyio.fail_after(10):
+        await anyio.wait_readable(reader)
+    assert os.read(reader, 1) == b""  # No process holds the other end.
+    os.close(reader)

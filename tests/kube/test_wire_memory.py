@@ -19,7 +19,7 @@ async def test_a_closed_connection_is_freed_without_the_garbage_collector():
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         identity = SimpleNamespace(server=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", tls=None)
         wire = Wire(5, 5, 5)
-        await wire.exchange(identity, "GET", "/", {}, None, lambda: None)
+        await wire.exchange(identity, "GET", "/", (), None, lambda: None)
         connection = weakref.ref(wire._idle[0])
         gc.disable()
         try:

@@ -10,7 +10,7 @@ from moorage.daemon.reporter import STRATEGIC_MERGE
 from moorage.daemon.store import EngineStore
 from moorage.daemon.tasks import Tasks
 from moorage.engine.commands import Evict, Notify
-from moorage.kube.client import UNCHECKED, ApiClient
+from moorage.kube.client import UNCHECKED, ApiClient, deletion
 from moorage.kube.errors import RequestError
 from moorage.kube.json_text import encode
 from moorage.kube.paths import object_path
@@ -55,7 +55,9 @@ class Evictor:
         for tries_left in reversed(range(TRIES)):
             try:
                 await self._client.bindings.request("PATCH", path, _marking(victim, profile), STRATEGIC_MERGE)
-                await self._client.delete(Pod, victim.key, uid=victim.uid)
+                await self._client.bindings.request(
+                    "DELETE", object_path(Pod.kind, victim.key), deletion(victim.uid)
+                )
                 return
             except RequestError as error:
                 if error.turned_away or not (error.transient and tries_left):

@@ -38,7 +38,6 @@ def configure(level: str = "info") -> None:
     )
     logging.basicConfig(level=least, handlers=[_Forward()], force=True)
     logging.captureWarnings(True)
-    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)  # It also raises what it logs.
 
 
 def _drop_credentials(_logger: Any, _method: str, fields: EventDict) -> EventDict:

@@ -32,9 +32,12 @@ class Reporter:
         self.backlog.drop(pod.namespace, pod.uid)
 
     async def _write(self, report: Report) -> None:
+        if report.nominated_node and not report.reason and self._client.is_binding(report.pod):
+            return  # Too late to tell anybody anything, and it would void the binding.
         path = object_path(Pod.kind, report.pod.key, "status") + UNCHECKED
         try:
-            await self._client.statuses.request("PATCH", path, _patch(report), STRATEGIC_MERGE)
+            write = self._client.statuses.request("PATCH", path, _patch(report), STRATEGIC_MERGE)
+            await self._client.own_writes.follow(report.pod, write)
         except RequestError as error:
             if error.status in (404, 409):  # The pod has moved on, and the engine will hear of it.
                 return

@@ -34,6 +34,11 @@ class RequestError(ApiError):
         return _NEVER_STORED.match(str(self)) is not None
 
     @property
+    def throttled(self) -> bool:
+        """The server is too busy. A budget that forbids an eviction has the same status."""
+        return self.status == 429 and "disruption budget" not in str(self)
+
+    @property
     def transient(self) -> bool:
         """The server did not judge the request itself, so the same one may pass later."""
         return self.status in (0, 401, 408, 429) or self.status >= 500

@@ -1,22 +1,41 @@
 """Finds and merges kubeconfig files as kubectl does.
 
-The library's own merging lets the last file choose the context, passes over a file that is missing, and
-quotes whole entries, tokens and all, in its errors.
+The Python client's loader lets the last file choose the context, ranks a user's fields otherwise, drops those
+that it does not know, such as `as`, and quotes whole entries, tokens and all, in its errors.
 """
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import yaml
-from kubernetes_asyncio.config.kube_config import ConfigNode
+
+from moorage.kube.entries import Cluster, Context, User
+
+E = TypeVar("E", Cluster, Context, User)
 
 SECTIONS = ("clusters", "contexts", "users")
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class CredentialsError(Exception):
     """No usable credentials. The text names the file and the cause, and holds no secret."""
+
+
+class Chosen(NamedTuple):
+    context: str
+    cluster: Cluster
+    user: User
+
+
+class _Entry(NamedTuple):
+    file: Path
+    fields: dict[str, Any]
+
+
+_Named = dict[tuple[str, str], _Entry]  # By section and name.
 
 
 def find(given: Path | None) -> list[Path]:
@@ -34,10 +53,38 @@ def find(given: Path | None) -> list[Path]:
     )
 
 
-def merge(paths: Sequence[Path]) -> dict[str, Any]:
+def choose(paths: Sequence[Path], context: str) -> Chosen:
+    """The entries of `context`, or else of the current one. Raises CredentialsError or ValueError."""
+    if not paths:
+        return _in_cluster()
+    current, named = _merge(paths)
+    if not (context := context or current):
+        raise ValueError("current-context is not set")
+    names = _lookup(named, Context, context)
+    user = _lookup(named, User, str(names.user)) if ("users", str(names.user)) in named else User()
+    return Chosen(context, _lookup(named, Cluster, str(names.cluster)), user)
+
+
+def default_namespace(given: Path | None) -> str:
+    """The one that kubectl would use."""
+    current, named = _merge(find(given))
+    context = _lookup(named, Context, current) if ("contexts", current) in named else Context()
+    return str(context.namespace or "default")
+
+
+def _in_cluster() -> Chosen:
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not port:
+        raise ValueError("$KUBERNETES_SERVICE_PORT is not set")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = Cluster(server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt"))
+    return Chosen("", cluster, User(token_file=str(SERVICE_ACCOUNT / "token")))
+
+
+def _merge(paths: Sequence[Path]) -> tuple[str, _Named]:
     """The first file to set the current context, or to use a name, wins."""
     context = ""
-    named: dict[str, dict[str, ConfigNode]] = {section: {} for section in SECTIONS}
+    named: _Named = {}
     for path in paths:
         document = _read(path)
         context = context or document.get("current-context") or ""
@@ -45,19 +92,32 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
             raise CredentialsError(f"kubeconfig {path}: current-context: expected a name")
         for section in SECTIONS:
             for entry in _entries(path, document, section):
-                node = ConfigNode(f"{section}[{entry['name']}]", entry, str(path))
-                named[section].setdefault(str(entry["name"]), node)
-    return {"current-context": context, **{section: list(named[section].values()) for section in SECTIONS}}
+                named.setdefault((section, str(entry["name"])), _Entry(path, entry))
+    return str(context), named
 
 
-def default_namespace(given: Path | None) -> str:
-    """The one that kubectl would use."""
-    merged = merge(find(given))
-    current: dict[str, Any] = next(
-        (each.value for each in merged["contexts"] if each["name"] == merged["current-context"]), {}
-    )
-    context = current.get("context")
-    return str(context.get("namespace") or "default") if isinstance(context, dict) else "default"
+def _lookup(named: _Named, kind: type[E], name: str) -> E:
+    key = kind.__name__.lower()
+    if (f"{key}s", name) not in named:
+        raise ValueError(f"{key}s has no entry with the name {name or repr(name)}")
+    file, fields = named[f"{key}s", name]
+    if key not in fields:
+        raise CredentialsError(f"kubeconfig {file}: expected the key {key} in {key}s[{name}]")
+    try:
+        entry = msgspec.convert(_without_nulls(fields[key] or {}), kind)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$", f"`{key}")
+        raise CredentialsError(f"kubeconfig {file}: {key}s[{name}]: {problem}") from None
+    if not isinstance(entry, Context):
+        entry.anchor(file.absolute().parent)
+    return entry
+
+
+def _without_nulls(fields: object, depth: int = 3) -> object:
+    """A null is as good as no field. Lists stay as they are, since an extension is handed on whole."""
+    if not isinstance(fields, dict) or not depth:
+        return fields
+    return {name: _without_nulls(value, depth - 1) for name, value in fields.items() if value is not None}
 
 
 def _read(path: Path) -> dict[str, Any]:

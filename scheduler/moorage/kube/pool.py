@@ -11,6 +11,7 @@ from yarl import URL
 from moorage.kube.complaints import Complaints
 from moorage.kube.credentials import Credentials, Identity
 from moorage.kube.errors import RequestError, refusal
+from moorage.kube.sign_in import Headers
 from moorage.kube.timing import Timeouts
 from moorage.kube.wire import HttpReply, Idle, NotConnectedError, Wire
 
@@ -19,10 +20,15 @@ log = structlog.get_logger()
 JSON = "application/json"
 UNREACHABLE = "cannot reach the API server; waiting for it"
 
-_NEVER_SENT = (NotConnectedError, aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_NEVER_SENT = (
+    NotConnectedError,
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
 _NO_ANSWER = (aiohttp.ClientError, OSError)
 # Compression would cost both ends more CPU than it saves time.
-_HEADERS = {"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": "identity"}
+_HEADERS = (("User-Agent", "moorage"), ("Accept", JSON), ("Accept-Encoding", "identity"))
 
 
 class Server:
@@ -141,11 +147,9 @@ class ConnectionPool:
         return RequestError(0, f"no answer from the API server: {reason}", sent=sent)
 
 
-def _headers(identity: Identity, media: str) -> dict[str, str]:
-    headers = {**_HEADERS, "Content-Type": media}
-    if identity.authorization:
-        headers["Authorization"] = identity.authorization
-    return headers
+def _headers(identity: Identity, media: str) -> Headers:
+    headers = (*_HEADERS, ("Content-Type", media), *identity.impersonation)
+    return (*headers, ("Authorization", identity.authorization)) if identity.authorization else headers
 
 
 async def _read(response: aiohttp.ClientResponse) -> HttpReply:

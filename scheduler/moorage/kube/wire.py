@@ -4,6 +4,7 @@ Each pod costs two writes, and through aiohttp's general client those cost more 
 """
 
 import asyncio
+import select
 from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple, cast
@@ -12,6 +13,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from yarl import URL
 
 from moorage.kube.credentials import Identity
+from moorage.kube.sign_in import Headers
 
 # All connections read into this, and parse it at once. Otherwise each read would allocate 256 kB.
 # It must take all that one such read decrypts to: the TLS layer drops the rest if the peer then closes.
@@ -51,13 +53,13 @@ class Wire:
         identity: Identity,
         method: str,
         path: str,
-        headers: dict[str, str],
+        headers: Headers,
         body: bytes | None,
         before_sending: Callable[[], None],
     ) -> HttpReply:
         """`path` and `headers` are sent as they are: the caller has quoted them."""
         connection = self._reuse(identity) or await self._connect(identity)
-        fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        fields = "".join([f"{name}: {value}\r\n" for name, value in headers])
         length = "" if body is None else f"Content-Length: {len(body)}\r\n"
         head = f"{method} {connection.root}{path} HTTP/1.1\r\nHost: {connection.host}\r\n{fields}{length}\r\n"
         try:
@@ -75,7 +77,7 @@ class Wire:
             self._idle.pop(0).abort()
         while self._idle:
             connection = self._idle.pop()
-            if connection.open and connection.tls is identity.tls:
+            if connection.tls is identity.tls and connection.is_quiet():
                 return connection
             connection.abort()
         return None
@@ -110,6 +112,12 @@ class _Connection(asyncio.BufferedProtocol):
         self._reply: asyncio.Future[HttpReply] | None = None
         self._retry_after = ""
         self._body: list[bytes] = []
+        self._has_length = self._ends_by_closing = False
+        self._unread = select.poll()
+
+    def is_quiet(self) -> bool:
+        """Asks the kernel, since a busy loop may not have heard yet that the peer has closed."""
+        return self.open and not self._unread.poll(0)
 
     async def exchange(self, request: bytes, seconds: float) -> HttpReply:
         if not self.open or self._transport is None:
@@ -130,6 +138,7 @@ class _Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._unread.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return _INBOX
@@ -141,17 +150,28 @@ class _Connection(asyncio.BufferedProtocol):
             self._fail("the reply is not HTTP")
 
     def eof_received(self) -> None:
+        if self._ends_by_closing:
+            self.on_message_complete()
         self._fail("the connection was closed")
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._fail(str(error or "the connection was closed"))
+        if error:
+            self._fail(str(error))
+        else:
+            self.eof_received()  # uvloop does not call it if TLS ends without a farewell.
         # Both point back here, and either cycle would keep the TLS state until the next, rare, collection.
         self._transport = None
         del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if name.lower() == b"retry-after":
+        name = name.lower()
+        if name == b"retry-after":
             self._retry_after = value.decode("latin-1")
+        elif name in (b"content-length", b"transfer-encoding"):
+            self._has_length = True
+
+    def on_headers_complete(self) -> None:
+        self._ends_by_closing = not self._has_length
 
     def on_body(self, part: bytes) -> None:
         self._body.append(part)
@@ -159,6 +179,7 @@ class _Connection(asyncio.BufferedProtocol):
     def on_message_complete(self) -> None:
         reply = HttpReply(self._parser.get_status_code(), self._retry_after, b"".join(self._body))
         self._retry_after, self._body = "", []
+        self._has_length = self._ends_by_closing = False
         if reply.status < 200:  # The real reply follows.
             return
         if self._reply is None or self._reply.done():

@@ -7,9 +7,10 @@ import time
 
 import msgspec
 import pytest
-from kubernetes_asyncio.config import incluster_config
 from yarl import URL
 
+from moorage.daemon.reporter import Reporter
+from moorage.engine.commands import Report
 from moorage.framework.api import ApiError
 from moorage.model.node import Node
 from moorage.model.pod import Pod, placed_on
@@ -97,6 +98,40 @@ async def test_a_refusal_after_a_429_is_final(plane, proxy, proxied, connect):
         await asyncio.wait_for((await connect(proxied)).bind(assumed(plane)), 10)
 
 
+async def test_a_plugins_request_is_sent_again_after_a_429(plane, proxy, connect, tmp_path):
+    api = await connect(write_kubeconfig(tmp_path / "config", plane, proxy.url, token=plane.token))
+    faults = [proxy.on(method, answer(429), times=1) for method in ("POST", "PATCH", "GET", "DELETE")]
+    await api.create(Node, node("n1"))
+    await api.patch(Node, "n1", {"metadata": {"labels": {"a": "b"}}})
+    assert (await api.get(Node, "n1")).metadata.labels["a"] == "b"
+    await api.delete(Node, "n1")
+    assert ([fault.fired for fault in faults], plane.client.list("Node")) == ([1] * 4, [])
+
+
+async def test_a_budgets_429_is_final(plane, connect):
+    web = plane.client.create(pod("web", nodeName="n1"))
+    plane.kubectl("patch", "pod", "web", "--subresource=status", "-p", '{"status": {"phase": "Running"}}')
+    plane.kubectl("label", "pod", "web", "a=b")
+    plane.kubectl("create", "pdb", "web", "--selector=a=b", "--min-available=1")
+    api = await connect(plane.kubeconfig)
+    with pytest.raises(ApiError, match="disruption budget"):
+        await asyncio.wait_for(api.evict(msgspec.convert(web, Pod)), 10)
+    assert api.server.requests == {("POST", 429): 1}
+
+
+@pytest.mark.parametrize("nomination", ["stored", "under way", "late"])
+async def test_our_own_nomination_does_not_void_the_binding(plane, connect, nomination):
+    api, web = await connect(plane.kubeconfig), assumed(plane)
+    nominate = Reporter(api, lambda: False)._write(Report(web, "", "", "n1"))
+    if nomination == "stored":
+        await nominate
+        await api.bind(web)
+    else:
+        await asyncio.gather(*(nominate, api.bind(web))[:: 1 if nomination == "under way" else -1])
+    assert node_of(plane, "web") == "n1"
+    assert api.server.requests == {("POST", 201): 1} | ({} if nomination == "late" else {("PATCH", 200): 1})
+
+
 async def test_a_token_file_is_read_again_on_a_401(plane, connect, tmp_path):
     token = tmp_path / "token"
     token.write_text("expired\n")
@@ -128,8 +163,8 @@ async def test_in_a_cluster_the_service_accounts_token_is_used_and_rotates(
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(URL(plane.url).port))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(plane.ca_file))
+    monkeypatch.setattr("moorage.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
+    (tmp_path / "ca.crt").write_bytes(plane.ca_file.read_bytes())
     api = await connect(None)
     token.write_text(plane.token)
     assert (await api.create(Node, node("n1"))).name == "n1"

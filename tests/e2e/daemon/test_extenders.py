@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from moorage.daemon.extenders.client import ExtenderClient
 from moorage.framework.config import load_settings
 from moorage.testing import node, pod
 from moorage.testing.control_plane import wait_for
+from tests.e2e.daemon.authority import Certificate
 from tests.e2e.daemon.support import wait_bound, wait_refused, write_config
 
 GPU = "example.com/gpu"
@@ -194,6 +196,21 @@ def test_a_slow_dead_or_babbling_extender_holds_up_only_the_pods_that_need_it(pl
     wait_refused(plane, "babbling", "nodes cannot be read")
     for name in ("untrusted", "unchecked"):
         wait_refused(plane, name, "certificate verify failed")
+
+
+async def test_an_extenders_authority_may_be_an_intermediate(extender, tmp_path):
+    intermediate = Certificate("intermediate", Certificate("root", is_authority=True), is_authority=True)
+    extender.socket.context.load_cert_chain(*Certificate("extender", intermediate).save(tmp_path / "own"))
+    trust = {"caFile": str(intermediate.save(tmp_path / "authority")[0])}
+    extenders = [{**extender.address, "tlsConfig": trust, "weight": 1, "prioritizeVerb": "prioritize"}]
+    document = yaml.safe_load(write_config(tmp_path / "config.yaml", extenders=extenders).read_text())
+    (configured,) = load_settings(document).extenders
+    client = ExtenderClient([configured])
+    try:
+        scores = await client.post(configured, "prioritize", {"NodeNames": ["n2"], "Nodes": None}, list)
+    finally:
+        await client.close()
+    assert [score["host"] for score in scores] == ["n2"]
 
 
 def test_the_manuals_configuration_loads():

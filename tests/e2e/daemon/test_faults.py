@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 
+import pytest
 from aiohttp import web
 
 from moorage.testing.control_plane import wait_for
@@ -122,3 +123,25 @@ def test_a_pod_that_cannot_be_decoded_stops_no_other(plane, proxy, proxied):
     assert wait_bound(plane, "web") == "n1"
     assert wait_logged(moorage, "cannot decode an object")["object"] == "default/bad"
     assert node_of(plane, "bad") is None
+
+
+PREPARES = """
+from moorage import Plugin, Pod
+
+class Prepares(Plugin):
+    async def pre_bind(self, pod, node, api):
+        while not (await api.get(Pod, pod.key)).status.nominated_node_name:
+            pass
+"""
+
+
+@pytest.mark.rights({"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]})
+def test_from_1_35_a_pod_that_we_nominated_is_bound_at_the_first_try(plane, proxy, proxied, tmp_path):
+    async def as_1_35(request, proxy):
+        return web.json_response({"major": "1", "minor": "35"})
+
+    proxy.on("GET /version", as_1_35)
+    (tmp_path / "prepares.py").write_text(PREPARES)
+    plane.client.create_all([node("n1"), pod("web")])
+    plane.start_moorage("--kubeconfig", proxied, "--plugin", tmp_path / "prepares.py")
+    assert (wait_bound(plane, "web"), proxy.count(BINDING)) == ("n1", 1)

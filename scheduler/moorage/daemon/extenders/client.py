@@ -11,7 +11,7 @@ import msgspec
 
 from moorage.framework.config import ConfigError
 from moorage.framework.config.extenders import Extender
-from moorage.kube.key_pair import load_key_pair
+from moorage.kube.tls import client_context, load_key_pair
 
 T = TypeVar("T")
 
@@ -78,19 +78,19 @@ def _tls(extender: Extender) -> ssl.SSLContext | bool:
     """With no authority given, the system's are used. kube-scheduler would check nothing."""
     given = extender.spec.tls_config
     if given is None:
-        return True
+        return client_context(b"") if extender.spec.url_prefix.lower().startswith("https:") else True
     try:
-        authority = base64.b64decode(given.ca_data).decode() or None
-        context = ssl.create_default_context(
-            cafile=None if authority else given.ca_file or None, cadata=authority
-        )
-        if given.insecure:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        authority = _content(given.ca_data, given.ca_file) if given.ca_data or given.ca_file else b""
+        if given.ca_file and not authority:
+            raise ValueError(f"{given.ca_file} is empty")
+        context = client_context(authority, insecure=given.insecure)
         if given.cert_data or given.cert_file:
-            pair = ((given.cert_data, given.cert_file), (given.key_data, given.key_file))
-            load_key_pair(
-                context, *(base64.b64decode(data) if data else Path(path).read_bytes() for data, path in pair)
-            )
+            certificate = _content(given.cert_data, given.cert_file)
+            load_key_pair(context, certificate, _content(given.key_data, given.key_file))
     except (OSError, ValueError) as error:
         raise ConfigError(f"{extender.name}: tlsConfig: {error}") from None
     return context
+
+
+def _content(data: str, file: str) -> bytes:
+    return base64.b64decode(data) if data else Path(file).read_bytes()
