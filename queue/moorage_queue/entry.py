@@ -27,6 +27,7 @@ class Entry(Generic[T]):
     queued_at: float
     arrival: int
     bucket: Hashable = ""
+    lane: Hashable = None
     order: Any = None
     place: Place = Place.IN_FLIGHT
     attempts: int = 0

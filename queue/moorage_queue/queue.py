@@ -11,6 +11,7 @@ import heapq
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
 from itertools import count
+from operator import attrgetter
 from typing import Any, Generic
 
 from moorage_queue.backlog import PER_JOB, PER_TURN, Backlog, Meter, PlainMeter
@@ -25,6 +26,7 @@ from moorage_queue.shares import ORDINARY_COST, Shares
 BACKOFF_PER_COST, MAX_COST_BACKOFF = 20, 300
 # With this many events not yet worked off, hints are no longer asked: an event wakes all that it may concern.
 MAX_BACKLOG = 200
+MAX_DEFERRALS = 100
 MOVE_WORK = 15  # To move one entry to another place.
 _PARKED = (Place.UNSCHEDULABLE, Place.GATED)
 
@@ -33,6 +35,7 @@ class SchedulingQueue(Generic[T]):
     """`order` gives an item's sort key. `gate` names who holds an item out, if anyone does.
     `likeness` gives all that a refuser's hints read of an item, or None if that is not known.
     `awaits` gives the topics of the signals that may lift that refusal, or None if any signal may.
+    `lane_of` may put an item in a lane. Lanes go in the order of `lane_rank`, whatever their items' sort keys.
 
     The queue has no clock: `tick` tells it the time. `sweep_after` is a safety net against a wrong hint.
     """
@@ -47,6 +50,8 @@ class SchedulingQueue(Generic[T]):
         likeness: Callable[[Hashable, T], Hashable] = lambda refuser, item: None,
         awaits: Callable[[Hashable, T], Topics | None] = lambda refuser, item: None,
         meter: Meter | None = None,
+        lane_of: Callable[[T], Hashable] = lambda item: None,
+        lane_rank: Callable[[Hashable], Any] = lambda lane: 0,
     ) -> None:
         self.incoming: Counter[tuple[str, str]] = Counter()  # Moves so far, by place and cause.
         self._order, self._gate = order, gate
@@ -58,7 +63,9 @@ class SchedulingQueue(Generic[T]):
         self._sizes: Counter[Place] = Counter()
         self._shares = Shares()
         self._awaited: deque[Entry[T]] = deque()
-        self._active: Buckets[T] = Buckets(self._shares.rank)
+        self._active: Buckets[T] = Buckets(self._shares.rank, lane_rank)
+        self._lane_of, self._lane_rank = lane_of, lane_rank
+        self._deferrals = 0  # In a row.
         self._backoff: Heap[Entry[T]] = Heap()
         self._early: Heap[Entry[T]] = Heap()  # Those in backoff that may go when nothing is active.
         self._meter = meter or PlainMeter()
@@ -113,7 +120,7 @@ class SchedulingQueue(Generic[T]):
 
     def add(self, key: str, item: T, bucket: Hashable = "") -> None:
         entry = self._entries[key] = Entry(key, item, self._now, next(self._arrivals), bucket)
-        entry.order = (self._order(item), entry.arrival)
+        entry.order, entry.lane = (self._order(item), entry.arrival), self._lane_of(item)
         self._enter(entry, *self._admit(entry, Place.ACTIVE), "PodAdd")
 
     def update(self, key: str, item: T, *, wake: bool) -> None:
@@ -123,10 +130,37 @@ class SchedulingQueue(Generic[T]):
         if not wake:
             return
         entry.order = (self._order(item), entry.arrival)
+        self._change_lane(entry)
         if entry.place is Place.IN_FLIGHT:
             entry.recalled_to = entry.recalled_to or Place.BACKOFF
         else:
             self._wake(entry, Place.ACTIVE if entry.place is Place.ACTIVE else Place.BACKOFF, "PodUpdate")
+
+    def rank_again(self, lanes: Iterable[Hashable] | None) -> None:
+        """These lanes' ranks have changed. With None, any item may also belong in another lane."""
+        if lanes is None:
+            for entry in self._entries.values():
+                self._change_lane(entry)
+            lanes = {entry.lane for entry in self._entries.values()}
+        for lane in lanes:
+            self._active.rank_lane_again(lane)
+
+    def _change_lane(self, entry: Entry[T]) -> None:
+        """One that is in flight may be waiting in its lane for a further step, so it stays there."""
+        if entry.place is not Place.IN_FLIGHT and (lane := self._lane_of(entry.item)) != entry.lane:
+            if entry.place is Place.ACTIVE:
+                self._active.discard(entry)
+            entry.lane = lane
+            if entry.place is Place.ACTIVE:
+                self._active.push(entry)
+
+    def in_order(self, keys: Iterable[str]) -> Iterator[Entry[T]]:
+        """As they would go if all were ready, and no bucket were in debt. Gated entries are left out."""
+        entries = [each for key in keys if (each := self._entries.get(key)) and each.place is not Place.GATED]
+        ranks = {lane: self._lane_rank(lane) for lane in {each.lane for each in entries} - {None}}
+        entries.sort(key=attrgetter("order"))
+        laned = sorted((each for each in entries if each.lane is not None), key=lambda each: ranks[each.lane])
+        return heapq.merge((each for each in entries if each.lane is None), laned, key=attrgetter("order"))
 
     def refile(self, key: str) -> None:
         """Its likeness may have changed."""
@@ -155,6 +189,11 @@ class SchedulingQueue(Generic[T]):
             and early[0].bucket not in self._active.paused
         ):
             entry = entry if entry and self._shares.rank(early[0].bucket) else early[0]
+        # Entries are woken in sort order, so those of the lane whose turn it is may be still to come.
+        if entry and entry.lane is not None and self._backlog.jobs and self._deferrals < MAX_DEFERRALS:
+            self._deferrals += 1
+            return None
+        self._deferrals = 0
         if entry is not None and entry.place is Place.IN_FLIGHT:
             self._active.discard(entry)
             return entry
@@ -323,8 +362,8 @@ class SchedulingQueue(Generic[T]):
 
     def _wake(self, entry: Entry[T], place: Place, cause: str) -> None:
         self._meter.add(MOVE_WORK)
-        if entry.ready_at <= self._now:
-            place = Place.ACTIVE
+        if entry.ready_at <= self._now or (entry.lane is not None and entry.may_go_early):
+            place = Place.ACTIVE  # Out of backoff it would go in sort order, and not in its lane's turn.
         self._move(entry, *self._admit(entry, place), cause)
 
     def _admit(self, entry: Entry[T], place: Place) -> tuple[Place, Mapping[Hashable, bool]]:
@@ -346,6 +385,8 @@ class SchedulingQueue(Generic[T]):
 
     def _move(self, entry: Entry[T], place: Place, refusers: Mapping[Hashable, bool], cause: str) -> None:
         self._leave(entry)
+        if entry.place is Place.IN_FLIGHT:
+            entry.lane = self._lane_of(entry.item)
         self._enter(entry, place, refusers, cause)
 
     def _leave(self, entry: Entry[T]) -> None:

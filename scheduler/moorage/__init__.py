@@ -27,7 +27,7 @@ from moorage.model.meta import Fields, Kind, Metadata, Object
 from moorage.model.node import Node, Taint
 from moorage.model.pod import Pod
 from moorage.model.pod_spec import Container, NodeAffinityTerms, PodAffinityTerm, SpreadConstraint
-from moorage.model.quantity import whole_units
+from moorage.model.quantity import quantity_of, whole_units
 from moorage.model.selectors import LabelSelector, NodeSelector, Requirement, Selector
 from moorage.model.volumes import DiskSources
 from moorage.model.workloads import Job, StatefulSet, Workload, split_ordinal
@@ -91,6 +91,7 @@ __all__ = [
     "Victims",
     "Watch",
     "Workload",
+    "quantity_of",
     "split_ordinal",
     "whole_units",
 ]

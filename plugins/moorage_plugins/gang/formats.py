@@ -49,6 +49,7 @@ class PodGroupSpec(Fields):
     schedule_timeout_seconds: int | None = None
     min_task_member: dict[str, int] | None = None
     priority_class_name: str = ""
+    queue: str = ""
     network_topology: NetworkTopology | None = None
     sub_group_policy: tuple[Fields, ...] | None = None
 

@@ -45,6 +45,7 @@ class Decision:
     shared_refusers: dict[str, Code] = field(default_factory=dict)  # Of a pod that it goes together with.
     # Who stood in the way of making room. Their events wake the pod, as those of `refusers` do.
     obstacles: set[str] = field(default_factory=set)
+    remarks: list[str] = field(default_factory=list)  # From `describe_pending`.
     scored: Rows | None = None
     scores: dict[str, NDArray[Any] | float] = field(default_factory=dict)  # Weighted, over `scored`.
 
@@ -122,8 +123,9 @@ class Decision:
             for status in self.post_filter.values()
             if status and status.reason
         )
+        remarks = "".join(f" {each[:MAX_REASON_LENGTH]}" for each in self.remarks)
         held = f" On {self.held} node(s) the room is held for a pod on its way." if self.held else ""
-        return f"0/{len(self.node_names)} nodes are available: {reasons}.{held}{''.join(more)}"
+        return f"0/{len(self.node_names)} nodes are available: {reasons}.{held}{''.join(more)}{remarks}"
 
     def _tally(self) -> str:
         counts: Counter[str] = Counter()

@@ -5,7 +5,7 @@ plan that is being made, or is put off until the step is over.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,14 @@ from moorage.cluster.groups import Group
 from moorage.cluster.nodes import Mask, Nodes
 from moorage.cluster.owners import Owners
 from moorage.cluster.tally import Tally
+from moorage.engine.calls import EndAttempt
 from moorage.engine.commands import Notify, Problem
 from moorage.engine.cycle.disruption import Disruption
 from moorage.engine.cycle.feasibility import refusal_of, refused_by_others
-from moorage.engine.cycle.group.domains import slots_for
+from moorage.engine.cycle.filters import Filters
+from moorage.engine.cycle.group.domains import may_ever_use, slots_for
 from moorage.engine.cycle.group.wanted_room import WantedRoom
+from moorage.engine.cycle.schedule_group import group_of
 from moorage.engine.cycle.victim_search import VictimSearch
 from moorage.engine.risks.risks import Risks
 from moorage.engine.state.draft import Eviction, RoomWanted
@@ -27,6 +30,7 @@ from moorage.framework.finding import Finding, Move
 from moorage.framework.hold import Hold
 from moorage.framework.preemption import Cost, Victims
 from moorage.framework.status import Status
+from moorage.framework.together import Together
 from moorage.model.pod import Pod, placed_on
 
 SOONEST = 0.001  # An action that sets itself again must not keep one tick from ending.
@@ -66,6 +70,27 @@ class Handle:
 
     def refused_by_others(self, pod: Pod, nodes: Nodes) -> Mask:
         return refused_by_others(self._state, self._state.profiles[self.profile], pod, nodes, self._plugin)
+
+    def verdict(self, pod: Pod) -> Status | None:
+        try:
+            Filters(self._state.profiles[self.profile], pod, self._state.cluster, [])
+        except EndAttempt as end:
+            return end.status
+        return None
+
+    def may_use(self, pod: Pod, nodes: Nodes) -> Mask:
+        return nodes.take(may_ever_use(self._state.cluster, self._state.profiles[self.profile], pod, set()))
+
+    def together(self, pod: Pod) -> Together | None:
+        found = group_of(self._state.profiles[self.profile], pod)
+        return found[1] if found else None
+
+    def in_queue_order(self, keys: Iterable[str]) -> Iterator[Pod]:
+        entries = self._state.pending.queue.in_order(keys)
+        return (each.item for each in entries if each.key not in self._state.cluster.pods)
+
+    def rank_again(self, lanes: Iterable[Hashable] | None = None) -> None:
+        self._state.pending.queue.rank_again(lanes)
 
     def activate(self, pod: Pod) -> None:
         self._state.when_applied(partial(self._state.pending.queue.activate, pod.key))
@@ -212,8 +237,9 @@ class Handle:
         nomination = self._state.holds.nomination(pod.key)
         return nomination.node_name if nomination else ""
 
-    def nominees(self, node_name: str) -> list[Pod]:
-        return [hold.pod for hold in self._state.holds.on(node_name) if hold.shown]
+    def nominees(self, node_name: str = "") -> list[Pod]:
+        holds = self._state.holds
+        return [hold.pod for hold in (holds.on(node_name) if node_name else holds) if hold.shown]
 
     def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
         _expect(victim=(victim, Pod), preemptor=(preemptor, Pod))
@@ -222,6 +248,9 @@ class Handle:
             room.evictions.append(eviction)
         else:
             self._state.when_applied(partial(self._state.evictions.begin, eviction))
+
+    def being_evicted(self) -> list[Pod]:
+        return self._state.evictions.under_way
 
     def is_evicting(self, pod: Pod) -> bool:
         return pod.key in self._state.evictions

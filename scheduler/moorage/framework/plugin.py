@@ -118,6 +118,14 @@ class Plugin:
         """A sort key of numbers, text or times: the lowest goes first. One plugin sorts for all profiles."""
         return ()
 
+    def queue_lane(self, pod: Pod) -> Hashable:
+        """Put the pod in a lane, such as its team's. Between two lanes `lane_rank` decides, and not the sort key."""
+        return None
+
+    def lane_rank(self, lane: Any) -> tuple[Any, ...]:
+        """As `queue_sort`, for a lane. When it changes, call `Scheduler.rank_again`."""
+        return ()
+
     # Choosing a node. These hooks must not block or change anything: they also run on what-if states.
 
     def together(self, pod: Pod) -> Together | None:
@@ -198,6 +206,10 @@ class Plugin:
         """True spares the victim, whatever its priority."""
         return False
 
+    def forbids_evictions(self, victims: Sequence[Pod], preemptor: Pod) -> bool:
+        """True if these may not all go, though each may. It must then be True for any larger set as well."""
+        return False
+
     def preempts_first_on(self, pod: Pod) -> str | None:
         """The node on which to make room for the pod, unless that breaks a budget which another node would spare."""
 
@@ -261,6 +273,9 @@ class Plugin:
 
     def describe_choice(self, pod: Pod, node: Node, deciding: Sequence[int]) -> str | None:
         """For the pod's record. `deciding` has the positions of this plugin's ranks that set the node apart."""
+
+    def describe_pending(self, pod: Pod) -> str | None:
+        """A sentence for the message of a pod that was refused, by whichever plugin."""
 
     def describe_wait(self, pod: Pod, node: Node) -> str | None:
         """What `permit` or `pre_bind` is waiting for."""

@@ -56,6 +56,8 @@ class Profile:
             [plugin for plugin in self.plugins if overrides(type(plugin), hook)]
             for hook in ("forbids_eviction", "offered_victims", "lost_with_victim", "eviction_guards")
         )
+        self.limiting = [plugin for plugin in self.plugins if overrides(type(plugin), "forbids_evictions")]
+        self.remarking = [plugin for plugin in self.plugins if overrides(type(plugin), "describe_pending")]
         self.steering = [plugin for plugin in self.plugins if overrides(type(plugin), "preempts_first_on")]
         self.prefer = at("prefer")
         self.pre_score = at("preScore")

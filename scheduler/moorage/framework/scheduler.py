@@ -1,7 +1,7 @@
 """What a plugin may ask of the scheduler that runs it."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from moorage.cluster.groups import Group
@@ -11,6 +11,7 @@ from moorage.framework.finding import Finding, Move
 from moorage.framework.hold import Hold
 from moorage.framework.preemption import Victims
 from moorage.framework.status import Status
+from moorage.framework.together import Together
 from moorage.model.pod import Pod
 
 
@@ -50,6 +51,21 @@ class Scheduler(Protocol):
 
     def refused_by_others(self, pod: Pod, nodes: Nodes) -> Mask:
         """Which of the nodes the other plugins' filters refuse the pod. Holds are left out of account."""
+
+    def verdict(self, pod: Pod) -> Status | None:
+        """Why a `pre_filter` refuses the pod on all nodes at once, if one does."""
+
+    def may_use(self, pod: Pod, nodes: Nodes) -> Mask:
+        """The nodes that are not refused by a filter to which no other pod matters."""
+
+    def together(self, pod: Pod) -> Together | None:
+        """The waiting pods that must be placed with it, as the profile's plugins name them."""
+
+    def in_queue_order(self, keys: Iterable[str]) -> Iterator[Pod]:
+        """Those of these pods that wait in the queue, first the one that would be tried first."""
+
+    def rank_again(self, lanes: Iterable[Hashable] | None = None) -> None:
+        """These lanes' ranks have changed. With None, any pod may also belong in another lane."""
 
     def activate(self, pod: Pod) -> None:
         """Try a waiting pod again now, with no backoff."""
@@ -144,14 +160,17 @@ class Scheduler(Protocol):
     def nominated_node(self, pod: Pod) -> str:
         """The node that the pod is nominated for, or ""."""
 
-    def nominees(self, node_name: str) -> list[Pod]:
-        """The pods that are nominated for the node."""
+    def nominees(self, node_name: str = "") -> list[Pod]:
+        """The pods that are nominated for the node or, with no name, for any."""
 
     def evict(self, victim: Pod, preemptor: Pod, *, breaks_budget: bool = False) -> None:
         """Have the victim deleted. From `post_filter`, that happens only if the preemptor would then fit.
 
         If the eviction fails, the preemptor loses its nomination and is told why.
         """
+
+    def being_evicted(self) -> list[Pod]:
+        """The pods of which `is_evicting` holds."""
 
     def is_evicting(self, pod: Pod) -> bool:
         """Whether the pod's eviction is under way, though it does not show as terminating yet."""

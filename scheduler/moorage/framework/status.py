@@ -20,6 +20,7 @@ class Status:
     code: Code
     reason: str = ""
     seconds: float = 0
+    shown_as: str = ""  # The reason of the pod's condition, in the place of Unschedulable.
 
     def __post_init__(self) -> None:
         if not isinstance(self.reason, str):
@@ -36,6 +37,11 @@ class Status:
     def unresolvable(cls, reason: str) -> "Status":
         """Like `unschedulable`, and evicting pods would not help."""
         return cls(Code.UNRESOLVABLE, reason)
+
+    @classmethod
+    def held_back(cls, shown_as: str, reason: str) -> "Status":
+        """From `pre_filter`: a policy holds the pod, so no autoscaler should add a node. `shown_as` is one word."""
+        return cls(Code.UNRESOLVABLE, reason, shown_as=shown_as)
 
     @classmethod
     def pending(cls, reason: str) -> "Status":

@@ -57,3 +57,13 @@ def share_of(amount: int | str, whole: int, rounded: Callable[[float], int]) -> 
     if not (amount.endswith("%") and amount[:-1].isdecimal()):
         raise ValueError(f"{amount!r} is neither a whole number nor a percentage")
     return rounded(int(amount[:-1]) * whole / 100)
+
+
+def quantity_of(amount: int, resource: str = "") -> str:
+    """The reverse of `whole_units`."""
+    if resource == "cpu":
+        return f"{amount // 1000}" if amount % 1000 == 0 else f"{amount}m"
+    units = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
+    return next(
+        (f"{amount // size}{unit}" for unit, size in units if amount and amount % size == 0), str(amount)
+    )

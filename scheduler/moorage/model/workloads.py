@@ -161,10 +161,12 @@ def _requesting_its_limits(container: Container) -> Container:
 class JobSpec(WorkloadSpec):
     parallelism: int = 1
     completions: int | None = None
+    active_deadline_seconds: int | None = None
 
 
 class JobStatus(Fields):
     succeeded: int = 0
+    start_time: datetime | None = None
     completion_time: datetime | None = None
     conditions: tuple[Condition, ...] = ()
 

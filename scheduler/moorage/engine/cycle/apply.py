@@ -56,6 +56,10 @@ def _remove_victims(trial: Try, plan: Plan) -> None:
         disruption = Disruption(state, state.profiles[preemptor.spec.scheduler_name], preemptor)
         if why := disruption.why_spared(victim):
             raise EndAttempt(plugin, Status.unschedulable(f"a victim must be spared: {why}"))
+    for _, preemptor, plugin, _ in plan.evictions[:1]:
+        disruption = Disruption(state, state.profiles[preemptor.spec.scheduler_name], preemptor)
+        if name := disruption.forbidder_of([each.victim for each in plan.evictions], preemptor):
+            raise EndAttempt(plugin, Status.unschedulable(f"{name} forbids the eviction of so many"))
     for entry, node_name, _, _ in plan.holds:
         trial.remove(state.evictions.leaving_for(entry.key, node_name))
     if plan.holds:

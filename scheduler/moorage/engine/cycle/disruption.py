@@ -89,6 +89,14 @@ class Disruption:
                 return f"{plugin.name} forbids its eviction"
         return ""
 
+    def forbidder_of(self, victims: Sequence[Pod], preemptor: Pod) -> str:
+        """The plugin that will not have all of these evicted together, or ""."""
+        for plugin in self._profile.limiting if victims else ():
+            self._state.cluster.spend(5 + 3 * len(victims), SEARCHING)
+            if call(plugin, plugin.forbids_evictions, [*victims, *self.evicted_with(victims)], preemptor):
+                return plugin.name
+        return ""
+
     def evicted_with(self, victims: Sequence[Pod]) -> list[Pod]:
         """The pods that plugins want evicted if these are."""
         return self._closure(victims, evicted_only=True)

@@ -98,6 +98,11 @@ def _decide(attempt: Attempt, found: Diagnosis) -> Steps[None]:
         [found.decision] = plan.refusals
     else:
         return
+    for decision in plan.refusals:
+        hooks = (each.describe_pending for each in attempt.profile_of(attempt.entry).remarking)
+        decision.remarks = list(
+            filter(None, (attempt.state.outbox.words(each, decision.pod) for each in hooks))
+        )
     found.victims = [eviction.victim for eviction in plan.evictions]
     found.nominated = next((each.node_name for each in plan.holds if each.entry.key == pod.key), "")
 

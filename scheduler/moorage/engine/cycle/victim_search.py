@@ -257,14 +257,32 @@ class VictimSearch:
         leaving, staying = self.candidates_on(node.name)
         going = [*leaving, *staying, *self._disruption.evicted_with(staying)]
         if all(self._clears(obstacle, going) for obstacle in obstacles if obstacle.refused[row]):
-            choice = self._choice(node, leaving, staying)
-            victims = choice.by_resources(wanted)
+            for allowed in self._allowed_sets(staying, wanted):
+                choice = self._choice(node, leaving, allowed)
+                if (victims := choice.by_resources(wanted)) is not None:
+                    break
             if victims is not None and only_resources:
                 return Guess(choice.cost(victims), choice, victims)
             if victims is not None:
                 return Guess(choice.least_cost(prospects.highest[index]), choice, None)
         self._rule_out(node, began)
         return None
+
+    def _allowed_sets(self, staying: list[Pod], wanted: Mapping[str, int]) -> Iterator[list[Pod]]:
+        """If plugins will not let all of them go: as many as may of the least important, and then of the largest."""
+        disruption = self._disruption
+        if not disruption.forbidder_of(staying, self._pod):
+            yield staying
+            return
+        order = disruption.by_importance(staying)[::-1]
+        for _ in range(2):
+            allowed: list[Pod] = []
+            for each in order:
+                allowed += [each] * (not disruption.forbidder_of([*allowed, each], self._pod))
+            yield allowed
+            order.sort(
+                key=lambda pod: -sum(pod.requests.get(name, 0) / amount for name, amount in wanted.items())
+            )
 
     def _try_best_first(self, guesses: list[Guess], best: Victims | None) -> Victims | None:
         work = self._cluster.work

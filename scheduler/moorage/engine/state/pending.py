@@ -16,6 +16,7 @@ from moorage.engine.state.holds import Holds
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import NATIVE_PLUGINS
 from moorage.framework.events import Event
+from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import Code, Status
 from moorage.model.pod import Pod
@@ -42,7 +43,10 @@ class PendingPods:
             self.hints.likeness,
             self.hints.awaits,
             work,
+            self._lane_of,
+            self._lane_rank,
         )
+        self.laning: Plugin | None = None  # As one plugin sorts for all profiles, one ranks their lanes.
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
         self.refusers: dict[str, list[tuple[str, str]]] = {}  # The profile and plugin of each, by pod.
@@ -107,6 +111,8 @@ class PendingPods:
 
         `cost` is the attempt's work in seconds, and `stretch` multiplies the backoff after an error.
         """
+        for plugin in self._profiles[decision.profile].remarking if decision.result != "error" else ():
+            decision.remarks += filter(None, [self._outbox.words(plugin.describe_pending, decision.pod)])
         key, message = decision.pod.key, decision.message
         entry = self.queue.get(key)
         assert entry is not None
@@ -118,6 +124,7 @@ class PendingPods:
             may_go_early = may_go_early and Extenders.name not in {*decision.refusers, *decision.obstacles}
             self.queue.refuse(key, self._refusers(decision), may_go_early=may_go_early, cost=cost)
         reason = "SchedulerError" if decision.result == "error" else "Unschedulable"
+        reason = (decision.verdict and decision.verdict[1].shown_as) or reason
         nomination = self._holds.nomination(key)
         self.tell(Report(entry.item, reason, message, nomination.node_name if nomination else ""))
         self._outbox.warn(entry.item, "FailedScheduling", message)
@@ -174,6 +181,16 @@ class PendingPods:
             self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
             return (1,)  # It goes last.
 
+    def _lane_of(self, pod: Pod) -> Hashable:
+        if self.laning is None or self.laning.name not in self._profiles[pod.spec.scheduler_name].weights:
+            return None
+        lane: Hashable = self._outbox.guarded(_lane_by, self.laning, pod)
+        return lane
+
+    def _lane_rank(self, lane: Hashable) -> tuple[Any, ...]:
+        assert self.laning is not None
+        return self._outbox.guarded(_rank_of, self.laning, lane) or ()
+
     def _gate(self, pod: Pod) -> Hashable | None:
         """If a hook raises, the pod is let in so that its attempt can fail, with a message and a backoff."""
         verdict = self.pre_enqueue(pod)
@@ -207,6 +224,15 @@ class PendingPods:
 def _order_of(key: tuple[Any, ...], in_front: bool) -> tuple[Any, ...]:
     parts = tuple(map(_comparable, key))
     return 0, parts[:1], not in_front, parts[1:]
+
+
+def _lane_by(plugin: Plugin, pod: Pod) -> Hashable:
+    hash(lane := plugin.queue_lane(pod))
+    return lane
+
+
+def _rank_of(plugin: Plugin, lane: Hashable) -> tuple[Any, ...]:
+    return tuple(map(_comparable, plugin.lane_rank(lane)))
 
 
 def _comparable(part: Any) -> tuple[int, Any]:

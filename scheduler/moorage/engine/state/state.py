@@ -20,6 +20,7 @@ from moorage.engine.state.holds import Holds
 from moorage.engine.state.pending import PendingPods
 from moorage.framework.config import Settings
 from moorage.framework.events import Event
+from moorage.framework.hooks import overrides
 from moorage.framework.profile import Profile
 
 
@@ -59,6 +60,8 @@ class EngineState:
         self.holds.rivals.plugins = {each.name: each for profile in profiles for each in profile.contending}
         self.holds.groups = next((each for each in self.cluster.indexes if isinstance(each, Groups)), None)
         self.cluster.index(Priorities)
+        plugins = (plugin for profile in profiles for plugin in profile.plugins)
+        self.pending.laning = next((each for each in plugins if overrides(type(each), "queue_lane")), None)
         if any(profile.post_filter for profile in profiles):
             self.evictions.budgets = self.cluster.index(Budgets)
 

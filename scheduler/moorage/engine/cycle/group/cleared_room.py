@@ -121,6 +121,8 @@ class ClearedRoom:
                 for chosen in self._victim_sets(entry, node, is_blocked):
                     victims = [*chosen, *self._disruption.evicted_with(chosen)] if chosen else []
                     victims = [each for each in victims if each.key in self._cluster.pods]
+                    if self._disruption.forbidder_of(victims, entry.item):
+                        continue
                     options.append(Option(node.name, victims, self._cost([*before, *victims])))
             found[shape] = Options(sorted(options, key=lambda each: each.cost), math.inf)
         return found

@@ -6,12 +6,12 @@ from moorage.engine.cycle.attempt import Attempt
 from moorage.engine.cycle.group.domains import Domain
 from moorage.engine.cycle.group.making_room import RoomMaker
 from moorage.engine.cycle.group.one_pass import Failure
-from moorage.engine.cycle.group.wanted_room import amount_text
 from moorage.engine.cycle.plan import Plan, refusal
 from moorage.engine.decision import Decision
 from moorage.framework.config.defaults import NATIVE_PLUGINS
 from moorage.framework.status import Code, Status
 from moorage.framework.together import Together
+from moorage.model.quantity import quantity_of
 
 MOST_REFUSERS_READ = 16
 
@@ -61,7 +61,7 @@ class Setbacks:
     def _status(self, maker: RoomMaker | None) -> Status:
         together, nearest = self._together, self._nearest
         if nearest is None and self._lacking:
-            amount = amount_text(self._lacking, together.room[self._lacking])
+            amount = quantity_of(together.room[self._lacking], self._lacking)
             where = "on the nodes that its members may use" if together.within is None else "in one domain"
             return Status.unschedulable(
                 f"{together.name} needs {amount} of {self._lacking} to be free {where}"
@@ -82,6 +82,8 @@ class Setbacks:
             reason += f"; nobody is evicted, since {maker.void.reasons}"
         elif unguarded := self._attempt.state.profiles[first.profile].guarding_without_data:
             reason += f"; nobody is evicted, since {unguarded[0][1].reason}"
+        if first.verdict and first.verdict[1].shown_as:
+            return Status.held_back(first.verdict[1].shown_as, f"{together.name} waits: {first.reasons}")
         return Status.error(reason) if first.result == "error" else Status.unschedulable(reason)
 
     def _refusals(self, status: Status, awaits_room: bool) -> list[Decision]:

@@ -155,10 +155,3 @@ class WantedRoom:
 
 def _amount(pod: Pod, resource: str) -> int:
     return 1 if resource == "pods" else pod.requests.get(resource, 0)
-
-
-def amount_text(resource: str, amount: int) -> str:
-    if resource == "cpu":
-        return f"{amount // 1000}" if amount % 1000 == 0 else f"{amount}m"
-    units = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
-    return next((f"{amount // size}{unit}" for unit, size in units if amount % size == 0), str(amount))

@@ -1,0 +1,222 @@
+"""Keeps a stream of small jobs from starving a large one, and lets past those that will be done in time."""
+
+import heapq
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from moorage import Job, Node, Plugin, Pod, Watch
+from moorage_plugins.reservations.limits import end_of
+from moorage_plugins.reservations.soonest import Soonest, Spot
+
+MAX_CANDIDATES = 10  # Jobs for which room is sought in one go.
+RETRY_SECONDS = 60  # For a job that could get no reservation.
+MAX_NAMED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class _Reservation:
+    job: str  # As messages name it.
+    spots: list[Spot]
+    start: float  # Infinite if no limits tell.
+    applies_to: Callable[[Pod], bool]
+
+    @property
+    def pod(self) -> Pod:
+        return self.spots[0].pod
+
+    @property
+    def nodes(self) -> dict[str, str]:
+        """By the key of the pod."""
+        return {each.pod.key: each.wait.node_name for each in self.spots}
+
+
+class Reservations(Plugin):
+    """Holds the room that will be free soonest for the first job in the queue that has waited long enough."""
+
+    reserve_after_seconds: Annotated[float, Meta(ge=0)] = 600
+
+    def __init__(self) -> None:
+        self._soonest = Soonest(self.cluster, self.scheduler)
+        self._waiting: dict[str, float] = {}  # By key, when each becomes overdue.
+        self._due: list[tuple[float, str]] = []  # A heap of the same.
+        self._overdue: set[str] = set()
+        self._hopeless: set[Hashable] = set()  # Jobs, or for lone pods their specs, until the next retry.
+        self._current: _Reservation | None = None
+        self._nodes: dict[str, str] = {}  # Its `nodes`.
+        self._started = self._is_reviewing = False
+
+    def start(self) -> None:
+        self._started = True
+        self._note_overdue()
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        return [Watch(Pod, self._pod_changed), Watch(Node, self._node_changed), Watch(Job)]
+
+    def describe_pending(self, pod: Pod) -> str | None:
+        if (current := self._current) is None:
+            return None
+        if pod.key in self._nodes:
+            names = sorted(set(self._nodes.values()))
+            where = ", ".join(names[:MAX_NAMED]) + f" and {len(names) - MAX_NAMED} more" * (
+                len(names) > MAX_NAMED
+            )
+            when = (
+                f", and it is expected to start by {_time_text(current.start)}"
+                if 0 < current.start < math.inf
+                else ""
+            )
+            return f"Room is reserved for it on {where}{when}."
+        if not current.applies_to(pod):
+            return None
+        nodes = (self.cluster.get(Node, name) for name in list(self._nodes.values())[: 8 * MAX_NAMED])
+        name = next((node.name for node in nodes if node and self._has_room(pod, node)), None)
+        return name and f"The room on {name} is reserved for {current.job}."
+
+    def _has_room(self, pod: Pod, node: Node) -> bool:
+        requested = partial(self.cluster.requested_on, node.name)
+        return all(
+            requested(name) + amount <= node.allocatable.get(name, 0) for name, amount in pod.requests.items()
+        )
+
+    # When to look again.
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        waits = new is not None and not (new.node_name or new.finished or new.terminating)
+        if waits and pod.spec.scheduler_name == self.scheduler.profile and pod.key not in self._waiting:
+            self._begin_wait(pod)
+        elif not waits and self._waiting.pop(pod.key, None) is not None:
+            self._overdue.discard(pod.key)
+        if self._current is None:
+            if self._overdue and not waits:
+                self._review_soon()
+        elif pod.key in self._nodes:
+            is_same = waits and old and old.spec == pod.spec and self.scheduler.held_node(pod.key)
+            if not is_same or self.scheduler.verdict(self._current.pod):
+                self._review_soon()
+        elif pod.node_name and self._bears_on(self._current, old, new):
+            self._review_soon()
+
+    def _bears_on(self, current: _Reservation, old: Pod | None, new: Pod | None) -> bool:
+        pod = new or old
+        assert pod is not None
+        has_left, has_come = new is None or new.finished, not (old and old.node_name)
+        if not (has_left or has_come or (old and old.status.start_time != pod.status.start_time)):
+            return False
+        if pod.node_name in self._nodes.values():
+            return True
+        if not has_left:
+            return has_come and self.scheduler.verdict(current.pod) is not None
+        last, node = max(current.spots, key=lambda each: each.wait), self.cluster.get(Node, pod.node_name)
+        wait = self._soonest.wait_on(last.pod, node) if node else None
+        return wait is not None and wait < last.wait
+
+    def _node_changed(self, old: Node | None, new: Node | None) -> None:
+        if self._overdue and not (
+            old and new and (old.spec, old.labels, old.allocatable) == (new.spec, new.labels, new.allocatable)
+        ):
+            self._hopeless.clear()
+            self._review_soon()
+
+    def _begin_wait(self, pod: Pod) -> None:
+        made = pod.metadata.creation_timestamp
+        due = self._waiting[pod.key] = (
+            made.timestamp() if made else self.scheduler.now
+        ) + self.reserve_after_seconds
+        heapq.heappush(self._due, (due, pod.key))
+        if self._started and self._due[0][1] == pod.key:
+            self._note_overdue()
+
+    def _note_overdue(self) -> None:
+        """Only a more urgent job takes a reservation over. Teams' turns change all the time, and would starve it."""
+        now, current = self.scheduler.now, self._current
+        while self._due and self._due[0][0] <= now:
+            due, key = heapq.heappop(self._due)
+            if self._waiting.get(key) == due:
+                self._overdue.add(key)
+                if current is None or self.cluster.all(Pod)[key].priority > current.pod.priority:
+                    self._review_soon()
+        if self._due:
+            self.scheduler.after(self._due[0][0] - now, "overdue", self._note_overdue)
+
+    def _review_soon(self) -> None:
+        if self._started and not self._is_reviewing:
+            self._is_reviewing = True
+            self.scheduler.when_applied(self._review)
+
+    def _retry(self) -> None:
+        self._hopeless.clear()
+        self._review_soon()
+
+    # Choosing the job and its room.
+
+    def _review(self) -> None:
+        self._is_reviewing, former, found, tried = False, self._current, None, 0
+        self._current = None  # So that its own holds are in nobody's way meanwhile.
+        for pod in self._candidates(former):
+            together = self.scheduler.together(pod)
+            job = (pod.namespace, together.name) if together else repr((pod.namespace, pod.spec, pod.labels))
+            if job in self._hopeless or (together and together.refusal) or self.scheduler.nominated_node(pod):
+                continue
+            pods = together.pods[-together.needed :] if together else [pod]
+            if spots := not self.scheduler.verdict(pod) and self._soonest.find(
+                pods, together.within if together else None
+            ):
+                found = self._reservation(together.name if together else f"pod {pod.name}", spots)
+                break
+            if not self._hopeless:
+                self.scheduler.after(RETRY_SECONDS, "retry", self._retry)
+            self._hopeless.add(job)
+            if (tried := tried + 1) == MAX_CANDIDATES:
+                self.scheduler.after(1, "more", self._review_soon)
+                break
+        self._replace(former, found)
+
+    def _candidates(self, former: _Reservation | None) -> Iterator[Pod]:
+        holder = self.cluster.get(Pod, former.pod.key) if former and former.pod.key in self._waiting else None
+        if holder and holder.key not in self.cluster.pods:
+            pods = self.cluster.all(Pod)
+            yield from self.scheduler.in_queue_order(
+                key for key in self._overdue if pods[key].priority > holder.priority
+            )
+            yield holder
+        yield from self.scheduler.in_queue_order(self._overdue)
+
+    def _reservation(self, name: str, spots: list[Spot]) -> _Reservation:
+        start, priority = max(each.wait.until for each in spots), max(each.pod.priority for each in spots)
+
+        def applies_to(pod: Pod) -> bool:
+            if self._current is None or pod.priority > priority:
+                return False
+            return start == math.inf or end_of(self.cluster, pod, self.scheduler.now) > start
+
+        return _Reservation(f"{name} of the namespace {spots[0].pod.namespace}", spots, start, applies_to)
+
+    def _replace(self, former: _Reservation | None, found: _Reservation | None) -> None:
+        scheduler, nodes = self.scheduler, found.nodes if found else {}
+        is_held = all(scheduler.held_node(key) == name for key, name in nodes.items())
+        if former and found and is_held and (nodes, found.start) == (self._nodes, former.start):
+            self._current = _Reservation(found.job, found.spots, found.start, former.applies_to)
+            return
+        before, self._current, self._nodes = self._nodes, found, nodes
+        for key in before.keys() - nodes.keys():
+            if (pod := self.cluster.get(Pod, key)) is None or not scheduler.nominated_node(pod):
+                scheduler.release(key)
+        for spot in found.spots if found else ():
+            scheduler.hold(
+                spot.pod, spot.wait.node_name, None, applies_to=found.applies_to if found else None
+            )
+        for each in filter(None, (former, found)):  # So that its message is brought up to date.
+            if each.pod.key in self._waiting:
+                scheduler.activate(each.pod)
+
+
+def _time_text(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(min(seconds, 2**37), UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,231 @@
+"""Guarantees that are lent while idle and taken back when needed, limits, and weighted shares of the rest."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from moorage import Api, Change, Groups, On, Plugin, Pod, Status, Watch, quantity_of
+from moorage_plugins.gang.formats import VolcanoPodGroup, gang_of
+from moorage_plugins.team_quotas.reclaim import Reclaim, diverging, is_entitled
+from moorage_plugins.team_quotas.reporting import keep_reporting
+from moorage_plugins.team_quotas.teams import Team, TeamQuota
+from moorage_plugins.team_quotas.usage import TEAM_LABEL, Usage
+
+HELD_BACK = "QuotaExceeded"
+BORROWING = (
+    "borrowing",
+)  # The key of an event after which a team is over its guarantee. It is no team's name.
+MAX_COMPARED = 16  # Of a team's resources, for its dominant share.
+
+
+class TeamQuotas(Plugin):
+    """Shares the cluster between teams by their TeamQuota objects. Pods of no team are left alone."""
+
+    def __init__(self) -> None:
+        self._usage, self._groups = self.cluster.index(Usage), self.cluster.index(Groups)
+        self._waiting: dict[str, Pod] = {}
+        self._reclaim: tuple[str, Reclaim] | None = None  # For the preemptor with that UID.
+        self._is_lining_up = False
+        # The index serves all profiles, and so does the queue.
+        self._usage.on_change = self._usage_changed
+
+    # The queue's order.
+
+    def queue_lane(self, pod: Pod) -> str | None:
+        team = self._usage.team_of(pod)
+        return team.name if team else None
+
+    def lane_rank(self, lane: str) -> tuple[Any, ...]:
+        """Level by level: under its guarantee first, and then by dominant share for its weight."""
+        team = self._usage.teams.get(lane)
+        return tuple(part for each in self._competing(team) for part in self._standing(each)) if team else ()
+
+    def _competing(self, team: Team) -> Sequence[Team]:
+        """A team that all are under tells none apart, and would have them all ranked anew for each pod."""
+        return [each for each in team.path if len(each.below) < len(self._usage.teams) or each is team]
+
+    def _standing(self, team: Team) -> tuple[bool, float, str]:
+        promised = [team.staying(name) < amount for name, amount in team.guaranteed.items() if amount]
+        capacity, share = self._usage.capacity, 0.0
+        for name in [*team.guaranteed, *team.used][: len(team.guaranteed) + MAX_COMPARED]:
+            if name != "pods" and (whole := capacity(name)):
+                share = max(share, team.staying(name) / whole)
+        return not (any(promised) and not team.borrowed), share / team.weight, team.name
+
+    def _usage_changed(self, team: Team | None) -> None:
+        if team is not None:
+            self.scheduler.rank_again(self._competing(team)[0].below)
+        elif not self._is_lining_up:
+            self._is_lining_up = True
+            self.scheduler.when_applied(self._line_up)
+
+    def _line_up(self) -> None:
+        self._is_lining_up = False
+        self.scheduler.rank_again()
+
+    # Limits.
+
+    def pre_filter(self, pod: Pod) -> Status:
+        team = self._usage.team_of(pod)
+        if team is None:
+            if names := [each.name for each in self._usage.listing(pod)]:
+                choices = ", ".join(names[:10])
+                return Status.held_back(
+                    "TeamNotChosen", f"give the pod the label {TEAM_LABEL}, with one of {choices}"
+                )
+            return Status.skip()
+        if team.problem:
+            return Status.held_back(
+                "QuotaInvalid", f"the quota of team {team.name} makes no sense: {team.problem}"
+            )
+        if not any(each.limit for each in team.path):
+            return Status.skip()
+        # Once a gang's first member is placed the others are counted as they come, which spares a walk over all.
+        is_first = gang_of(pod) and not self._groups.members(self._groups.of(pod))
+        demand = self._usage.demand(self._job(pod) if is_first else [pod])
+        for each in reversed(team.path):
+            for name, limit in each.limit.items():
+                if demand[name] and each.used[name] + demand[name] > limit:
+                    used, asked, most = (
+                        quantity_of(one, name) for one in (each.used[name], demand[name], limit)
+                    )
+                    figures = f"it uses {used} of its limit of {most}, and {asked} more is asked for"
+                    return Status.held_back(
+                        HELD_BACK, f"team {each.name} has too little {name} left: {figures}"
+                    )
+        return Status.skip()
+
+    def _job(self, pod: Pod) -> Sequence[Pod]:
+        """The pods that must still be placed with it. Of those that may be left out, the largest are."""
+        together = self.scheduler.together(pod) if gang_of(pod) else None
+        return together.pods[-together.needed :] if together and not together.refusal else [pod]
+
+    # Taking a guarantee back.
+
+    def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
+        self._reclaim = None
+        reclaim = self._reclaim_for(preemptor)
+        return reclaim.borrowed_pods() if reclaim else ()
+
+    def forbids_eviction(self, victim: Pod, preemptor: Pod) -> bool:
+        return self.forbids_evictions([victim], preemptor)
+
+    def forbids_evictions(self, victims: Sequence[Pod], preemptor: Pod) -> bool:
+        own, by_team, by_level = (
+            self._usage.team_of(preemptor),
+            dict[Team, list[Pod]](),
+            dict[Team, list[Pod]](),
+        )
+        for victim in victims if own else ():
+            if own and (team := self._usage.team_of(victim)) and team is not own:
+                by_team.setdefault(team, []).append(victim)
+                for level in (each for each in diverging(own, team)[1] if each.guaranteed):
+                    by_level.setdefault(level, []).append(victim)
+        if not by_team:
+            return False
+        reclaim = self._reclaim_for(preemptor)
+        return reclaim is None or not (
+            all(reclaim.may_take([], team, _unit_of) for team in by_team)
+            and all(reclaim.is_borrowed(pods, level, _unit_of) for level, pods in by_level.items())
+        )
+
+    def _reclaim_for(self, pod: Pod) -> Reclaim | None:
+        usage, team = self._usage, self._usage.team_of(pod)
+        if team is None or not _is_entitled_anywhere(team, usage.demand([pod])):
+            return None
+        if self._reclaim is None or self._reclaim[0] != pod.uid:
+            job = self._job(pod)
+            keys = {each.key for each in job} | {pod.key}
+            nominees = (each for each in self.scheduler.nominees() if each.key not in keys)
+            coming = self._by_team(
+                (each, usage.demand([each])) for each in nominees if each.key not in self.cluster.pods
+            )
+            going = self._by_team((each, usage.held_by(each)) for each in self.scheduler.being_evicted())
+            self._reclaim = pod.uid, Reclaim(usage, team, usage.demand(job), coming, going)
+        return self._reclaim[1]
+
+    def _by_team(self, amounts: Iterable[tuple[Pod, Counter[str]]]) -> dict[Team, Counter[str]]:
+        totals: dict[Team, Counter[str]] = {}
+        for pod, each in amounts:
+            self.cluster.spend(10, "the pods that are nominated or being evicted")
+            for team in own.path if (own := self._usage.team_of(pod)) else ():
+                totals.setdefault(team, Counter()).update(each)
+        return totals
+
+    # Following the cluster.
+
+    def watches(self) -> Iterable[Watch[Any]]:
+        yield Watch(Pod, self._pod_changed)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        self._reclaim = None
+        if new and not (new.node_name or new.finished):
+            self._waiting[new.key] = new
+        elif old:
+            self._waiting.pop(old.key, None)
+
+    async def run(self, api: Api) -> None:
+        await keep_reporting(self._usage, self._waiting, api, self.scheduler.log_error)
+
+    def likeness(self, pod: Pod) -> Hashable:
+        team = self._usage.team_of(pod)
+        return team and team.name, tuple(pod.requests.items()), pod.spec.resource_claims and pod.key
+
+    def events(self) -> Iterable[On[Any]]:
+        changes = Change.ADD | Change.DELETE | Change.LABELS | Change.RESOURCES | Change.TERMINATING
+        yield On(
+            TeamQuota,
+            Change.ADD | Change.DELETE | Change.CONTENT,
+            awaits=lambda pod: [""],
+            touches=_if_edited,
+        )
+        yield On(VolcanoPodGroup, Change.ADD | Change.CONTENT, awaits=self._choosing, touches=_namespace)
+        yield On(Pod, changes, self._use_changed, awaits=self._awaited, touches=self._touched)
+
+    def _choosing(self, pod: Pod) -> list[str]:
+        return [pod.namespace] if len(self._usage.listing(pod)) > 1 else []
+
+    def _awaited(self, pod: Pod) -> list[Hashable]:
+        team = self._usage.team_of(pod)
+        bounded = [each for each in team.path if each.limit or each.guaranteed] if team else []
+        return [*(each.name for each in bounded), *[BORROWING] * any(each.guaranteed for each in bounded)]
+
+    def _touched(self, old: Pod | None, new: Pod | None) -> list[Hashable]:
+        before, after = (each and self._usage.team_of(each) for each in (old, new))
+        borrows = after and (
+            any(each.borrowed for each in after.path) or not any(each.guaranteed for each in after.path)
+        )
+        return [
+            *(each.name for each in (before.path if before else ())),
+            *[BORROWING] * bool(borrows and after is not before),
+        ]
+
+    def _use_changed(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
+        """Whether it is within its limits after some pod has left, or could take room back."""
+        team, demand = self._usage.team_of(pod), self._usage.demand([pod])
+        if team is None:
+            return False
+        limits = [
+            (each, name, most) for each in team.path for name, most in each.limit.items() if demand[name]
+        ]
+        if any(each.used[name] + demand[name] > most for each, name, most in limits):
+            return False
+        if old and limits:
+            return True
+        return _is_entitled_anywhere(team, demand)
+
+
+def _is_entitled_anywhere(team: Team, demand: Counter[str]) -> bool:
+    return any(is_entitled([each], demand, {}) for each in team.path)
+
+
+def _unit_of(pod: Pod) -> Hashable:
+    return gang_of(pod) or pod.key
+
+
+def _if_edited(old: TeamQuota | None, new: TeamQuota | None) -> list[str]:
+    return [] if old and new and old.spec == new.spec else [""]
+
+
+def _namespace(old: VolcanoPodGroup | None, new: VolcanoPodGroup | None) -> list[str]:
+    return [new.namespace] if new else []

@@ -1,0 +1,100 @@
+"""A large job is not starved, and short ones pass it."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from moorage.testing import Harness, pod
+from moorage_plugins.reservations import Reservations
+from tests.plugins.sharing.test_team_quotas import cluster, job, quota
+
+START = Harness().now
+
+
+def running(name, on, gpus=2, limit=None, **spec):
+    [made] = job(
+        "default", name, gpus, nodeName=on, **({"activeDeadlineSeconds": limit} if limit else {}), **spec
+    )
+    return made | {"status": {"startTime": datetime.fromtimestamp(START, UTC).isoformat()}}
+
+
+def waited(*manifests, **options):
+    h = cluster(*manifests, **options)
+    h.advance(601)
+    h.run()
+    return h
+
+
+def reserved(h):
+    return sorted(each.pod.node_name for each in h.engine.holds())
+
+
+def test_the_room_that_is_free_soonest_is_held_and_both_sides_are_told():
+    h = waited(running("x", "n0", limit=5000), running("y", "n1", 3, limit=2000), *job("default", "large", 4))
+    h.add(*job("default", "small", 1, nodeSelector={"kubernetes.io/hostname": "n1"}))
+    h.run()
+    assert (
+        f"reserved for it on n1, and it is expected to start by {datetime.fromtimestamp(START + 2000, UTC):%F %T}"
+        in h.message("large-0")
+    )
+    assert "The room on n1 is reserved for pod large-0" in h.message("small-0")
+    assert h.pod("large-0").status.nominated_node_name == ""
+    h.delete(pod("y-0"))
+    h.run()
+    assert (h.node_of("large-0"), reserved(h)) == ("n1", [])
+
+
+@pytest.mark.parametrize(
+    ("spec", "passes"),
+    [
+        ({"activeDeadlineSeconds": 1000}, True),
+        ({"labels": {"kueue.x-k8s.io/max-exec-time-seconds": "1000"}}, True),
+        ({"activeDeadlineSeconds": 1500}, False),
+        ({}, False),
+        ({"priority": 9}, True),
+    ],
+)
+def test_only_what_ends_in_time_or_is_more_urgent_passes(spec, passes):
+    h = waited(running("x", "n0", limit=2000), *job("default", "large", 4), nodes=1)
+    h.add(*job("default", "small", **spec))
+    h.run()
+    assert bool(h.node_of("small-0")) == passes
+
+
+def test_nothing_is_reserved_before_its_time():
+    h = cluster(running("x", "n0"), *job("default", "large", 4), nodes=1)
+    h.advance(599)
+    assert reserved(h) == []
+
+
+def test_a_gang_gets_the_nodes_that_lack_least_and_a_restart_finds_the_same():
+    busy = [running(f"r{i}", f"n{i}", gpus) for i, gpus in enumerate((3, 1, 4, 2))]
+    members = job("default", "g", 4, pods=2)
+    h = waited(*busy, *members, nodes=4)
+    assert (reserved(h), "reserved for it on n1, n3." in h.message("g-1")) == (["n1", "n3"], True)
+    old = {"creationTimestamp": datetime.fromtimestamp(START - 601, UTC).isoformat()}
+    assert reserved(
+        cluster(*reversed(busy), *(each | {"metadata": each["metadata"] | old} for each in members), nodes=4)
+    ) == ["n1", "n3"]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [[running("service", "n0", restartPolicy="Always")], [running("x", "n0"), quota("default", limit=5)]],
+)
+def test_nothing_is_reserved_for_a_job_that_could_not_use_it(others):
+    assert reserved(waited(*others, *job("default", "large", 4), nodes=1)) == []
+
+
+def test_the_next_job_gets_it_if_the_first_cannot_fit():
+    h = waited(running("x", "n0"), *job("default", "huge", 5), *job("default", "large", 4), nodes=1)
+    assert [each.pod.name for each in h.engine.holds()] == ["large-0"]
+
+
+def test_the_wait_is_an_argument():
+    config = {
+        "profiles": [{"pluginConfig": [{"name": Reservations.name, "args": {"reserveAfterSeconds": 0}}]}]
+    }
+    assert reserved(cluster(running("x", "n0"), *job("default", "large", 4), nodes=1, config=config)) == [
+        "n0"
+    ]
