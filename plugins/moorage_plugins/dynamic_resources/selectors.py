@@ -1,13 +1,16 @@
-"""CEL selectors. The library is loaded with the first of them, so that start-up does not pay for it."""
+"""CEL selectors: compiling one, and judging a device by it."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
-from moorage_plugins.dynamic_resources.cel_cost import MAX_COST, MAX_TOKENS, cost_of, tokens_of
-from moorage_plugins.dynamic_resources.cel_types import FUNCTIONS, quantity, semver
+from moorage_plugins.dynamic_resources.cel.cost import MAX_COST, MAX_TOKENS, cost_of
+from moorage_plugins.dynamic_resources.cel.environment import compiled
+from moorage_plugins.dynamic_resources.cel.quantities import Quantity, quantity
+from moorage_plugins.dynamic_resources.cel.tokens import tokens_of
+from moorage_plugins.dynamic_resources.cel.translation import Unsupported, translated
+from moorage_plugins.dynamic_resources.cel.versions import semver
 from moorage_plugins.dynamic_resources.pools import Device
 
 UNKNOWN, YES, NO = range(3)  # Any higher answer is the number of an error.
@@ -17,9 +20,9 @@ TOO_COSTLY = (
 )
 _MAX_ERRORS = 16  # Distinct messages for one selector. They may quote each device's attributes.
 
-_TEXT = r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'"""
-_LOOKUP = re.compile(rf"{_TEXT}|\bdevice\s*\.\s*(attributes|capacity)(?=\s*\[)")
-_PLAIN_LOOKUP = re.compile(r"\. driver |\. (?:attributes|capacity) \[ text \] \. (?:\? )?(\w+) (?!\()")
+_PLAIN_LOOKUP = re.compile(
+    r"\. (?:driver|allowMultipleAllocations) |\. (?:attributes|capacity) \[ text \] \. (?:\? )?(\w+) (?!\()"
+)
 
 Entries = dict[str, dict[str, Any]]
 
@@ -32,8 +35,9 @@ class CelSelector:
         self._tokens = tokens_of(expression)
         self.reads = _names_read(self._tokens)
         self._costs: dict[tuple[int, int], int | None] = {}
-        self._program = _compile(expression) if cost_of(self._tokens, 1, 1) else TOO_COSTLY
-        self.setup_work = 100 + len(expression) // 4 + 15 * min(len(self._tokens), MAX_TOKENS)
+        self._program: Any  # Or a message that says why there is none.
+        self._program, length = _compile(self._tokens) if cost_of(self._tokens, 1, 1) else (TOO_COSTLY, 0)
+        self.setup_work = 100 + len(expression) // 4 + 5 * min(len(self._tokens), MAX_TOKENS) + 15 * length
 
     @property
     def problem(self) -> str:
@@ -45,7 +49,9 @@ class CelSelector:
         result, work = self._evaluate(*visible_part(device, self.reads))
         return self._number(result), work
 
-    def _evaluate(self, driver: str, attributes: Entries, capacity: Entries) -> tuple[bool | str, int]:
+    def _evaluate(
+        self, driver: str, attributes: Entries, capacity: Entries, is_shared: bool
+    ) -> tuple[bool | str, int]:
         if isinstance(self._program, str):
             return self._program, 5
         by_domain = Counter(name.rpartition("/")[0] or driver for name in (*attributes, *capacity))
@@ -56,10 +62,12 @@ class CelSelector:
             work += 5 * len(self._tokens)
         if (cost := self._costs[extent]) is None:
             return TOO_COSTLY, work
-        compiled, domains = self._program
-        work += 40 + cost + 2 * len(domains) + 2 * len(attributes) + 10 * len(capacity)
+        work += 40 + cost + 2 * len(attributes) + 12 * len(capacity)
         try:
-            result = compiled.eval(data={"device": _variable(driver, attributes, capacity, domains)}).value()
+            device = _variable(driver, attributes, capacity, is_shared)
+            value = self._program.eval(data={"device": device})
+            kind = value.type().name()  # Reading a value of any other kind may crash the library.
+            result = value.plain_value() if kind in ("BOOL", "ERROR") else f"its type is {kind}"
         except (RuntimeError, ValueError) as error:
             result = str(error)
         if not isinstance(result, bool):
@@ -74,13 +82,13 @@ class CelSelector:
         return self.errors.setdefault(result, NO + 1 + len(self.errors))
 
 
-def visible_part(device: Device, names: frozenset[str] | None) -> tuple[str, Entries, Entries]:
-    """Its driver, and those of its attributes and capacities that have these names."""
+def visible_part(device: Device, names: frozenset[str] | None) -> tuple[str, Entries, Entries, bool]:
+    """Its driver, those of its attributes and capacities that have these names, and whether it can be shared."""
     attributes, capacity = (
         {name: entry for name, entry in entries.items() if names is None or name.rpartition("/")[2] in names}
         for entries in (device.spec.attributes, device.spec.capacity)
     )
-    return device.id[0], attributes, capacity
+    return device.id[0], attributes, capacity, bool(device.spec.allow_multiple_allocations)
 
 
 def _names_read(tokens: Sequence[str]) -> frozenset[str] | None:
@@ -103,58 +111,37 @@ def _rounded_up(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def _compile(expression: str) -> tuple[Any, list[str]] | str:
-    """Kubernetes gives an empty map for an unknown domain, though `in` does not find it. The library's maps
-    have no default, so lookups go to a second map, which also has every text of the expression as a domain.
-    """
-    rewritten = _LOOKUP.sub(lambda found: f"device.{found[3]}OrEmpty" if found[3] else found[0], expression)
+def _compile(tokens: Sequence[str]) -> tuple[Any, int]:
+    """The program, or a message that says why there is none, and how many tokens the compiler was given."""
+    length = 0
     try:
-        return _environment().compile(rewritten), [a or b for a, b in re.findall(_TEXT, expression)]
-    except RuntimeError as error:
-        return f"CEL compile error: {_brief(error)}"
+        text = translated(tokens)
+        length = len(tokens_of(text))
+        return (compiled(text), length) if length <= MAX_TOKENS else (TOO_COSTLY, 0)
+    except (RuntimeError, Unsupported) as error:
+        return f"CEL compile error: {_brief(error)}", length
 
 
 def _brief(error: object) -> str:
     return re.sub(r"^([A-Z_]+: )+", "", str(error).partition("\n")[0])[:200]
 
 
-def _variable(driver: str, attributes: Entries, capacity: Entries, domains: list[str]) -> dict[str, Any]:
-    device = {"driver": driver, "allowMultipleAllocations": False}
+def _variable(driver: str, attributes: Entries, capacity: Entries, is_shared: bool) -> dict[str, Any]:
+    device: dict[str, Any] = {"driver": driver, "allowMultipleAllocations": is_shared}
     for field, entries, read in (("attributes", attributes, _attribute), ("capacity", capacity, _capacity)):
         by_domain: dict[str, dict[str, Any]] = {}
         for qualified, entry in entries.items():
             domain, _, name = qualified.rpartition("/")
             by_domain.setdefault(domain or driver, {})[name] = read(entry)
         device[field] = by_domain
-        device[f"{field}OrEmpty"] = {domain: {} for domain in (driver, *domains)} | by_domain
     return device
 
 
 def _attribute(entry: dict[str, Any]) -> Any:
+    if "versions" in entry:
+        return [semver(each) for each in entry["versions"]]
     return semver(entry["version"]) if "version" in entry else next(iter(entry.values()), None)
 
 
-def _capacity(entry: dict[str, Any]) -> bytes:
+def _capacity(entry: dict[str, Any]) -> Quantity:
     return quantity(str(entry.get("value", 0)))
-
-
-@cache
-def _environment() -> Any:
-    from cel_expr_python import cel
-    from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
-
-    overloads: dict[str, list[cel.Overload]] = {}
-    for name, types, body in FUNCTIONS:
-        *parameters, result = (getattr(cel.Type, each) for each in types.split())
-        overload = cel.Overload(f"{name} {types}", result, parameters, name.startswith("."), body)
-        overloads.setdefault(name.lstrip("."), []).append(overload)
-    return cel.NewEnv(
-        variables={"device": cel.Type.Map(cel.Type.STRING, cel.Type.DYN)},
-        extensions=[
-            ext_bindings.ExtBindings(),
-            ext_lists.ExtLists(),
-            ext_optional.ExtOptional(),
-            ext_strings.ExtStrings(),
-        ],
-        functions=[cel.FunctionDecl(name, each) for name, each in overloads.items()],
-    )

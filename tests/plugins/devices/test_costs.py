@@ -4,7 +4,8 @@ import pytest
 
 from moorage.testing import Harness, node, pod
 from moorage_plugins.dynamic_resources import verdicts
-from moorage_plugins.dynamic_resources.cel_cost import cost_of, tokens_of
+from moorage_plugins.dynamic_resources.cel.cost import cost_of
+from moorage_plugins.dynamic_resources.cel.tokens import tokens_of
 from tests.plugins.devices.support import ATTRIBUTES, GPU, allocation, ask, claim, gpus, settle, user
 from tests.plugins.support import STEP, work_of
 

@@ -13,7 +13,9 @@ import re
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from moorage_plugins.dynamic_resources.cel_types import FUNCTIONS
+from moorage_plugins.dynamic_resources.cel import addresses
+from moorage_plugins.dynamic_resources.cel.environment import FUNCTIONS
+from moorage_plugins.dynamic_resources.cel.tokens import CLOSERS, is_operator
 
 MAX_COST = 20_000
 MAX_TOKENS = 4_000  # The time to compile grows faster than the text.
@@ -26,26 +28,17 @@ _SCALAR: Extent = (8,)
 _LONGEST_TEXT = 96  # Among a device's names and values.
 
 _PER_TOKEN, _PER_BYTE = 0.05, 0.006
-_IN_PYTHON = {name.lstrip(".") for name, _, _ in FUNCTIONS}
+_IN_PYTHON = {name.lstrip(".") for name, _, _ in FUNCTIONS} | {"sum", "add", "sub", "asInteger"}
+_ON_ADDRESSES = {name.rpartition(".")[2] for name, _, _ in addresses.FUNCTIONS}
 _TESTING_LOOPS = {"all", "exists", "exists_one", "existsOne"}
-_BUILDING_LOOPS = {"map", "filter", "sortBy"}
+_TRANSFORMS = {"transformList", "transformMap", "transformMapEntry"}
+_BUILDING_LOOPS = {"map", "filter", "sortBy", *_TRANSFORMS}
 _SEARCHES = {"contains", "indexOf", "lastIndexOf", "split", "replace"}
-_CLOSERS = ("", ")", "]", "}")
-_TOKEN = re.compile(
-    r"""//[^\n]*
-    | [bB]?[rR][bB]? (?: \"\"\".*?\"\"\" | \'\'\'.*?\'\'\' | "[^"]*" | '[^']*' )
-    | [bB]? (?: \"\"\"(?:\\.|[^\\])*?\"\"\" | \'\'\'(?:\\.|[^\\])*?\'\'\' | "(?:\\.|[^"\\])*" | '(?:\\.|[^'\\])*' )
-    | ["'].* | `[^`]*` | \d+\.\d\w* | \w+ | \S""",
-    re.VERBOSE | re.DOTALL,
-)
+_ON_SETS = {"contains", "equivalent", "intersects"}
 
 
 class _OverLimit(Exception):
     pass
-
-
-def tokens_of(expression: str) -> list[str]:
-    return [token for token in _TOKEN.findall(expression) if not token.startswith("//")]
 
 
 def cost_of(tokens: Sequence[str], domains: int, names: int) -> int | None:
@@ -74,8 +67,8 @@ class _Walk:
         result: Extent = ()
         operand: Extent = ()
         operator = ""
-        while (token := self._peek()) != "," and token not in _CLOSERS:
-            if len(token) == 1 and not (token.isalnum() or token in "_([{"):
+        while (token := self._peek()) != "," and token not in CLOSERS:
+            if is_operator(token) or token == "in":
                 operator = self._next()
                 continue
             term = self._term(variables)
@@ -122,7 +115,7 @@ class _Walk:
     def _items(self, variables: _Variables) -> list[Extent]:
         """Those up to the closing bracket, which is passed."""
         items = []
-        while self._peek() not in _CLOSERS:
+        while self._peek() not in CLOSERS:
             items.append(self._item(variables))
         self._next()
         return items
@@ -143,13 +136,30 @@ class _Walk:
         return self._call(name, [receiver, *self._items(variables)])
 
     def _loop(self, name: str, receiver: Extent, variables: _Variables) -> Extent:
-        length, variable, outer = receiver[0], self._variable(), self._times
+        length, outer, names = receiver[0], self._times, [self._variable()]
+        if name in _TRANSFORMS or (name in _TESTING_LOOPS and self._is_at_variable()):
+            names.append(self._variable())
         self._times *= length
-        body = _widest(*self._items(variables | {variable: _element(receiver)}))
+        element = _element(receiver)
+        body = _widest(*self._items(variables | dict.fromkeys(names, element)))
         if name in _BUILDING_LOOPS:
             self._charge(length * 0.04)  # The library copies the result so far for each element.
+        if name in ("transformMap", "transformMapEntry"):
+            body = (1, *_widest(body, element)) if name == "transformMap" else body
+            self._charge(_python_cost(body))
+            result = (length * body[0], *_element(body))
+        elif name in ("map", "transformList"):
+            result = (length, *body)
+        else:
+            result = _SCALAR if name in _TESTING_LOOPS else receiver
         self._times = outer
-        return (length, *body) if name == "map" else _SCALAR if name in _TESTING_LOOPS else receiver
+        return result
+
+    def _is_at_variable(self) -> bool:
+        """Whether the next argument is one word, in any number of parentheses, and another follows it."""
+        rest = self._tokens[self._at :]
+        opened = next((count for count, token in enumerate(rest) if token != "("), 0)
+        return list(rest[opened + 1 : 2 * opened + 2]) == [")"] * opened + [","]
 
     def _variable(self) -> str:
         """The name that a macro's first argument gives. It may stand in parentheses."""
@@ -162,11 +172,21 @@ class _Walk:
         """A method's receiver is its first input."""
         first, last = (inputs[0], inputs[-1]) if inputs else (_SCALAR, _SCALAR)
         size, total = math.prod(first), sum(map(math.prod, inputs))
-        if name in _IN_PYTHON:
-            self._charge(6 + total * 0.06)
+        if name in _ON_SETS and len(inputs) == 3:  # The first is the namespace, `sets`.
+            self._charge(2 * inputs[1][0] * (math.prod(last) * _PER_BYTE + last[0] * _PER_TOKEN))
+        elif name in _ON_ADDRESSES:
+            self._charge(40 + total * 0.5)
+        elif name in _IN_PYTHON:
+            self._charge(_python_cost(*inputs))
+        elif name in ("find", "findAll"):  # Each match may take a pass over the rest of the text.
+            limit_tokens = 0 if len(inputs) < 3 else 3 if self._tokens[self._at - 3] == "-" else 2
+            pattern = self._last_literal(skipped=limit_tokens)
+            self._charge(_regex_cost(pattern, size * size) + _python_cost((size, *_SCALAR)))
         elif name in _SEARCHES:
+            if name in ("indexOf", "lastIndexOf") and len(first) > 1:  # In a list, it is a building loop.
+                self._charge(first[0] * (1 + first[0] * 0.04))
             self._charge(size * (total - size) * 0.0001)
-        elif name in ("distinct", "sort"):
+        elif name in ("distinct", "sort", "min", "max", "isSorted"):
             self._charge(size * min(first[0], size if name == "distinct" else 16) * _PER_BYTE)
         elif name.startswith("get"):
             self._charge(25)  # It may look for a time zone.
@@ -179,9 +199,12 @@ class _Walk:
         self._charge((total + math.prod(result)) * _PER_BYTE)
         return result
 
-    def _last_literal(self) -> str:
-        """The last argument of the call just passed, if that is a single token."""
-        passed = self._tokens[max(self._at - 3, 0) : self._at]
+    def _last_literal(self, skipped: int = 0) -> str:
+        """The last argument of the call just passed, but for `skipped` tokens, if it is a single token."""
+        end = max(self._at - skipped, 0)
+        passed = self._tokens[max(end - 3, 0) : end]
+        if skipped and passed[-1:] != [","]:
+            return ""
         return passed[1] if len(passed) == 3 and passed[0] in "(," else ""
 
     def _peek(self) -> str:
@@ -206,11 +229,15 @@ class _Walk:
 def _result(name: str, first: Extent, last: Extent, inputs: list[Extent]) -> Extent:
     size, other = math.prod(first), math.prod(last)
     match name:
-        case "first" | "last":
+        case "first" | "last" | "min" | "max":
             return _element(first)
         case "flatten":
             return (math.prod(first[:-1]), *_widest(*(first[depth:] for depth in range(1, len(first)))))
-        case "split":
+        case "getQuery":
+            return (size, size, size)
+        case "getEscapedPath":
+            return (3 * size,)
+        case "split" | "findAll":
             return (size + 1, max(size, *_SCALAR))
         case "join":
             return (size + first[0] * (other if len(inputs) > 1 else 0),)
@@ -221,6 +248,11 @@ def _result(name: str, first: Extent, last: Extent, inputs: list[Extent]) -> Ext
         case "format":
             return (220 * size + 4 * other,)  # The six characters of "%.999f" may give 1,300.
     return _widest(*inputs)
+
+
+def _python_cost(*inputs: Extent) -> float:
+    """Of a call to a function in Python, for which each element is converted."""
+    return 6 + sum(math.prod(each) * 0.06 + (math.prod(each[:-1]) * 2 if each[1:] else 2) for each in inputs)
 
 
 def _regex_cost(literal: str, text_size: int) -> float:
