@@ -92,3 +92,33 @@ def test_the_node_is_cleared_when_the_wait_fails():
     h.run()
     h.advance(30)
     assert h.pod("p").status.nominated_node_name == ""
+
+
+def test_a_plain_init_container_that_shrinks_keeps_its_room_until_the_kubelet_has_resized_it():
+    def reported(cpu):
+        return {"initContainerStatuses": [{"name": "init", "resources": {"requests": {"cpu": cpu}}}]}
+
+    h, starting = Harness(), pod("starting", nodeName="n", initContainers=[container("init", cpu=1)])
+    h.add(node("n", cpu=4), {**starting, "status": reported("3")}, pod("p", cpu=2))
+    h.run()
+    assert "Insufficient cpu" in h.message("p")
+    h.patch(starting, status=reported("1"))
+    h.run()
+    assert h.node_of("p") == "n"
+
+
+@pytest.mark.parametrize(
+    "claimed",
+    [
+        {"resources": {"cpu": "2"}},
+        {"mapping": [{"name": "cpu", "quantity": "2"}]},
+        {"containers": ["a", "b"], "overhead": [{"name": "cpu", "perPod": "1", "perContainer": "500m"}]},
+    ],
+)
+def test_what_the_devices_of_another_pod_take_from_the_node_is_counted(claimed):
+    h, theirs = Harness(), pod("theirs", cpu=1, nodeName="n", schedulerName="default-scheduler")
+    h.add(node("n", cpu=4), theirs)
+    h.patch(theirs, status={"nodeAllocatableResourceClaimStatuses": [claimed]})
+    h.add(pod("large", cpu="1001m"), pod("small", cpu=1))
+    h.run()
+    assert (h.node_of("large"), h.node_of("small")) == (None, "n")

@@ -67,7 +67,11 @@ class Pod(Object):
 
 _SPEC_SIZES = attrgetter("containers", "init_containers", "resources", "overhead")
 _STATUS_SIZES = attrgetter(
-    "container_statuses", "init_container_statuses", "resources", "allocated_resources"
+    "container_statuses",
+    "init_container_statuses",
+    "resources",
+    "allocated_resources",
+    "node_allocatable_resource_claim_statuses",
 )
 
 

@@ -166,6 +166,22 @@ class ContainerStatus(Fields):
     allocated_resources: dict[str, Quantity] = {}
 
 
+class ClaimedAmount(Fields):
+    name: str = ""
+    quantity: Quantity = 0
+    per_pod: Quantity = 0
+    per_container: Quantity = 0
+
+
+class ClaimedResources(Fields):
+    """What the devices of one claim take from the node's CPU, memory and huge pages."""
+
+    containers: tuple[str, ...] = ()
+    resources: dict[str, Quantity] = {}  # In 1.36. The next two replace it in 1.37.
+    mapping: tuple[ClaimedAmount, ...] = ()
+    overhead: tuple[ClaimedAmount, ...] = ()
+
+
 class PodStatus(Fields):
     phase: str = ""
     reason: str = ""
@@ -178,6 +194,7 @@ class PodStatus(Fields):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     extended_resource_claim_status: PodClaim | None = None
+    node_allocatable_resource_claim_statuses: tuple[ClaimedResources, ...] = ()
 
     def condition(self, type: str) -> Condition | None:
         for condition in self.conditions:

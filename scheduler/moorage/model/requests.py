@@ -6,7 +6,7 @@ Sums are made in thousandths and rounded once at the end, as Kubernetes does.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from moorage.model.pod_spec import Container, PodSpec, PodStatus
+from moorage.model.pod_spec import ClaimedResources, Container, PodSpec, PodStatus
 from moorage.model.quantity import MAX_REQUEST, Quantity, amounts, parse_all
 
 Milli = dict[str, int]
@@ -33,6 +33,8 @@ def effective_requests(spec: PodSpec, status: PodStatus, missing: Milli) -> dict
         _add(total, missing | _running_requests(container, granted))
     if spec.init_containers:
         _cover_start_up(total, spec, granted, missing)
+    for claimed in status.node_allocatable_resource_claim_statuses:
+        _add_claimed(total, claimed)
     pod_level = _pod_level(parse_all(spec.resources.requests)) if spec.resources else {}
     total.update(pod_level)
     if spec.overhead:
@@ -61,11 +63,20 @@ def _cover_start_up(total: Milli, spec: PodSpec, granted: _Granted, missing: Mil
         if container.is_sidecar:
             _add(sidecars, missing | _running_requests(container, granted))
         else:
-            step = missing | parse_all(container.resources.requests)
+            step = missing | _running_requests(container, granted)
             # For a resource that only sidecars name, the running pod needs at least as much as any step.
             _raise_to(peak, {name: amount + sidecars.get(name, 0) for name, amount in step.items()})
     _add(total, sidecars)
     _raise_to(total, peak)
+
+
+def _add_claimed(total: Milli, claimed: ClaimedResources) -> None:
+    """Devices may take CPU or memory from the node, beyond what the containers ask for."""
+    _add(total, _reported(claimed.resources))
+    for each in claimed.mapping + claimed.overhead:
+        parts = ((each.quantity, 1), (each.per_pod, 1), (each.per_container, len(claimed.containers)))
+        for quantity, times in parts:
+            _add(total, {name: amount * times for name, amount in _reported({each.name: quantity}).items()})
 
 
 def _granted(status: PodStatus) -> _Granted:
