@@ -52,6 +52,7 @@ bench: $(READY)  ## Moorage beside kube-scheduler; see docs/operating/performanc
 	@$(COMPILE)
 	$(BIN)/python -m benchmarks $(if $(TRACE),--trace "$(TRACE)") $(ARGS)
 	$(if $(ARGS),,for part in latency engine whatif shared awkward 'awkward --engine'; do $(BIN)/python -m benchmarks.$$part || exit; done)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.packing $(if $(TRACE),--trace "$(TRACE)"))
 
 soak: $(READY)  ## 20 minutes of churn; fails if the daemon grows or its state goes wrong
 	$(BIN)/python -m benchmarks.soak $(ARGS)

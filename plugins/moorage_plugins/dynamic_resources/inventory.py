@@ -113,6 +113,10 @@ class DeviceInventory(Index):
     def places_of_pool(self, key: PoolKey) -> set[Place]:
         return set().union(*map(places_of, self._slices.get(key, {}).values()))
 
+    def find(self, key: DeviceId) -> Device | None:
+        self._catch_up()
+        return self._table.find(key)
+
     def reachable(self, nodes: Nodes) -> Reachable:
         self._catch_up()
         devices = Reachable(self._table, nodes)

@@ -39,7 +39,7 @@ class DeviceTable:
         self.places: Numbering[Place] = Numbering()
         self.conditions: Numbering[Condition] = Numbering()
         self.traits: Numbering[bytes] = Numbering()
-        self.sizes: Numbering[bytes] = Numbering()  # Of capacities, with their policies.
+        self.sizes: Numbering[bytes] = Numbering()  # Of a driver's capacities, with their policies.
         self.devices: list[Device] = []  # By row. A spare row keeps the device that it last had.
         self.row_of: dict[DeviceId, int] = {}
         self.rows_at: dict[Place, dict[DeviceId, int]] = {}
@@ -83,7 +83,11 @@ class DeviceTable:
             self.conditions.of(condition),
             self._random.getrandbits(63),
             0,
-            self.sizes.of(msgspec.json.encode((spec.capacity, spec.allow_multiple_allocations, device.flaw))),
+            self.sizes.of(
+                msgspec.json.encode(
+                    (device.id[0], spec.capacity, spec.allow_multiple_allocations, device.flaw)
+                )
+            ),
         )
 
     def remove(self, device: Device) -> None:
@@ -155,6 +159,13 @@ class Reachable:
         """For each node, how many of these devices it reaches."""
         return self._by_node(np.bincount(self._places[which], minlength=len(self.table.places.values) + 1))
 
+    def owners(self) -> Numbers:
+        """For each device, the position of the node to which it belongs, or -1."""
+        by_place = np.full(len(self.table.places.values) + 1, -1)
+        by_place[self._own_places()] = np.arange(len(self.nodes))
+        owners: Numbers = by_place[self._places]
+        return owners
+
     def fingerprints(self, which: Mask) -> Numbers:
         """For each node, a sum of random numbers that stands for these devices, and for what is taken of them."""
         by_place = np.zeros(len(self.table.places.values) + 1, np.int64)
@@ -168,13 +179,17 @@ class Reachable:
     def _by_node(self, by_place: Numbers) -> Numbers:
         """The last entry of `by_place` is zero, and serves the nodes that have no devices of their own."""
         places, nodes = self.table.places, self.nodes
-
-        def own_places(some: Nodes) -> Numbers:
-            return np.array([places.numbers.get(node.name, -1) for node in some], np.int64)
-
-        few = self._position_of is not None
-        sums = by_place[own_places(nodes) if few else nodes.cached((places, len(by_place)), own_places)]
+        sums = by_place[self._own_places()]
         for place in self.table.shared_places:
             if amount := by_place[places.numbers[place]]:
                 sums += amount if place is None else amount * nodes.matching(place)
         return sums
+
+    def _own_places(self) -> Numbers:
+        """The number of each node's place, or -1."""
+        places, nodes = self.table.places, self.nodes
+
+        def numbers(some: Nodes) -> Numbers:
+            return np.array([places.numbers.get(node.name, -1) for node in some], np.int64)
+
+        return nodes.cached((places, len(places.values)), numbers) if self.is_whole_table else numbers(nodes)

@@ -121,6 +121,11 @@ class Cluster:
         self._work.spend(units, what, cached)
 
     @property
+    def is_running_short(self) -> bool:
+        """Whether half of the try's work is spent, so that a hook with a cheaper answer should give that."""
+        return self._work.is_running_short
+
+    @property
     def after_evictions(self) -> bool:
         """Whether a trial is asking about the time when the pods that it removed have released all they held."""
         return self._after_evictions

@@ -1,0 +1,8 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: moorage
+    plugins:
+      multiPoint:
+        enabled:
+          - name: DevicePacking
