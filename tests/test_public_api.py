@@ -79,7 +79,11 @@ def test_the_public_names_are_those_that_are_pinned():
 
 def test_each_is_in_the_manual():
     manual = documented(
-        "plugins/api.md", "plugins/plugins.md", "plugins/plugin-testing.md", "internals/control-plane.md"
+        "plugins/api.md",
+        "plugins/plugins.md",
+        "plugins/preemption.md",
+        "plugins/plugin-testing.md",
+        "internals/control-plane.md",
     )
     assert [line for line in PINNED.read_text().splitlines() if last_word(line) not in manual] == []
 

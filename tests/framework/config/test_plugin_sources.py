@@ -94,7 +94,7 @@ def test_another_queue_sort_must_replace_the_default_in_all_profiles():
 def test_a_gate_that_is_off_removes_its_plugin_even_where_it_is_named(flag, runs):
     config = configured(prefer={"enabled": named("StableScheduling")})
     settings = load_settings(config, feature_gates=flag)
-    assert settings.feature_gates == {"StableScheduling": runs}
+    assert settings.feature_gates == {"StableScheduling": runs, "ReplicaSharing": True}
     assert ("StableScheduling" in settings.profiles[0].plugins) == runs
 
 
