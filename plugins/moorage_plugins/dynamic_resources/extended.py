@@ -9,7 +9,7 @@ import numpy as np
 
 from moorage import Api, ApiError, Index, Mask, Nodes, Pod, Watch, whole_units
 from moorage_plugins.dynamic_resources.demand import Unservable
-from moorage_plugins.dynamic_resources.objects import ResourceClaim
+from moorage_plugins.dynamic_resources.objects import MAX_DEVICES, ResourceClaim
 from moorage_plugins.support.device_classes import ClassResources, DeviceClass
 
 MARK = "resource.kubernetes.io/extended-resource-claim"
@@ -88,20 +88,37 @@ def _manifest(pod: Pod, classes: dict[str, str]) -> dict[str, Any]:
 
 
 def _requests(pod: Pod, classes: dict[str, str]) -> tuple[list[dict[str, Any]], list[dict[str, str]]]:
-    """The claim's requests, and which container uses which. An init container borrows devices where it can."""
-    spec, requests, mappings = pod.spec, list[dict[str, Any]](), list[dict[str, str]]()
-    numbered = list(enumerate((*spec.init_containers, *spec.containers)))
-    inits = len(spec.init_containers)
+    """The claim's requests, and which container uses which."""
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
+    requests, mappings = list[dict[str, Any]](), list[dict[str, str]]()
     for number, (resource, class_name) in enumerate(sorted(classes.items())):
-        idle: dict[str, int] = {}  # While init containers run, by request.
-        for at, container in (*numbered[inits:], *numbered[:inits]):
-            if not (count := whole_units(container.resources.requests.get(resource, 0))):
-                continue
-            borrows = at < inits and not container.is_sidecar
-            name = next((name for name, size in idle.items() if borrows and size >= count), "")
-            if not name:
-                name = f"container-{at}-request-{number}"
-                requests.append({"name": name, "exactly": {"deviceClassName": class_name, "count": count}})
-                idle.update({} if container.is_sidecar else {name: count})
-            mappings.append({"containerName": container.name, "resourceName": resource, "requestName": name})
+        for at, count, lenders in _loans(pod, resource):
+            if count:
+                exactly = {"deviceClassName": class_name, "count": count}
+                requests.append({"name": f"container-{at}-request-{number}", "exactly": exactly})
+            user = {"containerName": containers[at].name, "resourceName": resource}
+            owners = [*lenders, at] if count else lenders
+            mappings += [user | {"requestName": f"container-{each}-request-{number}"} for each in owners]
     return requests, mappings
+
+
+def _loans(pod: Pod, resource: str) -> Iterator[tuple[int, int, list[int]]]:
+    """For each container that asks: its position, how many devices of its own it needs, and whose it borrows.
+
+    An init container borrows from those that do not run beside it, so the claim is no larger than the pod's request.
+    """
+    containers, inits = (*pod.spec.init_containers, *pod.spec.containers), len(pod.spec.init_containers)
+    counts = [whole_units(each.resources.requests.get(resource, 0)) for each in containers]
+    idle: dict[int, int] = {}  # By position, the devices of the containers that start later.
+    for at in (*range(inits, len(containers)), *reversed(range(inits))):
+        count, lenders = counts[at], list[int]()
+        if count and at < inits and not containers[at].is_sidecar:
+            enough = [each for each in idle if idle[each] >= count]
+            for lender in [min(enough, key=idle.__getitem__)] if enough else idle:
+                if count:
+                    lenders.append(lender)
+                    count = max(count - idle[lender], 0)
+        if count and len(idle) < MAX_DEVICES:  # With more, the claim is refused in any case.
+            idle[at] = count
+        if counts[at]:
+            yield at, count, lenders

@@ -118,6 +118,9 @@ class DynamicResources(Plugin):
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
         away = self._out_of_reach(pod, nodes)
         refusals = [(away, ELSEWHERE)]
+        for name in self._classes(pod).keys() & pod.spec.overhead.keys():
+            told = f"a device class cannot serve {name} to the pod's overhead"
+            refusals.append((nodes.allocatable(name) == 0, Status.unresolvable(told)))
         with self._after_evictions(pod, nodes):
             for claims, where in self._demands(pod, nodes):
                 try:

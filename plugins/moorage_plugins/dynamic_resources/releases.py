@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from moorage import Index, Pod, Watch
-from moorage_plugins.dynamic_resources.claims import claims_of, has_claims
+from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, has_claims
 from moorage_plugins.dynamic_resources.ledger import Ledger
 from moorage_plugins.dynamic_resources.objects import ResourceClaim
 
@@ -16,13 +16,21 @@ class Releases(Index):
     def __init__(self) -> None:
         self._ledger = self.cluster.index(Ledger)
         self.removed: dict[str, Pod] = {}  # By UID, the bound pods with claims that a trial has taken off.
+        # By claim, the UIDs of the placed pods that name it. One that a trial places is in no `reservedFor`.
+        self._placed: dict[str, set[str]] = {}
         self._orphans: set[str] = set()  # The keys of claims that have lost a pod, until the controller acts.
 
     def add(self, pod: Pod) -> None:
         if self.removed:
             self.removed.pop(pod.uid, None)
+        for name in pod.derived(claim_names) if pod.spec.resource_claims else ():
+            self._placed.setdefault(f"{pod.namespace}/{name}", set()).add(pod.uid)
 
     def remove(self, pod: Pod) -> None:
+        for name in pod.derived(claim_names) if pod.spec.resource_claims else ():
+            self._placed[key := f"{pod.namespace}/{name}"].discard(pod.uid)
+            if not self._placed[key]:
+                del self._placed[key]
         if self.cluster.after_evictions and (has_claims(pod) or pod.uid in self._ledger.planned):
             stored = self.cluster.get(Pod, pod.key)
             if stored and stored.node_name:
@@ -33,7 +41,7 @@ class Releases(Index):
         yield Watch(ResourceClaim, self._claim_changed, needed_by=has_claims)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Releases) and self.removed == other.removed
+        return isinstance(other, Releases) and (self.removed, self._placed) == (other.removed, other._placed)
 
     def find_orphans(self) -> None:
         claims = self.cluster.all(ResourceClaim).values()
@@ -62,7 +70,7 @@ class Releases(Index):
                 ledger.inventory.take(allocation)
 
     def _is_left(self, claim: ResourceClaim, going: Collection[str]) -> bool:
-        users = self._ledger.consumers(claim).difference(going)
+        users = self._ledger.consumers(claim).union(self._placed.get(claim.key, ())).difference(going)
         for each in claim.status.reserved_for:
             pod = self.cluster.get(Pod, f"{claim.namespace}/{each.name}")
             if each.resource == "pods" and (pod is None or pod.uid != each.uid or pod.finished):

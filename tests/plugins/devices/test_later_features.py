@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.testing import Harness, node, pod
+from moorage.testing import Harness, container, node, pod
 from moorage_plugins.dynamic_resources.ledger import Ledger
 from tests.plugins.devices.support import (
     ATTRIBUTES,
@@ -227,6 +227,38 @@ class TestExtendedResources:
         h.run()
         assert f"Insufficient {EXTENDED}" in h.message("x")
 
+    @pytest.mark.parametrize(
+        ("inits", "apps", "needed"),
+        [
+            ([2], [1, 1], 2),
+            ([2], [1], 2),
+            ([1, 2], [], 2),
+            ([2, 1], [], 2),
+            (["sidecar", 2], [1], 3),
+            ([2, "sidecar"], [1], 2),
+        ],
+    )
+    def test_init_containers_take_no_more_devices_than_the_pod_requests(self, inits, apps, needed):
+        containers = [
+            container(f"c{i}", resources={EXTENDED: 1}, restartPolicy="Always")
+            if each == "sidecar"
+            else container(f"c{i}", resources={EXTENDED: each})
+            for i, each in enumerate(inits + apps)
+        ]
+        spec = {
+            "initContainers": containers[: len(inits)],
+            "containers": containers[len(inits) :] or [container()],
+        }
+        h = cluster(self.CLASS, gpus("a", *[device()] * 4), pod("x", **spec))
+        assert [len(each) for each in promised(h).values()] == [needed]
+
+    def test_only_a_device_plugin_serves_the_overhead(self):
+        h = cluster(self.CLASS, gpus("a", device()), pod("x", overhead={EXTENDED: "1"}))
+        assert f"cannot serve {EXTENDED} to the pod's overhead" in h.message("x")
+        h.add(node("c", resources={EXTENDED: 1}))
+        settle(h)
+        assert h.node_of("x") == "c"
+
     def test_it_preempts(self):
         h = cluster(self.CLASS, gpus("a", device()), pod("low", resources={EXTENDED: 1}))
         h.add(pod("urgent", resources={EXTENDED: 1}, priority=9))
@@ -287,6 +319,18 @@ class TestPreemption:
             ).evicted
             == []
         )
+
+    @pytest.mark.parametrize("is_gone", [False, True])
+    def test_a_victims_successor_does_not_keep_its_claim_in_use(self, is_gone):
+        h = cluster(gpus("a", device()), *self.holder("low", "a", ["d0"]), claim("p"), user("p", priority=9))
+        h.delete(*[pod("low")] * is_gone)
+        h.add(user("successor", "low"))
+        settle(h)
+        assert h.node_of("successor") is None
+        h.delete(*[pod("low")] * (not is_gone))
+        h.patch(claim("low"), status=None)
+        settle(h)
+        assert (h.evicted, promised(h)) == (["low"], {"p": ["a/d0"]})
 
     def test_a_gang_evicts_for_all_of_it_or_not_at_all(self):
         held = [*self.holder("x", "a", ["d0"]), *self.holder("y", "b", ["d0"])]
