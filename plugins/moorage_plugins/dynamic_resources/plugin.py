@@ -1,12 +1,10 @@
 """Resource claims: going where their devices are, and allocating devices to claims that have none."""
 
 import re
-from collections.abc import Collection, Hashable, Iterable, Iterator, Set
+from collections.abc import Collection, Hashable, Iterable, Set
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from moorage import (
     Api,
@@ -14,7 +12,6 @@ from moorage import (
     Change,
     Clash,
     Contention,
-    Mask,
     Node,
     Nodes,
     On,
@@ -26,22 +23,19 @@ from moorage import (
     Watch,
 )
 from moorage_plugins.dynamic_resources.allocations import allocation_of
-from moorage_plugins.dynamic_resources.claims import claim_names, claims_of, has_claims, missing_claim
+from moorage_plugins.dynamic_resources.claims import claim_names, missing_claim
 from moorage_plugins.dynamic_resources.conditions import await_ready, failure, unmet
 from moorage_plugins.dynamic_resources.demand import DeviceDemand, Option, Unservable
 from moorage_plugins.dynamic_resources.extended import (
     MARK,
     MAX_RESOURCES,
-    ExtendedClasses,
-    claim_for,
     claim_name,
     create_claim,
-    is_own,
     tell_kubelet,
-    variants,
 )
 from moorage_plugins.dynamic_resources.fit import NO_DEVICES, DeviceFit
 from moorage_plugins.dynamic_resources.ledger import FREED_POOLS, Ledger
+from moorage_plugins.dynamic_resources.needs import Needs
 from moorage_plugins.dynamic_resources.objects import (
     MAX_CONSUMERS,
     TAINT_RULES,
@@ -51,7 +45,7 @@ from moorage_plugins.dynamic_resources.objects import (
 from moorage_plugins.dynamic_resources.pools import Device, Place, places_of
 from moorage_plugins.dynamic_resources.releases import Releases
 from moorage_plugins.dynamic_resources.writes import do_chores, secure
-from moorage_plugins.support.device_classes import ClassResources, DeviceClass
+from moorage_plugins.support.device_classes import DeviceClass
 
 ELSEWHERE = Status.unresolvable("resourceclaim not available on the node")
 NOTHING_TO_GIVE_BACK = Status.unresolvable("")
@@ -73,9 +67,7 @@ class DynamicResources(Plugin):
         _seconds("filterTimeout", self.filter_timeout)
         self._binding_seconds = _seconds("bindingTimeout", self.binding_timeout)
         self._ledger, self._releases = self.cluster.index(Ledger), self.cluster.index(Releases)
-        self._by_class = self.cluster.index(ClassResources)
-        self._by_class.profiles.add(self.scheduler.profile)
-        self.cluster.index(ExtendedClasses)
+        self._needs = Needs(self.cluster, self.scheduler.profile)
 
     def start(self) -> None:
         self._ledger.inherit()
@@ -88,11 +80,11 @@ class DynamicResources(Plugin):
         return not (pod.spec.resource_claims or any("/" in name for name in pod.requests))
 
     def pre_filter(self, pod: Pod) -> Status | None:
-        if not self._uses_devices(pod):
+        if not self._needs.uses_devices(pod):
             return Status.skip()
         if problem := missing_claim(self.cluster, pod):
             return Status.pending(problem)
-        for claim in self._claims(pod):
+        for claim in self._needs.claims(pod):
             self.cluster.spend(2 + len(claim.status.reserved_for) // 4, "reading its resourceclaims")
             if claim.key in self._ledger.returning:
                 return Status.pending(_being_given_back(claim))
@@ -100,7 +92,7 @@ class DynamicResources(Plugin):
                 return Status.unresolvable(spoilt)
             if len(self._ledger.consumers(claim) - {pod.uid}) >= MAX_CONSUMERS:
                 return Status.unresolvable(f'resourceclaim "{claim.name}" is in use by {MAX_CONSUMERS} pods')
-        if len(classes := self._classes(pod)) > MAX_RESOURCES:
+        if len(classes := self._needs.classes(pod)) > MAX_RESOURCES:
             return Status.unresolvable(
                 f"it asks for more than {MAX_RESOURCES} resources that device classes serve"
             )
@@ -110,19 +102,19 @@ class DynamicResources(Plugin):
                     f"Moorage does not support the extendedResourceRequest of device class {name}"
                 )
         try:
-            DeviceDemand(self._ledger.inventory, self._unallocated(pod), check_selectors=True)
+            DeviceDemand(self._ledger.inventory, self._needs.unallocated(pod), check_selectors=True)
         except Unservable as error:
             return Status.unresolvable(str(error))
         return None
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        away = self._out_of_reach(pod, nodes)
+        away = self._needs.out_of_reach(pod, nodes)
         refusals = [(away, ELSEWHERE)]
-        for name in self._classes(pod).keys() & pod.spec.overhead.keys():
+        for name in self._needs.classes(pod).keys() & pod.spec.overhead.keys():
             told = f"a device class cannot serve {name} to the pod's overhead"
             refusals.append((nodes.allocatable(name) == 0, Status.unresolvable(told)))
         with self._after_evictions(pod, nodes):
-            for claims, where in self._demands(pod, nodes):
+            for claims, where in self._needs.demands(pod, nodes):
                 try:
                     found = (
                         list(self._fit(claims, nodes).refusals(self.preempt_for_devices)) if claims else []
@@ -136,64 +128,23 @@ class DynamicResources(Plugin):
         if not (pod.spec.resource_claims and self.can_take_less(pod)):
             return None
         with self._after_evictions(pod, nodes):
-            scores = self._fit(self._unallocated(pod), nodes).scores()
+            scores = self._fit(self._needs.unallocated(pod), nodes).scores()
         return scores * 100 // max(scores.max(), 1)
 
     def can_take_less(self, pod: Pod) -> bool:
-        claims = self._unallocated(pod) if pod.spec.resource_claims else ()
+        claims = self._needs.unallocated(pod) if pod.spec.resource_claims else ()
         return any(request.first_available for claim in claims for request in claim.spec.devices.requests)
 
     def contention(self, pod: Pod) -> Contention | None:
-        if not self._uses_devices(pod):
+        if not self._needs.uses_devices(pod):
             return None
         takes = self._keys(pod)
         keys = takes[1:]
-        if not (self._unallocated(pod) or self._classes(pod)):
+        if not (self._needs.unallocated(pod) or self._needs.classes(pod)):
             return Contention(takes, avoids_anywhere=keys)
         if self._ledger.inventory.has_shared_devices:
             return Contention(takes, avoids_anywhere=takes)
         return Contention(takes, avoids_on_node=(_DEVICES,), avoids_anywhere=keys)
-
-    # What the pod asks for.
-
-    def _uses_devices(self, pod: Pod) -> bool:
-        return has_claims(pod) or bool(self._by_class.classes and self._classes(pod))
-
-    def _classes(self, pod: Pod) -> dict[str, str]:
-        return self._by_class.of(pod, self.scheduler.profile)
-
-    def _claims(self, pod: Pod) -> list[ResourceClaim]:
-        """With the one for its extended resources, if that has been made or planned."""
-        claims = claims_of(self.cluster, pod)
-        extended = self._extended_claim(pod)
-        return (
-            [*claims, extended] if extended and all(each.key != extended.key for each in claims) else claims
-        )
-
-    def _extended_claim(self, pod: Pod) -> ResourceClaim | None:
-        planned = self._ledger.planned.get(pod.uid)
-        if not (planned or self._classes(pod)):
-            return None
-        status = pod.status.extended_resource_claim_status
-        made = self.cluster.get(
-            ResourceClaim, f"{pod.namespace}/{status.resource_claim_name if status else claim_name(pod)}"
-        )
-        return made if made and is_own(made, pod) else planned
-
-    def _demands(self, pod: Pod, nodes: Nodes) -> Iterator[tuple[list[ResourceClaim], Mask]]:
-        """The claims that need devices, and on which nodes. A device plugin spares the pod a claim on its node."""
-        claims, classes = self._unallocated(pod), self._classes(pod)
-        if not classes or self._extended_claim(pod):
-            yield claims, np.ones(len(nodes), np.bool_)
-            return
-        for resources, where in variants(classes, nodes):
-            self.cluster.spend(50 + 5 * len(pod.spec.containers), "reading its resourceclaims")
-            yield (
-                [*claims, claim_for(pod, {name: classes[name] for name in resources})]
-                if resources
-                else claims,
-                where,
-            )
 
     def _after_evictions(self, pod: Pod, nodes: Nodes) -> AbstractContextManager[None]:
         if not (self.cluster.after_evictions and self.preempt_for_devices):
@@ -201,11 +152,11 @@ class DynamicResources(Plugin):
         going = list(self._releases.removed.values())
         if len(nodes) == 1 and not self._ledger.inventory.has_shared_devices:
             going = [each for each in going if each.node_name == nodes[0].name]
-        return self._releases.freed(going, self._claims(pod))
+        return self._releases.freed(going, self._needs.claims(pod))
 
     def post_filter(self, pod: Pod, candidates: Nodes, reasons: Set[str]) -> Status | None:
         """Give back an allocation that nobody uses, if another claim has its device or another node would do."""
-        claims = self._claims(pod) if self._uses_devices(pod) else []
+        claims = self._needs.claims(pod) if self._needs.uses_devices(pod) else []
         for claim in claims:
             if self._why_spoilt(claim, pod):
                 return self._give_back(claim)
@@ -239,7 +190,7 @@ class DynamicResources(Plugin):
 
     def find_clashes(self, pod: Pod) -> Iterable[Clash]:
         """A device is allocated before its pod is bound, so to refuse the binding would not free it."""
-        for claim in self._claims(pod) if self._uses_devices(pod) else ():
+        for claim in self._needs.claims(pod) if self._needs.uses_devices(pod) else ():
             devices = self._ledger.allocated_twice(claim)
             # Once a pod runs with the claim, further pods that share it make nothing worse.
             if devices and not any(
@@ -267,14 +218,14 @@ class DynamicResources(Plugin):
         return bool(self.cluster.all(Pod).get(pod.key, pod).node_name)
 
     def reserve(self, pod: Pod, node: Node) -> Status | None:
-        if not self._uses_devices(pod):
+        if not self._needs.uses_devices(pod):
             return None
         if refusal := self.pre_filter(pod):  # An extender may have taken its time since the filters ran.
             return refusal
         only = self.cluster.only(node.name)
-        if self._out_of_reach(pod, only).any():
+        if self._needs.out_of_reach(pod, only).any():
             return ELSEWHERE
-        claims, _ = next(self._demands(pod, only))
+        claims, _ = next(self._needs.demands(pod, only))
         choice = self._choose(pod, claims, only) if claims else []
         if choice is None:
             return NO_DEVICES
@@ -284,7 +235,7 @@ class DynamicResources(Plugin):
             self._ledger.promise(claim, allocation_of(self.cluster, claim, served, node, self.scheduler.now))
             if MARK in claim.annotations and not claim.uid:
                 self._ledger.planned[pod.uid] = claim
-        for claim in self._claims(pod):
+        for claim in self._needs.claims(pod):
             self._ledger.rely(pod, claim)
         return None
 
@@ -299,7 +250,9 @@ class DynamicResources(Plugin):
                 for each in self.cluster.pods_on(node.name)
                 if each.terminating or scheduler.is_evicting(each)
             ]
-            state = self._releases.freed([*leaving, *self._releases.removed.values()], self._claims(pod))
+            state = self._releases.freed(
+                [*leaving, *self._releases.removed.values()], self._needs.claims(pod)
+            )
         rank = self._ledger.inventory.rank_devices.get(scheduler.profile)
         with state, suppress(Unservable):
             return self._fit(claims, only).choose(node, partial(rank, pod, node) if rank else None)
@@ -309,17 +262,19 @@ class DynamicResources(Plugin):
         self._let_go(pod)
 
     def pre_bind_pre_flight(self, pod: Pod, node: Node) -> Status | None:
-        return None if self._uses_devices(pod) and self._claims(pod) else Status.skip()
+        return None if self._needs.uses_devices(pod) and self._needs.claims(pod) else Status.skip()
 
     async def pre_bind(self, pod: Pod, node: Node, api: Api) -> Status | None:
-        if not self._uses_devices(pod):
+        if not self._needs.uses_devices(pod):
             return None
         if problem := missing_claim(self.cluster, pod):
             return Status.error(problem)
-        classes = {name: each for name, each in self._classes(pod).items() if not node.allocatable.get(name)}
-        secured, extended = list[ResourceClaim](), self._extended_claim(pod)
+        classes = {
+            name: each for name, each in self._needs.classes(pod).items() if not node.allocatable.get(name)
+        }
+        secured, extended = list[ResourceClaim](), self._needs.extended_claim(pod)
         try:
-            for claim in self._claims(pod):
+            for claim in self._needs.claims(pod):
                 is_extended = extended is not None and claim.key == extended.key
                 made = await create_claim(api, pod, classes) if is_extended and not claim.uid else claim
                 if is_extended and not pod.status.extended_resource_claim_status:
@@ -332,7 +287,7 @@ class DynamicResources(Plugin):
         return None
 
     def describe_wait(self, pod: Pod, node: Node) -> str | None:
-        waits = ((each.name, unmet(each)) for each in self._claims(pod))
+        waits = ((each.name, unmet(each)) for each in self._needs.claims(pod))
         return " and ".join(
             f'resourceclaim "{name}" to {f"report {conditions[0]}" if conditions else "be reserved"}'
             for name, conditions in waits
@@ -341,23 +296,6 @@ class DynamicResources(Plugin):
     def _fit(self, claims: list[ResourceClaim], nodes: Nodes, guess: bool = False) -> DeviceFit:
         inventory = self._ledger.inventory
         return DeviceFit(inventory, DeviceDemand(inventory, claims), nodes, guess=guess)
-
-    def _out_of_reach(self, pod: Pod, nodes: Nodes) -> Mask:
-        away = np.zeros(len(nodes), np.bool_)
-        for claim in self._claims(pod):
-            if (allocation := self._ledger.allocation(claim)) and allocation.node_selector:
-                self.cluster.spend(10, "reading its resourceclaims")
-                away |= ~nodes.matching(allocation.node_selector)
-        if (classes := self._classes(pod)) and (extended := self._extended_claim(pod)):
-            # It was made for a binding that failed, and does not suit a node with other device plugins.
-            for resources, where in variants(classes, nodes):
-                away |= where & (
-                    claim_for(pod, {name: classes[name] for name in resources}).spec != extended.spec
-                )
-        return away
-
-    def _unallocated(self, pod: Pod) -> list[ResourceClaim]:
-        return [claim for claim in self._claims(pod) if self._ledger.allocation(claim) is None]
 
     def _is_unused(self, claim: ResourceClaim, pod: Pod) -> bool:
         """A failed binding leaves its pod in `reservedFor`. Such pods, if they are this profile's, do not count."""
@@ -370,15 +308,15 @@ class DynamicResources(Plugin):
         return not self._ledger.is_relied_on(claim)
 
     def _let_go(self, pod: Pod) -> None:
-        if self._uses_devices(pod) or pod.uid in self._ledger.planned:
-            for claim in self._claims(pod):
+        if self._needs.uses_devices(pod) or pod.uid in self._ledger.planned:
+            for claim in self._needs.claims(pod):
                 self._ledger.let_go(pod, claim)
             self._ledger.planned.pop(pod.uid, None)
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(Pod, self._pod_changed)
         for kind in (ResourceClaim, ResourceSlice, DeviceClass, *TAINT_RULES):
-            yield Watch(kind, needed_by=self._uses_devices)
+            yield Watch(kind, needed_by=self._needs.uses_devices)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         """A bound pod gets no `unreserve`. In a simulation its claims are never written, so only this frees them."""
@@ -387,7 +325,7 @@ class DynamicResources(Plugin):
 
     def likeness(self, pod: Pod) -> Hashable:
         """Every pod that reached `post_filter` is parked under this plugin, and those without claims are alike."""
-        return None if self._uses_devices(pod) else ()
+        return None if self._needs.uses_devices(pod) else ()
 
     def events(self) -> Iterable[On[Any]]:
         for_claims = partial(On, awaits=self._keys, touches=lambda old, new: [_DEVICES])
@@ -407,7 +345,7 @@ class DynamicResources(Plugin):
 
     def _may_be_served(self, pod: Pod, places: Collection[Place]) -> bool:
         """Whether a node in one of these places has enough devices. It evaluates no selector and makes no search."""
-        if not (places and (self._unallocated(pod) or self._classes(pod))):
+        if not (places and (self._needs.unallocated(pod) or self._needs.classes(pod))):
             return False
         if self._ledger.inventory.unread_pools > _MAX_POOLS_FOR_HINT:
             return True
@@ -415,7 +353,7 @@ class DynamicResources(Plugin):
         if len(names := [place for place in places if isinstance(place, str)]) == len(places):
             nodes = self.cluster.only(names[0]) if len(names) == 1 else nodes.select(nodes.named(names))
         try:
-            demands = self._demands(pod, nodes)
+            demands = self._needs.demands(pod, nodes)
             return any(
                 (self._fit(claims, nodes, guess=True).has_enough() & where).any() for claims, where in demands
             )
@@ -430,24 +368,24 @@ class DynamicResources(Plugin):
             and claim.name in (*pod.derived(claim_names), claim_name(pod))
         ):
             return True
-        pools = FREED_POOLS.by(old, new) if self._uses_devices(pod) else ()
+        pools = FREED_POOLS.by(old, new) if self._needs.uses_devices(pod) else ()
         return self._may_be_served(pod, set().union(*map(self._ledger.inventory.places_of_pool, pools)))
 
     def _slice_changed(self, pod: Pod, old: ResourceSlice | None, new: ResourceSlice | None) -> bool:
         """One slice may complete its pool, or put the pool's other slices out of date."""
         places: set[Place] = set()
-        for each in filter(None, (old, new) if self._uses_devices(pod) else ()):
+        for each in filter(None, (old, new) if self._needs.uses_devices(pod) else ()):
             places |= places_of(each) | self._ledger.inventory.places_of_pool(each.pool_key)
         return self._may_be_served(pod, places)
 
     def _node_changed(self, pod: Pod, old: Node | None, new: Node | None) -> bool:
-        if new is None or not self._uses_devices(pod):
+        if new is None or not self._needs.uses_devices(pod):
             return False
-        allocated = any(map(self._ledger.allocation, self._claims(pod)))
+        allocated = any(map(self._ledger.allocation, self._needs.claims(pod)))
         return allocated or self._may_be_served(pod, [new.name])
 
     def _pod_left(self, pod: Pod, old: Pod | None, new: Pod | None) -> bool:
-        if old is None or not (self._uses_devices(old) and self._uses_devices(pod)):
+        if old is None or not (self._needs.uses_devices(old) and self._needs.uses_devices(pod)):
             return False
         if old.namespace == pod.namespace and old.derived(claim_names).keys() & pod.derived(claim_names):
             return True
@@ -457,13 +395,13 @@ class DynamicResources(Plugin):
 
     def _keys(self, pod: Pod | None) -> list[str]:
         """One key that stands for all devices, and then the keys of its claims."""
-        if pod is None or not self._uses_devices(pod):
+        if pod is None or not self._needs.uses_devices(pod):
             return []
-        names = [*pod.derived(claim_names), *([claim_name(pod)] if self._classes(pod) else ())]
+        names = [*pod.derived(claim_names), *([claim_name(pod)] if self._needs.classes(pod) else ())]
         return [_DEVICES, *(f"{pod.namespace}/{name}" for name in names)]
 
     def _may_care(self, pod: Pod, *_: object) -> bool:
-        return self._uses_devices(pod)
+        return self._needs.uses_devices(pod)
 
 
 def _keys_of_claim(old: ResourceClaim | None, new: ResourceClaim | None) -> list[str]:
