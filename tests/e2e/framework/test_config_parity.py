@@ -10,6 +10,9 @@ from moorage.framework.config.defaults import KUBE_SCHEDULER_POINTS
 from moorage.framework.hooks import HOOKS_AT, points_of
 from tests.framework.config.files import ACCEPTED, HEADER, REFUSED
 
+# DynamicResources scores from 1.35 on, so the 1.34 that judges here has no such entry.
+LATER = ("DynamicResources", "score")
+
 
 @pytest.fixture
 def file(tmp_path):
@@ -53,6 +56,7 @@ def test_both_run_the_same_plugins_in_the_same_order_at_the_same_weights(kube_sc
     profile = settings.profiles[0]
     for point in (HOOKS_AT.keys() & theirs.keys()) - {"preFilter", "preScore"}:  # Ours follow the next point.
         ours = [name for name in profile.points[point] if point in KUBE_SCHEDULER_POINTS.get(name, ())]
+        ours = [name for name in ours if (name, point) != LATER]
         assert ours == [name for name in theirs[point] if point in points_of(settings.installed[name])]
     assert {name: profile.plugins[name].weight for name in theirs["score"]} == theirs["score"]
 
@@ -63,7 +67,7 @@ def test_kube_scheduler_refuses_what_we_refuse(kube_scheduler, text):
 
 
 def test_our_table_of_its_extension_points_is_right(kube_scheduler):
-    served = {}
+    served = {LATER[0]: {LATER[1]}}
     for point, plugins in weights_by_point(kube_scheduler(HEADER)).items():
         for name in plugins:
             served.setdefault(name, set()).add(point)
@@ -74,6 +78,7 @@ def test_its_defaults_written_out_in_full_give_our_default_profile(kube_schedule
     assert kube_scheduler(HEADER).returncode == 0
     [written], [default] = load_settings(file.with_name("written.yaml")).profiles, load_settings().profiles
     assert written.points == default.points
+    # A plugin that is named with no weight gets 1, as in later versions of kube-scheduler.
     assert [each.weight for each in written.plugins.values()] == [
-        each.weight for each in default.plugins.values()
+        1 if name == LATER[0] else each.weight for name, each in default.plugins.items()
     ]
