@@ -7,11 +7,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import yaml
+
 from benchmarks.soak.churn import PODS_A_STEP, Churn
-from benchmarks.soak.growth import Sample, faults, read_sample
+from benchmarks.soak.growth import Sample, faults, read_sample, unexercised
 from moorage.testing.control_plane import ControlPlane, Process, wait_for
 
 SAMPLES = 40
+QUOTA_DEFINITION = Path(__file__).parents[2] / "manifests/components/batch/crd.yaml"
 
 
 def main() -> None:
@@ -24,9 +27,17 @@ def main() -> None:
     if min(options.minutes, options.rate) <= 0:
         parser.error("--minutes and --rate must be above 0")
     with ControlPlane(kubelet=True) as plane:
+        plane.client.create(yaml.safe_load(QUOTA_DEFINITION.read_text()))
+        plane.client.resource("TeamQuota")
         moorage = start(plane)
+        plane.start_kube_scheduler().wait_ready()
         samples = list(soak(Churn(plane.client), moorage, options.minutes * 60, options.rate))
-        found = [*faults(samples), *validate(plane.folder), *logged_errors(moorage)]
+        found = [
+            *faults(samples),
+            *unexercised(samples[-1]),
+            *validate(plane.folder),
+            *logged_errors(moorage),
+        ]
     if found:
         sys.exit("\n".join(f"FAILED: {fault}" for fault in found))
     print("validate() passed, and neither memory nor the metric series grew after the warm-up.")
@@ -36,17 +47,23 @@ def start(plane: ControlPlane) -> Process:
     arguments = {
         "Validator": {"request": str(plane.folder / "request"), "reply": str(plane.folder / "reply")},
         "StableScheduling": {"holdSeconds": 5, "forgetAfterSeconds": 5},  # By default, only after an hour.
+        "Rebalance": {"rebalanceAfterSeconds": 0},
+        "Reservations": {"reserveAfterSeconds": 5},
     }
-    profile = {"pluginConfig": [{"name": name, "args": args} for name, args in arguments.items()]}
+    profile = {
+        "plugins": {"multiPoint": {"enabled": [{"name": "TeamQuotas"}, {"name": "Reservations"}]}},
+        "pluginConfig": [{"name": name, "args": args} for name, args in arguments.items()],
+    }
     head = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
     config = plane.folder / "soak.json"
     config.write_text(json.dumps({**head, "profiles": [profile]}))
     validator = Path(__file__).with_name("validator.py")
-    return plane.start_moorage("--leader-elect", "--config", config, "--plugin", validator).wait_ready()
+    flags = ["--leader-elect", f"--config={config}", f"--plugin={validator}", *plane.register_webhook()]
+    return plane.start_moorage(*flags).wait_ready()
 
 
 def soak(churn: Churn, moorage: Process, seconds: float, rate: float) -> Iterator[Sample]:
-    print("seconds     MiB  series   bound  refused  evicted")
+    print("seconds     MiB  series   bound  refused  evicted   gangs   moves  reviews")
     began = time.monotonic()
     for number in range(1, SAMPLES + 1):
         while (now := time.monotonic()) < began + seconds * number / SAMPLES:
@@ -56,7 +73,8 @@ def soak(churn: Churn, moorage: Process, seconds: float, rate: float) -> Iterato
             raise moorage.failure()
         sample = read_sample(moorage.get("/metrics"))
         size = f"{now - began:7.0f} {sample.memory_mib:7.1f} {len(sample.series):7}"
-        print(f"{size} {sample.bound:7} {sample.refused:8} {sample.evicted:8}", flush=True)
+        pods = f"{sample.bound:7} {sample.refused:8} {sample.evicted:8}"
+        print(f"{size} {pods} {sample.gangs:7} {sample.moves:7} {sample.reviews:8}", flush=True)
         yield sample
 
 

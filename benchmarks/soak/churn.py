@@ -5,6 +5,7 @@ import random
 from collections import deque
 from typing import Any
 
+from benchmarks.soak.lopsided import Lopsided
 from moorage.testing.client import Client
 from moorage.testing.errors import ApiError
 from moorage.testing.manifests import Manifest, member, node, pod, workload
@@ -26,6 +27,7 @@ class Churn:
         self._node_numbers = itertools.count()
         self._nodes = deque(self._add_node() for _ in range(NODES))
         self._tenants: deque[list[Manifest]] = deque()
+        self._lopsided = Lopsided(client)
 
     def step(self) -> None:
         number = next(self._steps)
@@ -33,6 +35,7 @@ class Churn:
         if len(self._tenants) > TENANTS:
             self._remove_tenant(self._tenants.popleft())
         self._recreate(self._random.choice(self._tenants)[-1])
+        self._lopsided.step(number, self._nodes[-1])
         self._client.patch("Node", self._random.choice(self._nodes), _relabelling(number))
         if number % 4 == 0:
             self._nodes.append(self._add_node())
@@ -66,6 +69,8 @@ class Churn:
             **traits[number % len(traits)],
         )
         surroundings = _surroundings(name, priority=self._random.randrange(1000))
+        if number % 3 == 0:
+            surroundings.append(_quota(name))
         for manifest in surroundings:
             self._client.create(manifest)
         kind = self._random.choice(["StatefulSet", "ReplicaSet"])
@@ -118,6 +123,11 @@ def _surroundings(name: str, priority: int) -> list[Manifest]:
     ]
 
 
+def _quota(name: str) -> Manifest:
+    spec = {"namespaces": [name], "guaranteed": {"cpu": 3}, "limit": {"cpu": REPLICAS}}
+    return {"apiVersion": "moorage.dev/v1", "kind": "TeamQuota", "metadata": {"name": name}, "spec": spec}
+
+
 def _traits(name: str) -> list[dict[str, Any]]:
     selector = {"labelSelector": {"matchLabels": {"app": name}}}
     spread = {**selector, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
@@ -135,4 +145,6 @@ def _traits(name: str) -> list[dict[str, Any]]:
         {"annotations": {"moorage.dev/ha": "quorum", "moorage.dev/ha-topology-key": ZONE}},
         {"annotations": {"moorage.dev/stable": "preferred"}},
         {"annotations": {"moorage.dev/placement": f"spread={ZONE}, pack={RACK}"}},
+        {"annotations": {"moorage.dev/gang": name, "moorage.dev/gang-size": str(REPLICAS)}},
+        {"schedulerName": "default-scheduler"},
     ]

@@ -10,6 +10,7 @@ WARM_UP = 0.4  # Of the run. In 20 minutes it outlasts the 5 for which events ar
 NOISE_MIB = 2
 # A rare value of these, of which there are only so many, may first be seen at any time.
 _CLOSED_LABELS = ("attempts", "code")
+MAX_TEAMS = 20  # Teams come and go, and the series of one that has gone must go too.
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Sample:
     bound: int
     refused: int
     evicted: int
+    gangs: int
+    moves: int
+    reviews: int
+    overfills: int
+    teams: int
 
 
 def _is_closed(label: str, value: str) -> bool:
@@ -37,10 +43,16 @@ def read_sample(page: str) -> Sample:
         series=frozenset(
             f"{s.name}{ {key: value for key, value in s.labels.items() if not _is_closed(key, value)} }"
             for s in samples
+            if "team" not in s.labels
         ),
         bound=total("scheduler_schedule_attempts_total", result="scheduled"),
         refused=total("scheduler_schedule_attempts_total", result="unschedulable"),
         evicted=total("moorage_evictions_total"),
+        gangs=total("moorage_gang_wait_seconds_count"),
+        moves=total("moorage_rebalance_moves_total", result="evicted"),
+        reviews=total("moorage_binding_reviews_total"),
+        overfills=total("moorage_node_overfills_total"),
+        teams=len({s.labels["team"] for s in samples if "team" in s.labels}),
     )
 
 
@@ -57,3 +69,13 @@ def faults(samples: Sequence[Sample]) -> Iterator[str]:
         yield f"{len(new)} new metric series, such as {min(new)}"
     if warm[-1].bound == warm[-quarter - 1].bound:
         yield "no pod was bound towards the end"
+    if (teams := max(each.teams for each in samples)) > MAX_TEAMS:
+        yield f"{teams} teams had metric series at once"
+    if samples[-1].overfills:
+        yield f"room was booked twice for {samples[-1].overfills} pods"
+
+
+def unexercised(last: Sample) -> Iterator[str]:
+    """A soak in which a feature never ran says nothing about it."""
+    counts = {"gang": last.gangs, "move": last.moves, "binding review": last.reviews, "team": last.teams}
+    return (f"the run had no {name}" for name, count in counts.items() if not count)
