@@ -1,6 +1,7 @@
 """Rebalance moves a pod only when that is safe, and never back."""
 
 import pytest
+from msgspec.structs import replace
 
 from moorage.testing import Harness, node, pod
 from moorage.testing.manifests import member
@@ -126,3 +127,18 @@ def test_no_pod_moves_to_a_node_that_is_out_of_service(spec):
         h.patch(pod(f"db-{i}"), spec={"tolerations": [{"operator": "Exists"}]})
     h.patch(node("c"), spec=spec)
     assert due(h) == []
+
+
+def test_a_replacement_is_steered_although_only_the_running_pods_were_annotated():
+    h, db = Harness(), stateful_set(6, placement=f"spread={ZONE}")
+    h.add(*(node(zone, zone=zone) for zone in "abc"), db)
+    h.add(*(member(db, i, nodeName=home) for i, home in enumerate("aaabbb")))
+    h.engine.dry_search(replace(h.pod("db-0"), spec=replace(h.pod("db-0").spec, node_name="")))
+    for i in range(6):
+        h.patch(pod(f"db-{i}"), metadata={"annotations": rules(rebalance="auto")}, status=READY)
+    [(moved, to)] = due(h)
+    h.delete(pod(moved.name))
+    h.add(member(db, moved.name[-1]))
+    h.run()
+    assert h.node_of(moved.name) == to
+    assert h.decision(moved.name).summary.startswith(f"rebalanced from {moved.node_name}")

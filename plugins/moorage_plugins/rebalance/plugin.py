@@ -48,9 +48,6 @@ class Rebalance(Plugin):
 
     # Steering the replacement.
 
-    def cached_by_node(self, pod: Pod) -> bool:
-        return REBALANCE not in pod.annotations
-
     def pre_filter(self, pod: Pod) -> Status | None:
         value = pod.metadata.annotations.get(REBALANCE)
         if value is not None and not (asks(pod) or is_off(value)):
