@@ -3,10 +3,12 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from moorage import Plugin, Status
 from moorage.testing import Harness, node, pod
+from moorage.testing.manifests import member, workload
 from tests.plugins.support import ZONE, rules
 
 TAINT = {"key": "k", "effect": "NoSchedule"}
@@ -107,3 +109,87 @@ def test_the_harness_catches_a_false_claim(refuses):
 
 def test_a_subclass_makes_no_claim_of_its_base():
     assert type("Warmer", (Cool,), {}).cached_by_node is False
+
+
+def test_pods_of_different_owners_are_no_replicas():
+    class NoJobs(Plugin):
+        cached_by_node = True
+
+        def filter(self, pod, node):
+            return Status.unresolvable("no jobs") if pod.controller.kind == "Job" else None
+
+    h = Harness(NoJobs, validate=False)
+    h.add(node("n"), *(member(workload(kind, pod("w"), 1), kind.lower()) for kind in ("ReplicaSet", "Job")))
+    h.run()
+    assert (h.node_of("w-replicaset"), h.node_of("w-job")) == ("n", None)
+
+
+@pytest.mark.parametrize("hook", ["pre_filter", "pre_score"])
+def test_a_skip_that_depends_on_the_load_follows_it(hook):
+    def while_empty(self, pod):
+        return None if self.cluster.nodes.requested("pods").any() else Status.skip()
+
+    def score(self, pod, node):
+        return 100 * bool(self.cluster.requested_on(node.name, "pods"))
+
+    def refuse(self, pod, node):
+        return None if score(self, pod, node) else Status.unschedulable("empty")
+
+    then = {"filter": refuse} if hook == "pre_filter" else {"score": score}
+    h = Harness(type("Packs", (Plugin,), {"cached_by_load": True, hook: while_empty, **then}), validate=False)
+    h.add(node("a"), node("b"), pod("p"), pod("q"))
+    h.run()
+    assert h.node_of("p") == h.node_of("q") == "a"
+
+
+def test_reasons_that_no_node_gives_any_more_do_not_end_the_sharing():
+    class Thermometer(Plugin):
+        cached_by_node = True
+
+        def filter(self, pod, node):
+            return Status.unresolvable(f"at {node.labels['heat']}") if "heat" in node.labels else None
+
+    h = Harness(Thermometer, validate=False, check_hints=False)
+    h.add(*(node(f"n{i}") for i in range(150)))
+    for heat in range(80):
+        h.patch(node("n0"), metadata={"labels": {"heat": str(heat)}})
+        h.add(pod(f"p{heat}"))
+        h.run()
+        assert h.decision(f"p{heat}").feasible == 149
+    h.add(pod("pinned", nodeSelector={"heat": "79"}))
+    h.run()
+    assert "1 at 79" in h.message("pinned")
+
+
+def test_a_plugin_may_write_each_mask_into_the_same_array():
+    class Thrifty(Plugin):
+        cached_by_node = True
+        mask = np.zeros(2, bool)
+
+        def filter_nodes(self, pod, nodes):
+            self.mask[:] = ~nodes.named([pod.labels["to"]])
+            yield self.mask, Status.unresolvable("elsewhere")
+
+    h = Harness(Thrifty, validate=False)
+    h.add(node("a"), node("b"), *(pod(f"p{i}", labels={"to": to}) for i, to in enumerate("aba")))
+    h.run()
+    assert [h.node_of(f"p{i}") for i in range(3)] == list("aba")
+
+
+def test_a_pod_hears_of_the_latest_failure_of_a_poll():
+    class Steers(Plugin):
+        async def poll(self, api):
+            raise OSError("no route")
+
+        def pre_filter(self, pod):
+            return {"n"}
+
+        def prefer(self, pod, node):
+            return 0
+
+    h = Harness(Steers)
+    h.add(node("n"), pod("p"))
+    h.run()
+    h.poll()
+    h.run()
+    assert "no route" in h.message("p")

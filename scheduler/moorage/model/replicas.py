@@ -27,7 +27,7 @@ def shape_of(pod: Pod) -> bytes:
     if spec.volumes:
         spec = replace(spec, volumes=tuple([each for each in spec.volumes if each != Volume(name=each.name)]))
     marks = _shared(metadata.labels), _shared(metadata.annotations)
-    return _encode((spec, metadata.namespace, marks))
+    return _encode((spec, metadata.namespace, metadata.owner_references, marks))
 
 
 def _shared(marks: Mapping[str, str]) -> Mapping[str, str]:

@@ -1,7 +1,8 @@
 """Kept answers, which stand in a profile in the place of the plugin that gave them."""
 
 from collections.abc import Iterable
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from moorage.framework.status import Status
 from moorage.model.pod import Pod
 
 MAX_REASONS = 32  # Of one plugin. With more, it is asked node by node.
+FAILED = Status.error("")  # Stands for any answer that is neither agreement nor a refusal.
 
 
 class Kept:
@@ -45,14 +47,11 @@ class KeptByNode(Kept):
         super().__init__(plugin)
         self._plugin, self._cluster = plugin, cluster
         self._filters, self._scores, self._by_load = filters, scores, by_load
-        self._reasons: dict[Status | None, int] = {None: 0}
+        self._answers: list[Status | None] = [None]  # By code.
+        self._code_of: dict[Status | None, int] = {None: 0}
         self._codes, self.score = np.zeros(0, np.intp), np.zeros(0)
-        self._versions, self._has_failed = (0, 0), False
-
-    @property
-    def is_usable(self) -> bool:
-        """False while the plugin fails on some node, or has too many reasons."""
-        return len(self._reasons) <= MAX_REASONS and not self._has_failed
+        self._versions = (0, 0)
+        self.is_usable = True  # False while the plugin fails on some node, or has too many reasons.
 
     def catch_up(self, pod: Pod) -> None:
         cluster = self._cluster
@@ -70,20 +69,27 @@ class KeptByNode(Kept):
             scores[passed] = list(
                 map(_number, call_for_each(self._plugin.score, pod, cluster.nodes.select(passed)))
             )
-        self._has_failed = bool((codes < 0).any() or np.isnan(scores).any())
-        masks = (
-            (codes == code, status)
-            for status, code in self._reasons.items()
-            if status and code <= MAX_REASONS
-        )
-        self.refusals = [(mask, status) for mask, status in masks if mask.any()]
         self._codes, self.score, self._versions = codes, scores, versions
+        self._sort_by_reason()
         cluster.spend(10 + 2 * len(rows) + size // 200, f"the filter of {self.name}", cached=True)
 
+    def _sort_by_reason(self) -> None:
+        """Only the reasons that nodes give now count, so that the past has no say in a decision."""
+        given = np.flatnonzero(np.bincount(self._codes)[1:]) + 1
+        few = {cast(Status, self._answers[code]): code for code in given[:MAX_REASONS].tolist()}
+        self.is_usable = len(few) == len(given) and FAILED not in few and not np.isnan(self.score).any()
+        self.refusals = [(self._codes == few[each], each) for each in sorted(few, key=attrgetter("reason"))]
+        if len(self._answers) > 2 * len(given) + MAX_REASONS:
+            self._answers = [None, *map(self._answers.__getitem__, given.tolist())]
+            self._code_of = {answer: code for code, answer in enumerate(self._answers)}
+            self._codes = np.searchsorted(given, self._codes, "right")
+
     def _code(self, answer: object) -> int:
-        if not (isinstance(answer, Status) and answer.code in REFUSING) or len(self._reasons) > MAX_REASONS:
-            return -1
-        return self._reasons.setdefault(answer, len(self._reasons))
+        status = answer if isinstance(answer, Status) and answer.code in REFUSING else FAILED
+        code = self._code_of.setdefault(status, len(self._answers))
+        if code == len(self._answers):
+            self._answers.append(status)
+        return code
 
 
 def _number(answer: Any) -> float:

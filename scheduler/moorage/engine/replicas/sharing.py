@@ -26,11 +26,23 @@ KEPT_ROWS = 10_000_000  # Of all shapes together, so that fewer are kept in a la
 MAX_SHAPE_BYTES = 16_384
 SCORE_WORK = 2000  # A score that takes more is asked for each pod, where it may be cut short.
 
+Premise = tuple[Callable[[Pod], object], object]
+
 
 class Lighter(NamedTuple):
     profile: Profile
     tables: list[KeptByNode]  # Those of its stand-ins that follow the nodes one by one.
     source: tuple[object, ...]  # What the real profile's lists were. A stale or missing view changes those.
+    # The `pre_filter` and `pre_score` hooks that may read the load, each with the answer that the copy rests on.
+    premises: list[Premise]
+
+    def is_current(self, profile: Profile, pod: Pod) -> bool:
+        if (
+            self.source != _source(profile)
+            or self.profile.ranking_without_data != profile.ranking_without_data
+        ):
+            return False
+        return not self.premises or all(hook(pod) == answer for hook, answer in self.premises)
 
 
 class Sharing:
@@ -54,12 +66,10 @@ class Sharing:
             if self._version != cluster.node_version:
                 self._version = cluster.node_version
                 self._lighter = Lru(max(min(KEPT_SHAPES, KEPT_ROWS // (len(cluster.nodes) + 1)), 1))
-            lighter = self._lighter.get(
-                (profile.name, shape), partial(self._build, profile, pod, shape, self._tables)
-            )
-            if lighter.source != _source(profile):
-                self._version = -1
-                return self.profile_for(profile, pod)
+            key, build = (profile.name, shape), partial(self._build, profile, pod, shape, self._tables)
+            if not (lighter := self._lighter.get(key, build)).is_current(profile, pod):
+                self._lighter.clear()
+                lighter = self._lighter.get(key, build)
             usable = _usable(lighter, profile, pod) if lighter.tables else lighter.profile
             if self.false_claims is not None:
                 fresh = self._build(profile, pod, shape, Lru(KEPT_TABLES))
@@ -78,7 +88,12 @@ class Sharing:
             each for each in profile.pre_filter if answers.get(each, True) not in (None, SKIP)
         ]
         undecided = {each for each, answer in answers.items() if answer not in (None, SKIP)}
-        unscored = {each for each in profile.pre_score if each in cached and each.pre_score(pod) is SKIP}
+        wishes = {each: each.pre_score(pod) for each in profile.pre_score if each in cached}
+        unscored = {each for each, answer in wishes.items() if answer is SKIP}
+        premises: list[Premise] = [
+            *((each.pre_filter, answer) for each, answer in answers.items() if each not in by_node),
+            *((each.pre_score, answer) for each, answer in wishes.items() if each not in by_node),
+        ]
         light.pre_score = [each for each in profile.pre_score if each not in unscored]
         by_node, cached = by_node - undecided, cached - undecided
         filtering = [each for each in profile.filter if each.name not in light.skipped]
@@ -101,7 +116,7 @@ class Sharing:
             [each for each in some if each not in stand_ins] for some in (filtering, scoring)
         )
         light.prefer = [each for each in profile.prefer if each.name not in light.skipped]
-        return Lighter(light, list(stand_ins.values()), tuple(map(copy, _source(profile))))
+        return Lighter(light, list(stand_ins.values()), tuple(map(copy, _source(profile))), premises)
 
     def _refusals(self, plugin: Plugin, pod: Pod) -> Kept | Plugin | None:
         kept, nodes = Kept(plugin), self._cluster.nodes
@@ -109,7 +124,7 @@ class Sharing:
             if mask.shape != (len(nodes),) or mask.dtype != np.bool_ or status.code not in REFUSING:
                 return plugin
             if np.count_nonzero(mask):
-                kept.refusals.append((mask, status))
+                kept.refusals.append((mask.copy(), status))  # The plugin may write to it again.
         return kept if kept.refusals else None
 
     def _score(self, plugin: Plugin, pod: Pod) -> Kept | Plugin | None:
