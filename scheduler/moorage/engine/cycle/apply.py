@@ -107,7 +107,9 @@ def _make_room(state: EngineState, plan: Plan) -> None:
     nominated = {placement.entry.key for placement in plan.holds}
     for entry, node_name, _, _ in plan.holds:
         awaited.update(each.key for each in state.evictions.leaving_for(entry.key, node_name))
-        for other in holds.on(node_name):
+        former = holds.nomination(entry.key)
+        # A renewal is no news. If it woke the others, they could wake this pod's gang in turn, without end.
+        for other in () if former and former.node_name == node_name else holds.on(node_name):
             # It may not fit any more. Its next attempt renews its nomination or clears it.
             if other.shown and other.pod.key not in nominated and not holds.applies(other, entry.item):
                 queue.activate(other.pod.key)
