@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import anyio
 import pytest
+import yaml
 from cryptography import x509
 
 from moorage.daemon.webhook.issuer import self_signed
@@ -39,6 +40,22 @@ async def test_a_file_saved_on_windows_reads_the_same(path, encoding):
     identity = (await Credentials.load(path)).current
     assert (identity.server, identity.authorization) == ("https://a.invalid", "Bearer SECRET")
     assert "SECRET" not in repr(identity)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param(json.dumps(yaml.safe_load(FILE), indent="\t"), id="JSON with tabs"),
+        pytest.param(FILE.replace("\n", "\t\n").replace("context: a", "context:\ta"), id="stray tabs"),
+        pytest.param(FILE + "---\n", id="a closing separator"),
+        pytest.param(FILE + "---\n" + FILE.replace("SECRET", "OTHER"), id="a second document"),
+        pytest.param(FILE.replace(": a", ": 2024-05-01"), id="dates for names"),
+    ],
+)
+async def test_a_file_that_kubectl_reads_is_read_the_same(path, text):
+    path.write_text(text)
+    identity = (await Credentials.load(path)).current
+    assert (identity.server, identity.authorization) == ("https://a.invalid", "Bearer SECRET")
 
 
 async def test_of_the_files_in_the_variable_the_first_wins_and_a_missing_one_is_passed_over(
@@ -76,7 +93,7 @@ async def test_an_edit_of_the_file_never_moves_a_running_scheduler_to_another_cl
         (FILE, "SECRET", "expected a mapping"),
         ("SECRET}}", "SECRET}", "not valid YAML"),
         pytest.param("SECRET", "[" * 5000 + "]" * 5000, "nested too deeply", id="deep"),
-        ("SECRET", "2024-13-45", "a number or a date"),
+        ("SECRET", "!!int SECRET", "a number cannot be read"),
         ("current-context: a", "current-context: [a]", "current-context: expected a name"),
         ("current-context: a", "current-context: c", "name c"),
         ("user: {token", "usr: {token", r"key user in users\[a\]"),

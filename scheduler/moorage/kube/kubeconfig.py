@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import yaml
+from yaml.composer import Composer
 
 from moorage.kube.entries import Cluster, Context, User
 
@@ -36,6 +37,18 @@ class _Entry(NamedTuple):
 
 
 _Named = dict[tuple[str, str], _Entry]  # By section and name.
+
+
+class _Loader(Composer, yaml.CSafeLoader):
+    """libyaml takes tabs where kubectl does. Its own composer would overflow the stack on deep nesting."""
+
+    def __init__(self, stream: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, stream)
+        Composer.__init__(self)
+
+
+# To kubectl, a name that looks like a date is text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 
 
 def find(given: Path | None) -> list[Path]:
@@ -122,20 +135,20 @@ def _without_nulls(fields: object, depth: int = 3) -> object:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        document = yaml.safe_load(path.read_bytes())
+        document = next(yaml.load_all(path.read_bytes(), _Loader), None)  # kubectl reads no further.
     except OSError as error:
         raise CredentialsError(f"kubeconfig {path}: {error.strerror}") from None
     except yaml.reader.ReaderError:
         raise CredentialsError(f"kubeconfig {path}: not UTF-8 text, or has control characters") from None
     except yaml.MarkedYAMLError as error:  # Its own text would quote the line.
+        if "nesting depth" in str(error.problem):  # Some builds of libyaml have a limit of their own.
+            raise CredentialsError(f"kubeconfig {path}: values are nested too deeply") from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CredentialsError(f"kubeconfig {path}: line {line}: not valid YAML: {error.problem}") from None
     except RecursionError:
         raise CredentialsError(f"kubeconfig {path}: values are nested too deeply") from None
-    except ValueError:  # Such as a date that does not exist. Its text could quote a secret.
-        raise CredentialsError(
-            f"kubeconfig {path}: not valid YAML: a number or a date cannot be read"
-        ) from None
+    except ValueError:  # Such as `!!int many`. Its text could quote a secret.
+        raise CredentialsError(f"kubeconfig {path}: not valid YAML: a number cannot be read") from None
     if not isinstance(document, dict | None):
         raise CredentialsError(f"kubeconfig {path}: expected a mapping with clusters, contexts and users")
     return document or {}
