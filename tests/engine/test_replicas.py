@@ -193,3 +193,12 @@ def test_a_pod_hears_of_the_latest_failure_of_a_poll():
     h.poll()
     h.run()
     assert "no route" in h.message("p")
+
+
+def test_the_check_of_claims_does_not_count_against_a_gang():
+    h = Harness(Cool, validate=False, check_hints=False)
+    h.engine.sharing.false_claims = []
+    h.add(*(node(f"n{i}", labels={"heat": "5"}) for i in range(2000)))
+    h.add(*(pod(f"p{i}", annotations=rules(gang="g", gang_size="50")) for i in range(50)))
+    h.run()
+    assert h.node_of("p49")

@@ -3,6 +3,7 @@
 Most plugins skip most pods, or answer from the Node objects alone. So the copy is good until a node changes.
 """
 
+import sys
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
@@ -62,7 +63,7 @@ class Sharing:
             if len(shape := pod.derived(shape_of)) > MAX_SHAPE_BYTES or profile.without_data:
                 return profile
             if not self._is_on:
-                return _usable(self._build(profile, pod, shape, Lru(KEPT_TABLES)), profile, pod)
+                return self._afresh(profile, pod, shape)
             if self._version != cluster.node_version:
                 self._version = cluster.node_version
                 self._lighter = Lru(max(min(KEPT_SHAPES, KEPT_ROWS // (len(cluster.nodes) + 1)), 1))
@@ -72,11 +73,14 @@ class Sharing:
                 lighter = self._lighter.get(key, build)
             usable = _usable(lighter, profile, pod) if lighter.tables else lighter.profile
             if self.false_claims is not None:
-                fresh = self._build(profile, pod, shape, Lru(KEPT_TABLES))
-                self.false_claims += _differing(usable, _usable(fresh, profile, pod))
+                fresh = cluster.work.apart(sys.maxsize, self._afresh, profile, pod, shape)
+                self.false_claims += _differing(usable, fresh)
         except FAULTS:
             return profile
         return usable
+
+    def _afresh(self, profile: Profile, pod: Pod, shape: bytes) -> Profile:
+        return _usable(self._build(profile, pod, shape, Lru(KEPT_TABLES)), profile, pod)
 
     def _build(self, profile: Profile, pod: Pod, shape: bytes, tables: Lru[KeptByNode]) -> Lighter:
         by_node = {each for each in profile.caching if _holds(each.cached_by_node, pod)}
