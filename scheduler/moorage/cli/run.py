@@ -1,6 +1,8 @@
 """`moorage run`."""
 
+import sys
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -63,6 +65,7 @@ def run(
     """Schedule a cluster's pods until stopped."""
     from moorage.framework.config import ConfigError, load_settings
 
+    _load_structlog_without_rich()
     listening = Listening(_address("--listen", listen))
     if webhook_listen is not None:
         if webhook_cert_dir is None:
@@ -93,6 +96,17 @@ def run(
     except (ConfigError, CredentialsError, ListenError) as error:
         refuse(error)
     raise typer.Exit(code)
+
+
+def _load_structlog_without_rich() -> None:
+    """If it finds rich it loads it, which takes a tenth of the start, for tracebacks that our log never uses."""
+    if "rich" in sys.modules:
+        return
+    sys.modules["rich"] = None  # type: ignore[assignment]  # Python's way to make an import fail.
+    try:
+        import_module("structlog")
+    finally:
+        del sys.modules["rich"]
 
 
 def _address(flag: str, text: str) -> Address:

@@ -20,7 +20,6 @@ from moorage.daemon.pollers import Pollers
 from moorage.daemon.readings import Readings
 from moorage.daemon.routes import serving
 from moorage.daemon.store import EngineStore
-from moorage.daemon.webhook.server import Webhook
 from moorage.framework.config import Settings
 from moorage.framework.hooks import overrides
 from moorage.kube.client import ApiClient
@@ -97,11 +96,11 @@ class Daemon:
         election = settings.leader_election
         self._leadership = Leadership(client, election, self._abort) if election.leader_elect else None
         lease = self._leadership.election if self._leadership else None
-        self._webhook = (
-            Webhook(*listening.webhook, store, lease, client.server, self.metrics)
-            if listening.webhook
-            else None
-        )
+        self._webhook = None
+        if listening.webhook:
+            from moorage.daemon.webhook.server import Webhook  # Its libraries are slow to load.
+
+            self._webhook = Webhook(*listening.webhook, store, lease, client.server, self.metrics)
         self.metrics.registry.register(
             Readings(
                 engine,

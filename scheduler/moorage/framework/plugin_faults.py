@@ -21,7 +21,8 @@ _MEANT = {hook.replace("_", ""): hook for hook in HOOKS} | {
 def _faults_of(plugin: type) -> tuple[str, ...]:
     """Each names the member and says how to mend it."""
     found = [*_misspelt_hooks(plugin), _init_fault(plugin), _weight_fault(plugin)]
-    found += [_hook_fault(plugin, hook) for hook in HOOKS]
+    annotated = {name for base in plugin.__mro__ for name in inspect.get_annotations(base)}
+    found += [_hook_fault(plugin, hook, annotated) for hook in HOOKS]
     return tuple(f"{plugin.__name__}.{fault}" for fault in found if fault)
 
 
@@ -95,9 +96,9 @@ def _weight_fault(plugin: type[Plugin]) -> str | None:
     return f"weight must be a whole number of 1 or more, not {plugin.weight!r}"
 
 
-def _hook_fault(plugin: type[Plugin], hook: str) -> str | None:
+def _hook_fault(plugin: type[Plugin], hook: str, annotated: set[str]) -> str | None:
     method = getattr(plugin, hook)
-    if not callable(method) or any(hook in inspect.get_annotations(base) for base in plugin.__mro__):
+    if not callable(method) or hook in annotated:
         return f"{hook} has the name of a hook, but is no method: rename it, or write `{_header(hook)}`"
     if not overrides(plugin, hook):
         return None

@@ -2,31 +2,28 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
 
-import aiohttp
 import structlog
-from yarl import URL
 
 from moorage.kube.complaints import Complaints
 from moorage.kube.credentials import Credentials, Identity
 from moorage.kube.errors import RequestError, refusal
+from moorage.kube.flow import Flow
 from moorage.kube.sign_in import Headers
 from moorage.kube.timing import Timeouts
 from moorage.kube.wire import HttpReply, Idle, NotConnectedError, Wire
+
+if TYPE_CHECKING:
+    from moorage.kube.proxied import Proxied
 
 log = structlog.get_logger()
 
 JSON = "application/json"
 UNREACHABLE = "cannot reach the API server; waiting for it"
 
-_NEVER_SENT = (
-    NotConnectedError,
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-)
-_NO_ANSWER = (aiohttp.ClientError, OSError)
 # Compression would cost both ends more CPU than it saves time.
 _HEADERS = (("User-Agent", "moorage"), ("Accept", JSON), ("Accept-Encoding", "identity"))
 
@@ -43,21 +40,21 @@ class Server:
 
 
 class ConnectionPool:
-    """Every failure is raised as a RequestError. Streams, and all that goes through a proxy, use aiohttp."""
+    """Every failure is raised as a RequestError."""
 
     def __init__(self, server: Server, timeout: float, *, own_connections: bool = False) -> None:
         self.server = server
         self.before_sending: Callable[[], None] = lambda: None  # May refuse, with RequestError.
         self._timeout = timeout
         # When a link dies silently, its idle connections expire before the first request has timed out.
-        idle = 0.75 * server.timeouts.request
+        idle = self._idle_seconds = 0.75 * server.timeouts.request
         self._wire = Wire(server.timeouts.connect, timeout, idle, None if own_connections else server.idle)
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=idle)
-        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._proxied: Proxied | None = None
 
     async def close(self) -> None:
         self._wire.close()
-        await self._session.close()
+        if self._proxied:
+            await self._proxied.close()
 
     async def request(self, method: str, path: str, body: bytes | None = None, media: str = JSON) -> bytes:
         reply = await self._exchange(method, path, body, media)
@@ -70,55 +67,49 @@ class ConnectionPool:
 
     async def lines(self, path: str, lifetime: float) -> AsyncGenerator[list[bytes], None]:
         """The whole lines of a stream as they arrive, however long they are. An empty batch says that it is open."""
+        flow, opened = Flow(), False
+        asking = asyncio.create_task(self._send("GET", path, None, JSON, lifetime, flow))
+        asking.add_done_callback(lambda _: flow.end())
         try:
-            async with await self._open("GET", path, None, JSON, lifetime) as response:
-                self._answered("GET", response.status)
-                if response.status == 401:
-                    await self.server.credentials.refresh()
-                if response.status >= 300:
-                    raise self._refused(await _read(response))
-                yield []
-                begun: list[bytes] = []
-                while chunk := await response.content.readany():
-                    *lines, rest = chunk.split(b"\n")
-                    if lines:
-                        lines[0] = b"".join([*begun, lines[0]])
-                        begun.clear()
-                        yield lines
-                    begun.append(rest)
-                    await asyncio.sleep(0)  # Reading what is already buffered lets no other task run.
-        except _NO_ANSWER as error:
+            async with aclosing(flow.lines()) as batches:
+                async for lines in batches:
+                    if not opened:
+                        opened = True
+                        self._answered("GET", 200)
+                    yield lines
+            reply = await asking
+        except OSError as error:
             raise self._no_answer("GET", error) from None
+        finally:
+            if not (asking.cancel() or asking.cancelled()):
+                asking.exception()  # Or asyncio would log a failure that came after the reader had left.
+        if not opened:
+            self._answered("GET", reply.status)
+            if reply.status == 401:
+                await self.server.credentials.refresh()
+            raise self._refused(reply)
 
     async def _exchange(self, method: str, path: str, body: bytes | None, media: str) -> HttpReply:
-        identity = self.server.credentials.current
         try:
-            if identity.proxy:
-                self.before_sending()
-                reply = await _read(await self._open(method, path, body, media, self._timeout))
-            else:
-                headers = _headers(identity, media)
-                reply = await self._wire.exchange(identity, method, path, headers, body, self.before_sending)
-        except _NO_ANSWER as error:
+            reply = await self._send(method, path, body, media, self._timeout)
+        except OSError as error:
             raise self._no_answer(method, error) from None
         self._answered(method, reply.status)
         return reply
 
-    async def _open(
-        self, method: str, path: str, body: bytes | None, media: str, seconds: float
-    ) -> aiohttp.ClientResponse:
+    def _send(
+        self, method: str, path: str, body: bytes | None, media: str, seconds: float, flow: Flow | None = None
+    ) -> Coroutine[Any, Any, HttpReply]:
         identity = self.server.credentials.current
-        return await self._session.request(
-            method,
-            URL(identity.server + path, encoded=True),
-            data=body,
-            headers=_headers(identity, media),
-            ssl=identity.tls,
-            server_hostname=identity.server_name,
-            proxy=identity.proxy,
-            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=self.server.timeouts.connect),
-            allow_redirects=False,
-        )
+        request = (identity, method, path, _headers(identity, media), body)
+        if not identity.proxy:
+            return self._wire.exchange(*request, self.before_sending, seconds, flow)
+        if self._proxied is None:
+            from moorage.kube.proxied import Proxied
+
+            self._proxied = Proxied(self.server.timeouts.connect, self._idle_seconds)
+        self.before_sending()
+        return self._proxied.exchange(*request, seconds, flow)
 
     def _answered(self, method: str, status: int) -> None:
         self.server.requests[method, status] += 1
@@ -136,10 +127,8 @@ class ConnectionPool:
 
     def _no_answer(self, method: str, error: Exception) -> RequestError:
         self.server.requests[method, 0] += 1
-        # An error about a reply spells out the request, with its headers or the proxy's password.
-        reason = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-        reason = reason or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)
-        sent = not isinstance(error, _NEVER_SENT)
+        reason = str(error) or ("timed out" if isinstance(error, TimeoutError) else type(error).__name__)
+        sent = not isinstance(error, NotConnectedError)
         if not sent:
             self.server.complaints.warn(
                 UNREACHABLE, server=self.server.credentials.current.server, error=reason
@@ -150,7 +139,3 @@ class ConnectionPool:
 def _headers(identity: Identity, media: str) -> Headers:
     headers = (*_HEADERS, ("Content-Type", media), *identity.impersonation)
     return (*headers, ("Authorization", identity.authorization)) if identity.authorization else headers
-
-
-async def _read(response: aiohttp.ClientResponse) -> HttpReply:
-    return HttpReply(response.status, response.headers.get("Retry-After", ""), await response.read())

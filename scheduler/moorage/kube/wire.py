@@ -1,4 +1,4 @@
-"""One request and its whole reply at a time, over HTTP/1.1 connections that are kept open.
+"""One request and its reply at a time, over HTTP/1.1 connections that are kept open.
 
 Each pod costs two writes, and through aiohttp's general client those cost more CPU than choosing its node.
 """
@@ -13,6 +13,7 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from yarl import URL
 
 from moorage.kube.credentials import Identity
+from moorage.kube.flow import Flow
 from moorage.kube.sign_in import Headers
 
 # All connections read into this, and parse it at once. Otherwise each read would allocate 256 kB.
@@ -56,15 +57,22 @@ class Wire:
         headers: Headers,
         body: bytes | None,
         before_sending: Callable[[], None],
+        seconds: float = 0,
+        flow: Flow | None = None,
     ) -> HttpReply:
-        """`path` and `headers` are sent as they are: the caller has quoted them."""
+        """`path` and `headers` are sent as they are: the caller has quoted them.
+
+        `seconds` replaces the wire's own time for the reply. A `flow` gets the body of a success as it arrives.
+        """
         connection = self._reuse(identity) or await self._connect(identity)
         fields = "".join([f"{name}: {value}\r\n" for name, value in headers])
         length = "" if body is None else f"Content-Length: {len(body)}\r\n"
         head = f"{method} {connection.root}{path} HTTP/1.1\r\nHost: {connection.host}\r\n{fields}{length}\r\n"
         try:
             before_sending()  # Only now, since connecting takes time.
-            reply = await connection.exchange(head.encode() + (body or b""), self._reply_seconds)
+            reply = await connection.exchange(
+                head.encode() + (body or b""), seconds or self._reply_seconds, flow
+            )
         except BaseException:
             connection.abort()  # A late reply must not be taken for the next request's.
             raise
@@ -112,6 +120,8 @@ class _Connection(asyncio.BufferedProtocol):
         self._reply: asyncio.Future[HttpReply] | None = None
         self._retry_after = ""
         self._body: list[bytes] = []
+        self._flow: Flow | None = None
+        self._paused = False
         self._has_length = self._ends_by_closing = False
         self._unread = select.poll()
 
@@ -119,18 +129,19 @@ class _Connection(asyncio.BufferedProtocol):
         """Asks the kernel, since a busy loop may not have heard yet that the peer has closed."""
         return self.open and not self._unread.poll(0)
 
-    async def exchange(self, request: bytes, seconds: float) -> HttpReply:
+    async def exchange(self, request: bytes, seconds: float, flow: Flow | None) -> HttpReply:
         if not self.open or self._transport is None:
             raise NotConnectedError("the connection was closed at once")
         loop = asyncio.get_running_loop()
-        self._reply = loop.create_future()
+        self._reply, self._flow = loop.create_future(), flow
         self._transport.write(request)
         timer = loop.call_later(seconds, self._fail, "timed out")
         try:
             return await self._reply
         finally:
             timer.cancel()
-            self._reply, self.used_at = None, monotonic()
+            self._reply, self._flow, self.used_at = None, None, monotonic()
+            self._resume()
 
     def abort(self) -> None:
         if self._transport is not None:
@@ -172,9 +183,18 @@ class _Connection(asyncio.BufferedProtocol):
 
     def on_headers_complete(self) -> None:
         self._ends_by_closing = not self._has_length
+        if self._flow and 200 <= self._parser.get_status_code() < 300:
+            self._flow.on_room = self._resume
+            self._flow.put(b"")
 
     def on_body(self, part: bytes) -> None:
-        self._body.append(part)
+        if self._flow is None or self._parser.get_status_code() >= 300:
+            self._body.append(part)
+            return
+        self._flow.put(part)
+        if self._flow.is_full and self._transport and not self._paused:
+            self._paused = True
+            self._transport.pause_reading()
 
     def on_message_complete(self) -> None:
         reply = HttpReply(self._parser.get_status_code(), self._retry_after, b"".join(self._body))
@@ -187,6 +207,11 @@ class _Connection(asyncio.BufferedProtocol):
         else:
             self.open = self._parser.should_keep_alive()
             self._reply.set_result(reply)
+
+    def _resume(self) -> None:
+        if self._paused and self._transport and self.open:
+            self._paused = False
+            self._transport.resume_reading()
 
     def _fail(self, reason: str) -> None:
         self.open = False

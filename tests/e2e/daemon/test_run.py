@@ -1,6 +1,7 @@
 """`moorage run` as an operator sees it."""
 
 import re
+import socket
 import time
 from pathlib import Path
 
@@ -96,6 +97,36 @@ def test_each_profile_places_its_own_pods_within_the_rate_limit(plane, tmp_path)
     plane.client.create(pod("held", schedulerName="strict"))
     wait_refused(plane, "held", "untolerated taint")
     assert "Lease" not in moorage.log()
+
+
+def test_the_routes_answer_what_probes_send_and_outlast_what_they_do_not(plane):
+    moorage = plane.start_moorage()
+    wait_logged(moorage, "scheduling")
+    address = wait_logged(moorage, "listening")["address"]
+    host, _, port = address.rpartition(":")
+
+    def ask(method, route):
+        reply = urllib3.request(method, f"http://{address}/{route}", retries=False)
+        return reply.status, reply.data
+
+    with socket.create_connection((host, port)) as silent, socket.create_connection((host, port)) as odd:
+        silent.sendall(b"GET /healthz")
+        odd.sendall(b"\xff\x00\r\n\r\n")
+        assert odd.recv(4096).startswith(b"HTTP/1.1 404")
+        assert ask("GET", "readyz?verbose") == (200, b"ok")
+        assert ask("HEAD", "metrics") == (200, b"")
+        assert (ask("GET", "other")[0], ask("POST", "healthz")[0]) == (404, 405)
+        assert moorage.stop() == 0
+    assert "Traceback" not in moorage.log()
+
+
+def test_a_pod_is_bound_without_loading_the_libraries_that_only_some_setups_need(plane):
+    plane.client.create_all([node("n1"), pod("web")])
+    moorage = plane.start_moorage(env={"PYTHONPROFILEIMPORTTIME": "1"})
+    wait_bound(plane, "web")
+    loaded = set(re.findall(r"^import time:.*\| +(\S+)$", moorage.log(), re.MULTILINE))
+    assert "numpy" in loaded
+    assert not loaded & {"aiohttp", "cryptography", "kubernetes_asyncio", "rich.console"}
 
 
 def test_an_api_server_that_is_down_is_waited_for_and_port_0_picks_a_port(plane):

@@ -3,15 +3,18 @@
 import base64
 import ssl
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import aiohttp
 import msgspec
 
 from moorage.framework.config import ConfigError
 from moorage.framework.config.extenders import Extender
 from moorage.kube.tls import client_context, load_key_pair
+
+if TYPE_CHECKING:
+    import aiohttp
 
 T = TypeVar("T")
 
@@ -28,12 +31,16 @@ class ExtenderClient:
     def __init__(self, extenders: Sequence[Extender]) -> None:
         self._tls = {each: _tls(each) for each in extenders}
         self._session: aiohttp.ClientSession | None = None
+        if extenders:
+            import_module("aiohttp")  # Now, or it would hold up the loop at the first call.
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
     async def post(self, extender: Extender, verb: str, request: dict[str, Any], reply: type[T]) -> T:
+        import aiohttp  # It is slow to load, and most clusters have no extender.
+
         self._session = self._session or aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         tls, where = extender.spec.tls_config, f"{extender.name} failed at {verb}"
         try:
@@ -65,7 +72,7 @@ class ExtenderClient:
             raise ExtenderError(f"{where}: its reply cannot be read: {error}", in_doubt=True) from None
 
 
-async def _read(response: aiohttp.ClientResponse, where: str) -> bytearray:
+async def _read(response: "aiohttp.ClientResponse", where: str) -> bytearray:
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
