@@ -1,17 +1,20 @@
 """A replica's term as leader: what must come before its first binding, and before it gives the Lease back."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from moorage.engine.engine import Engine
 from moorage.framework.config.settings import LeaderElection
 from moorage.kube.client import ApiClient
 from moorage.kube.fence import Fence
 from moorage.kube.lease import Election
 from moorage.kube.mirror import Mirror
 from moorage.kube.slots import SLOW_SECONDS
+from moorage.model.pod import Pod
 
 log = structlog.get_logger()
 
@@ -29,9 +32,7 @@ class Leadership:
         for lane in client.lanes.values():
             lane.pool.before_sending = self.election.check
 
-    async def win(
-        self, background: TaskGroup, mirrors: Sequence[Mirror], profiles: Container[str]
-    ) -> list[str]:
+    async def win(self, background: TaskGroup, mirrors: Sequence[Mirror], engine: Engine) -> list[str]:
         """Returns when the state holds all that any earlier leader has bound, or ever will.
 
         The exceptions are the pods that could not be fenced, whose keys it returns.
@@ -42,17 +43,18 @@ class Leadership:
         await election.acquire()
         background.start_soon(self._hold)
         log.info("won the Lease", lease=election.key, handed_over=election.handed_over)
-        fence = Fence(self._client, profiles, election.identity)
+        fence = Fence(self._client, engine.profiles, election.identity)
         if not election.handed_over:
             waiting = await fence.put_up(background, lambda: election.renewal_seconds < SLOW_SECONDS)
             log.info(
                 "fenced the waiting pods", pods=waiting - len(fence.unfenced), unfenced=len(fence.unfenced)
             )
-        unfenced = list(fence.unfenced)  # One that is fenced later may have been bound since the lists below.
+        unfenced = list(fence.unfenced)  # One that is fenced later may have been bound since the catching up.
         self._fenced = True
+        stir = partial(fence.stir, lambda: [entry.item for entry in engine.queue])
         async with anyio.create_task_group() as tasks:
             for mirror in mirrors:
-                tasks.start_soon(mirror.catch_up)
+                tasks.start_soon(mirror.catch_up, stir if mirror.type is Pod else None)
         return unfenced
 
     async def resign(self, bindings_in_doubt: int) -> None:

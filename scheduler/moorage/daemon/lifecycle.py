@@ -187,7 +187,7 @@ class Daemon:
             log.info("ready", nodes=len(self._engine.cluster.nodes), pods=len(self._engine.cluster.pods))
             unfenced = []
             if self._leadership:
-                unfenced = await self._leadership.win(background, self._mirrors, self._engine.profiles)
+                unfenced = await self._leadership.win(background, self._mirrors, self._engine)
             self._loop.start(await server_version(self._client.watches), unfenced)
             log.info("scheduling")
             background.start_soon(self._run_plugins)

@@ -1,13 +1,14 @@
 """Makes sure that no binding which a former leader sent can land any more, however long it was delayed.
 
 A binding names its pod's resource version, and the server refuses it at any other. So it is enough to change
-every pod that is still unbound. A binding that lands first is in the lists that are read afterwards.
+every pod that is still unbound. A binding that lands first is seen when the mirrors catch up.
 
 An admission webhook can refuse that change, or hang. Such pods are left unfenced and tried again in the
 background, so that one namespace cannot stop the take-over.
 """
 
-from collections.abc import Callable, Container, Iterator
+import random
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import ClassVar
 
 import anyio
@@ -43,7 +44,7 @@ class Fence:
         self.unfenced: dict[str, _UnboundPod] = {}  # By key.
         self._client = client
         self._profiles = profiles
-        self._note = f"none yet; {leader} took over"  # The leader's name makes it a change each time.
+        self._leader = leader
         self._unfinished: set[str] = set()  # Namespaces with a pod that is neither fenced nor refused.
 
     async def put_up(self, background: TaskGroup, server_is_prompt: Callable[[], bool]) -> int:
@@ -82,12 +83,10 @@ class Fence:
 
     async def _touch(self, pod: _UnboundPod) -> bool:
         """False if the server refuses to change this pod. Any trouble that all pods would have is waited out."""
-        path, backoff = object_path(Pod.kind, pod.key, "status") + UNCHECKED, Backoff()
+        backoff = Backoff()
         while True:
             try:
-                await self._client.statuses.request(
-                    "PATCH", path, self._patch(pod), "application/merge-patch+json"
-                )
+                await self._annotate(pod, "took over")
                 break
             except RequestError as error:
                 if error.status in (404, 409) and not error.turned_away:  # It has changed anyway.
@@ -101,11 +100,23 @@ class Fence:
         del self.unfenced[pod.key]
         return True
 
-    def _patch(self, pod: _UnboundPod) -> bytes:
-        version, note = {"resourceVersion": pod.metadata.resource_version}, {DECISION_ANNOTATION: self._note}
-        if annotations_fit(pod.annotations | note):  # The pod's binding will write over the note.
-            return encode({"metadata": {**version, "annotations": note}})
-        return encode({"metadata": version, "status": {"message": f"Scheduling decision: {self._note}"}})
+    async def stir(self, waiting: Callable[[], Sequence[Pod]]) -> None:
+        """Change one waiting pod, once there is one. When the watch shows that, it has shown all before it."""
+        backoff = Backoff()
+        while True:
+            pause = POLL_SECONDS
+            if pods := waiting():
+                try:
+                    return await self._annotate(random.choice(pods), "is taking over")
+                except RequestError as error:  # The pod has changed, or a webhook protects it.
+                    pause = backoff.pause(error.retry_after)
+            await anyio.sleep(pause)
+
+    async def _annotate(self, pod: Object, news: str) -> None:
+        """The leader's name makes it a change each time."""
+        path = object_path(Pod.kind, pod.key, "status") + UNCHECKED
+        patch = _patch(pod, f"none yet; {self._leader} {news}")
+        await self._client.statuses.request("PATCH", path, patch, "application/merge-patch+json")
 
     # As the store of the list.
 
@@ -123,3 +134,10 @@ class Fence:
 
     def retain(self, kind: type[Object], keys: set[str]) -> None:
         pass
+
+
+def _patch(pod: Object, text: str) -> bytes:
+    version, note = {"resourceVersion": pod.metadata.resource_version}, {DECISION_ANNOTATION: text}
+    if annotations_fit(pod.annotations | note):  # The pod's binding will write over the note.
+        return encode({"metadata": {**version, "annotations": note}})
+    return encode({"metadata": version, "status": {"message": f"Scheduling decision: {text}"}})

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import aclosing, suppress
 from time import monotonic
 from typing import Any, Protocol
@@ -30,7 +30,12 @@ log = structlog.get_logger()
 PAGE_SIZE = 500
 LARGE_PAGE_BYTES = 32 * 1024 * 1024  # To find the items of a larger page in one go would hold up the loop.
 MOST_STALLS = 2
+FEW_PAGES = 2  # To list no more than these is as quick as to prove that the watch is current.
+CATCH_UP_SECONDS = 3  # A watch that has not caught up by then gives way to a list.
+POLL_SECONDS = 0.01
 TURN_SECONDS = 0.005  # After this much work, other tasks get the loop.
+
+Stir = Callable[[], Coroutine[Any, Any, None]]  # Changes some object of a kind, and raises nothing.
 
 
 class Store(Protocol):
@@ -146,15 +151,39 @@ class Mirror:
                 await self._follow()
             self._version = ""
 
-    async def catch_up(self) -> None:
-        """Returns when the store holds all that the server had at the call, which a watch cannot show.
+    async def catch_up(self, stir: Stir | None = None) -> None:
+        """Returns when the store holds all that the server had at the call.
 
+        That takes a list, since a quiet watch looks like one that lags, unless `stir` can cause an event.
         For an optional kind it also returns when the list fails or hangs, and the gap has been reported.
         """
+        if stir and len(self._keys) > FEW_PAGES * PAGE_SIZE and await self._watch_catches_up(stir):
+            return
         done = self._next_list = anyio.Event()
         self._following.cancel()
         if not (self.optional and self._is_unlisted):
             await done.wait()
+
+    async def _watch_catches_up(self, stir: Stir) -> bool:
+        """A watch leaves nothing out, so one that reaches the server's version of now has shown all before it."""
+        followed = self._version  # Taken first: events may pass the server's answer while it is on its way.
+        with anyio.move_on_after(CATCH_UP_SECONDS), suppress(RequestError):
+            latest = await self._latest_version() if followed else ""
+            if not _is_at_least(latest, followed):  # There is no watch, or etcd was restored.
+                return False
+            return _is_at_least(self._version, latest) or await self._reaches(latest, stir)
+        return False
+
+    async def _reaches(self, version: str, stir: Stir) -> bool:
+        """False if the watch is lost first."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stir)
+            while self._version:
+                if _is_at_least(self._version, version):
+                    break
+                await anyio.sleep(POLL_SECONDS)
+            tasks.cancel_scope.cancel()
+        return _is_at_least(self._version, version)
 
     async def list_once(self) -> None:
         while not self.listed.is_set():
@@ -314,12 +343,16 @@ class Mirror:
 
     async def _check_version(self) -> None:
         """After etcd is restored, our version may be ahead of the server's. Its watch then stays silent."""
-        query = urlencode({"resourceVersion": "", **self._filter, "limit": "1"})
-        page = await _page_of(await self._pool.request("GET", f"{self._path}?{query}"))
-        latest = page.metadata.resource_version
+        latest = await self._latest_version()
         if latest.isdecimal() and self._version.isdecimal() and int(latest) < int(self._version):
             log.warning("the server's resource version went back; listing again", kind=self.type.kind.name)
             self._version = ""
+
+    async def _latest_version(self) -> str:
+        """A list that names no version is as new as etcd, also if the server's cache answers it."""
+        query = urlencode({"resourceVersion": "", **self._filter, "limit": "1"})
+        page = await _page_of(await self._pool.request("GET", f"{self._path}?{query}"))
+        return page.metadata.resource_version
 
     def _take_event(self, line: bytes) -> None:
         try:
@@ -391,6 +424,11 @@ async def _page_of(reply: bytes) -> _Page:
         return _Page(_decode_page(envelope).metadata, items)
     except UNDECODABLE as error:
         raise RequestError(500, f"the reply is not a list: {error}") from None
+
+
+def _is_at_least(version: str, other: str) -> bool:
+    """False also if they cannot be compared, as those of an extension server may not."""
+    return version.isdecimal() and other.isdecimal() and int(version) >= int(other)
 
 
 def _node_occupied_by(raw: Raw) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 
 import pytest
@@ -10,7 +11,16 @@ from moorage.testing.control_plane import ApiError, wait_for
 from moorage.testing.manifests import member, node, pod
 from tests.e2e.daemon.crowd import add_nodes, add_pods, wait_packed
 from tests.e2e.daemon.pace import COMMAND, LEASE, PATIENCE
-from tests.e2e.daemon.proxy import BINDING, Proxy, Withheld, go_silent, hang, hold_until, lose_the_reply
+from tests.e2e.daemon.proxy import (
+    BINDING,
+    POD_WATCH,
+    Proxy,
+    Withheld,
+    go_silent,
+    hang,
+    hold_until,
+    lose_the_reply,
+)
 from tests.e2e.daemon.support import (
     bound_count,
     logged,
@@ -27,6 +37,11 @@ from tests.plugins.support import HOST, stateful_set
 NAMESPACE = "kube-system"
 ENDLESS = {"leaseDuration": "1h", "renewDeadline": "50m"}  # No test can wait this one out.
 WRITE = "POST|PUT|PATCH|DELETE"
+AS_IF_MANY_PODS = (
+    sys.executable,
+    "-c",
+    "from moorage.kube import mirror; mirror.FEW_PAGES, mirror.CATCH_UP_SECONDS = 0, 60; import moorage.__main__",
+)
 
 
 @pytest.fixture
@@ -104,6 +119,34 @@ def test_a_standby_whose_view_lags_catches_up_before_its_first_binding(plane, pr
     wait_packed(plane)
     assert lagging.fired
     assert (proxy.count(BINDING), metric(standby, "scheduler_cache_size", type="nodes")) == (0, 4)
+
+
+def test_among_many_pods_a_lagging_standby_catches_up_by_its_watch_before_its_first_binding(
+    plane, proxy, replica
+):
+    add_nodes(plane)
+    add_pods(plane, 20)
+    plane.client.create(pod("too-large", cpu=1000))
+    released, caught_up = threading.Event(), threading.Event()
+    proxy.on(POD_WATCH, hold_until(caught_up))
+    with Proxy(plane) as slow:
+        slow.on(BINDING, hold_until(released))
+        leader = replica(ENDLESS, slow, leads=True)
+        wait_refused(plane, "too-large")
+        standby = replica(ENDLESS, proxy, leads=False, command=AS_IF_MANY_PODS)
+        released.set()
+        wait_for(lambda: bound_count(plane) == 20, "the leader's bindings")
+        assert leader.stop() == 0
+    wait_for(lambda: proxy.count("PATCH"), "a try at changing a pod")
+    assert not logged(standby, "scheduling")
+    caught_up.set()
+    wait_leading(standby)
+    assert (
+        "is taking over"
+        in plane.client.get("Pod", "too-large")["metadata"]["annotations"]["moorage.dev/decision"]
+    )
+    assert (proxy.count(BINDING), metric(standby, "moorage_lists_total", kind="Pod")) == (0, 1)
+    assert metric(standby, "scheduler_cache_size", type="pods") == 20
 
 
 @pytest.mark.parametrize("end", ["kill", "stop"])

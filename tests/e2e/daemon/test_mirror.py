@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from contextlib import aclosing
 from typing import ClassVar
 
 import pytest
@@ -11,12 +12,13 @@ from structlog.testing import capture_logs
 
 from moorage.cluster.watch import Watch
 from moorage.kube import mirror as mirror_module
+from moorage.kube.flow import MOST_BYTES
 from moorage.kube.mirror import Mirror
 from moorage.model.meta import Kind, Object, raw_json
 from moorage.model.pod import Pod
 from moorage.testing.control_plane import wait_for
-from moorage.testing.manifests import container, pod
-from tests.e2e.daemon.proxy import POD_WATCH, go_silent
+from moorage.testing.manifests import container, node, pod
+from tests.e2e.daemon.proxy import POD_WATCH, go_silent, hold_until
 from tests.e2e.daemon.support import send_text, service_account_token, with_deep_fields, write_kubeconfig
 
 
@@ -103,6 +105,29 @@ async def test_a_watch_line_over_a_mebibyte_is_read(plane, proxy, proxied, follo
     assert mirror.counts["lists"] == 1
 
 
+@pytest.mark.parametrize("through_a_proxy", [False, True])
+async def test_a_reader_that_falls_behind_a_watch_loses_no_line(
+    plane, proxy, connect, tmp_path, through_a_proxy
+):
+    kubeconfig = plane.kubeconfig
+    if through_a_proxy:
+        kubeconfig = write_kubeconfig(
+            tmp_path / "config", plane, plane.url.replace("https", "http"), token=plane.token
+        )
+        kubeconfig.write_text(
+            kubeconfig.read_text().replace("server:", f"proxy-url: {proxy.url}\n    server:")
+        )
+    names, seen = [f"p{n}" for n in range(8)], []
+    large = [container(env=[{"name": "A", "value": "x" * (MOST_BYTES // 2)}])]
+    async with aclosing((await connect(kubeconfig)).watches.lines("/api/v1/pods?watch=true", 60)) as stream:
+        assert await anext(stream) == []
+        for name in names:
+            await asyncio.to_thread(plane.client.create, pod(name, containers=large))
+        while len(seen) < len(names):
+            seen += [json.loads(line)["object"]["metadata"]["name"] for line in await anext(stream)]
+    assert seen == names
+
+
 async def test_a_silent_watch_is_given_up_and_resumed_without_a_list(plane, proxy, proxied, follow):
     silence = proxy.on(POD_WATCH, go_silent, times=1)
     mirror, store = await follow(proxied, Pod)
@@ -110,6 +135,33 @@ async def test_a_silent_watch_is_given_up_and_resumed_without_a_list(plane, prox
     plane.client.create(pod("web"))
     await until(lambda: "default/web" in store)
     assert mirror.counts["lists"] == 1
+
+
+@pytest.mark.parametrize("watch", ["lags", "is silent"])
+async def test_a_large_kind_catches_up_by_its_watch_or_else_by_a_list(
+    plane, proxy, proxied, follow, monkeypatch, watch
+):
+    monkeypatch.setattr(mirror_module, "PAGE_SIZE", 1)
+    monkeypatch.setattr(mirror_module, "CATCH_UP_SECONDS", 30 if watch == "lags" else 0.5)
+    plane.client.create_all(pod(f"p{n}") for n in range(mirror_module.FEW_PAGES + 1))
+    stirred = threading.Event()
+    fault = proxy.on(POD_WATCH, hold_until(stirred) if watch == "lags" else go_silent)
+    mirror, store = await follow(proxied, Pod)
+    await until(lambda: fault.fired)
+    plane.client.create(pod("new"))
+    plane.client.delete("Pod", "p0")
+    plane.client.create(node("n0"))  # Now no pod's event has the server's latest version.
+
+    async def stir():
+        plane.client.patch("Pod", "p1", {"metadata": {"labels": {"stirred": "yes"}}})
+        stirred.set()
+
+    await mirror.catch_up(stir)
+    on_server = [each["metadata"] for each in plane.client.list("Pod")]
+    assert {each.name: each.metadata.resource_version for each in store.values()} == {
+        each["name"]: each["resourceVersion"] for each in on_server
+    }
+    assert mirror.counts["lists"] == (1 if watch == "lags" else 2)
 
 
 async def test_after_a_410_inside_a_200_what_the_new_list_lacks_is_deleted(plane, proxy, proxied, follow):
