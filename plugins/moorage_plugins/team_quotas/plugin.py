@@ -1,20 +1,20 @@
 """Guarantees that are lent while idle and taken back when needed, limits, and weighted shares of the rest."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from moorage import Api, Change, Groups, On, Plugin, Pod, Status, Watch, quantity_of
+from moorage import Api, Change, Code, Groups, On, Plugin, Pod, Status, Watch
 from moorage_plugins.gang.formats import VolcanoPodGroup, gang_of
+from moorage_plugins.team_quotas.limits import Excess, excess_of
 from moorage_plugins.team_quotas.reclaim import Reclaim, diverging, is_entitled
 from moorage_plugins.team_quotas.reporting import keep_reporting
 from moorage_plugins.team_quotas.teams import Team, TeamQuota
 from moorage_plugins.team_quotas.usage import TEAM_LABEL, Usage
 
 HELD_BACK = "QuotaExceeded"
-BORROWING = (
-    "borrowing",
-)  # The key of an event after which a team is over its guarantee. It is no team's name.
+# The key of an event after which a team is over its guarantee. It is no team's name.
+BORROWING = ("borrowing",)
 MAX_COMPARED = 16  # Of a team's resources, for its dominant share.
 
 
@@ -26,7 +26,7 @@ class TeamQuotas(Plugin):
         self._waiting: dict[str, Pod] = {}
         self._reclaim: tuple[str, Reclaim] | None = None  # For the preemptor with that UID.
         self._is_lining_up = False
-        # The index serves all profiles, and so does the queue.
+        # The index and the queue serve all profiles, so the last profile's instance ranks and reports for all.
         self._usage.on_change = self._usage_changed
 
     # The queue's order.
@@ -37,24 +37,34 @@ class TeamQuotas(Plugin):
 
     def lane_rank(self, lane: str) -> tuple[Any, ...]:
         """Level by level: under its guarantee first, and then by dominant share for its weight."""
-        team = self._usage.teams.get(lane)
-        return tuple(part for each in self._competing(team) for part in self._standing(each)) if team else ()
+        if (team := self._usage.teams.get(lane)) is None:
+            return ()
+        levels = self._competing(team)
+        # A parent that is guaranteed nothing does not hide the guarantee of a team below it.
+        rank: list[Any] = [not next((each.is_owed for each in levels if each.guaranteed), False)]
+        for each in levels:
+            rank += [not each.is_owed, self._share(each, each.staying), each.name]
+        if (
+            len(team.below) > 1 or not levels
+        ):  # Its own pods compete with the teams below, as one more of them.
+            rank += [True, self._share(team, team.own.__getitem__), team.name]
+        return tuple(rank)
 
     def _competing(self, team: Team) -> Sequence[Team]:
         """A team that all are under tells none apart, and would have them all ranked anew for each pod."""
-        return [each for each in team.path if len(each.below) < len(self._usage.teams) or each is team]
+        return [each for each in team.path if len(each.below) < len(self._usage.teams)]
 
-    def _standing(self, team: Team) -> tuple[bool, float, str]:
-        promised = [team.staying(name) < amount for name, amount in team.guaranteed.items() if amount]
+    def _share(self, team: Team, amount_of: Callable[[str], int]) -> float:
         capacity, share = self._usage.capacity, 0.0
         for name in [*team.guaranteed, *team.used][: len(team.guaranteed) + MAX_COMPARED]:
             if name != "pods" and (whole := capacity(name)):
-                share = max(share, team.staying(name) / whole)
-        return not (any(promised) and not team.borrowed), share / team.weight, team.name
+                share = max(share, amount_of(name) / whole)
+        return share / team.weight
 
     def _usage_changed(self, team: Team | None) -> None:
         if team is not None:
-            self.scheduler.rank_again(self._competing(team)[0].below)
+            levels = self._competing(team)
+            self.scheduler.rank_again(levels[0].below if levels else [team.name])
         elif not self._is_lining_up:
             self._is_lining_up = True
             self.scheduler.when_applied(self._line_up)
@@ -80,20 +90,29 @@ class TeamQuotas(Plugin):
             )
         if not any(each.limit for each in team.path):
             return Status.skip()
+        return self._within_limits(pod, team)
+
+    def _within_limits(self, pod: Pod, team: Team) -> Status:
         # Once a gang's first member is placed the others are counted as they come, which spares a walk over all.
-        is_first = gang_of(pod) and not self._groups.members(self._groups.of(pod))
+        is_first = not (gang_of(pod) and self._groups.members(self._groups.of(pod)))
         demand = self._usage.demand(self._job(pod) if is_first else [pod])
-        for each in reversed(team.path):
-            for name, limit in each.limit.items():
-                if demand[name] and each.used[name] + demand[name] > limit:
-                    used, asked, most = (
-                        quantity_of(one, name) for one in (each.used[name], demand[name], limit)
-                    )
-                    figures = f"it uses {used} of its limit of {most}, and {asked} more is asked for"
-                    return Status.held_back(
-                        HELD_BACK, f"team {each.name} has too little {name} left: {figures}"
-                    )
-        return Status.skip()
+        coming = self._promised_before(pod) if is_first else {}
+        if (excess := excess_of(team, demand, coming)) is None:
+            return Status.skip()
+        if not _may_reclaim_under(excess, team, demand):
+            return Status.held_back(HELD_BACK, str(excess))
+        # Teams beside it have borrowed the limit. Room is made member by member, so each is counted alone.
+        if excess_of(team, self._usage.demand([pod]), coming) is None:
+            return Status.skip()
+        return Status(Code.UNSCHEDULABLE, str(excess), shown_as=HELD_BACK)
+
+    def _promised_before(self, pod: Pod) -> dict[Team, Counter[str]]:
+        """Were a nominee's part of the limit taken meanwhile, its victims would have gone in vain."""
+        if not (nominees := {each.key: each.node_name for each in self.scheduler.nominees()}):
+            return {}
+        nodes = self.cluster.nodes
+        held = self.scheduler.held_against(pod, nodes.select(nodes.named(nominees.values())))
+        return self._by_team((each, self._usage.demand([each])) for each in held if each.key in nominees)
 
     def _job(self, pod: Pod) -> Sequence[Pod]:
         """The pods that must still be placed with it. Of those that may be left out, the largest are."""
@@ -105,7 +124,11 @@ class TeamQuotas(Plugin):
     def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
         self._reclaim = None
         reclaim = self._reclaim_for(preemptor)
-        return reclaim.borrowed_pods() if reclaim else ()
+        return (
+            [*reclaim.borrowed_pods(), *reclaim.leaving_pods(), *self.scheduler.being_evicted()]
+            if reclaim
+            else ()
+        )
 
     def forbids_eviction(self, victim: Pod, preemptor: Pod) -> bool:
         return self.forbids_evictions([victim], preemptor)
@@ -165,7 +188,8 @@ class TeamQuotas(Plugin):
             self._waiting.pop(old.key, None)
 
     async def run(self, api: Api) -> None:
-        await keep_reporting(self._usage, self._waiting, api, self.scheduler.log_error)
+        if self._usage.on_change == self._usage_changed:
+            await keep_reporting(self._usage, self._waiting, api, self.scheduler.log_error)
 
     def likeness(self, pod: Pod) -> Hashable:
         team = self._usage.team_of(pod)
@@ -205,14 +229,17 @@ class TeamQuotas(Plugin):
         team, demand = self._usage.team_of(pod), self._usage.demand([pod])
         if team is None:
             return False
-        limits = [
-            (each, name, most) for each in team.path for name, most in each.limit.items() if demand[name]
-        ]
-        if any(each.used[name] + demand[name] > most for each, name, most in limits):
-            return False
-        if old and limits:
+        if excess := excess_of(team, demand, {}):
+            return _may_reclaim_under(excess, team, demand)
+        if old and any(demand[name] for each in team.path for name in each.limit):
             return True
         return _is_entitled_anywhere(team, demand)
+
+
+def _may_reclaim_under(excess: Excess, team: Team, demand: Counter[str]) -> bool:
+    """Whether the limit is an ancestor's, below which the job is within a guarantee."""
+    below = team.path[len(excess.team.path) :]
+    return any(is_entitled([each], demand, {}) for each in below)
 
 
 def _is_entitled_anywhere(team: Team, demand: Counter[str]) -> bool:

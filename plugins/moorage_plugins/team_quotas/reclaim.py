@@ -48,6 +48,13 @@ class Reclaim:
                 self._usage.cluster.spend(3 * len(other.pods), "the pods that other teams have borrowed")
                 yield from (pod for pod in other.pods.values() if self.may_take([pod], other, id))
 
+    def leaving_pods(self) -> Iterator[Pod]:
+        """Their room will come at any priority. Uncounted, another nominee's hold would void this job's plan."""
+        for other in self._usage.teams.values():
+            if other.leaving["pods"]:
+                self._usage.cluster.spend(len(other.pods), "the pods that are leaving")
+                yield from (pod for pod in other.pods.values() if pod.terminating)
+
     def may_take(self, victims: Sequence[Pod], other: Team, unit_of: Callable[[Pod], Hashable]) -> bool:
         """Whether each of that team's victims is borrowed, if the largest that cannot be split goes last."""
         levels = [each for each in diverging(self._team, other)[1] if each.guaranteed]

@@ -20,14 +20,14 @@ MAX_RESOURCES = 32  # Pods may name any number.
 def statuses(usage: Usage, waiting: Iterable[Pod]) -> Iterator[tuple[Team, dict[str, Any]]]:
     counts = Counter(each.name for team in filter(None, map(usage.team_of, waiting)) for each in team.path)
     for team in usage.teams.values():
-        used, borrowed = _texts(_shown(team)), _texts(team.borrowed)
+        used, borrowed = _texts(_shown(team)), _texts(_borrowed(team))
         status = {"valid": not team.problem, "problem": team.problem, "waiting": counts[team.name]}
         named = {name: used[name] for name in (*team.guaranteed, *team.limit)} or used
-        yield (
-            team,
-            status
-            | {"used": used, "borrowed": borrowed, "usedText": _line(named), "borrowedText": _line(borrowed)},
-        )
+        lines = {
+            "usedText": _line(named),
+            "borrowedText": _line({name: borrowed[name] for name in named if name in borrowed}),
+        }
+        yield team, status | {"used": used, "borrowed": borrowed} | lines
 
 
 async def keep_reporting(
@@ -63,6 +63,15 @@ def _shown(team: Team) -> dict[str, int]:
     return {name: team.used[name] for name in names}
 
 
+def _borrowed(team: Team) -> dict[str, int]:
+    """With no guarantee at all, everything that it uses."""
+    return (
+        team.borrowed
+        if team.guaranteed
+        else {name: amount for name in _shown(team) if (amount := team.staying(name))}
+    )
+
+
 def _texts(amounts: Mapping[str, int]) -> dict[str, str]:
     return {name: quantity_of(amount, name) for name, amount in amounts.items()}
 
@@ -77,7 +86,7 @@ def _publish(found: list[tuple[Team, dict[str, Any]]]) -> None:
         gauge.clear()
     for team, status in found:
         gauges["waiting"].labels(team.name).set(status["waiting"])
-        borrowed = dict.fromkeys(team.guaranteed, 0) | team.borrowed
+        borrowed = dict.fromkeys(team.guaranteed, 0) | _borrowed(team)
         for kind, amounts in (
             ("used", _shown(team)),
             ("borrowed", borrowed),

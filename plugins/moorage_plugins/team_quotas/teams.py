@@ -40,9 +40,16 @@ class Team:
     used: Counter[str] = field(default_factory=Counter)
     leaving: Counter[str] = field(default_factory=Counter)  # The part that terminating pods have.
     pods: dict[str, Pod] = field(default_factory=dict)  # Its own.
+    own: Counter[str] = field(default_factory=Counter)  # What those use.
 
     def staying(self, resource: str) -> int:
         return self.used[resource] - self.leaving[resource]
+
+    @property
+    def is_owed(self) -> bool:
+        return (
+            any(self.staying(name) < amount for name, amount in self.guaranteed.items()) and not self.borrowed
+        )
 
     @property
     def borrowed(self) -> dict[str, int]:

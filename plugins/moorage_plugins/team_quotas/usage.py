@@ -21,17 +21,24 @@ class _Counted(NamedTuple):
     claims: list[str]
 
 
+class _Claim(NamedTuple):
+    """It counts once, however many pods share it, and is leaving when all of them are."""
+
+    counted: _Counted
+    users: int = 0
+    staying: int = 0
+
+
 class Usage(Index):
     """A change of the quotas has everything counted anew, when that is next needed."""
 
     def __init__(self) -> None:
-        self.version = 0
         self.on_change: Callable[[Team | None], None] = lambda team: None  # With None, of every team.
         self._by_class = self.cluster.index(ClassResources)
         self._teams: dict[str, Team] = {}
         self._listing: dict[str, list[Team]] = {}  # By namespace.
         self._counted: dict[str, _Counted] = {}
-        self._claims: dict[str, tuple[_Counted, int]] = {}  # A claim counts once, however many pods share it.
+        self._claims: dict[str, _Claim] = {}
         self._lacked: set[str] = set()  # The keys of claims that a counted pod named before they were seen.
         self._capacity: dict[str, float] = {}
         self._is_current = False
@@ -71,7 +78,7 @@ class Usage(Index):
         counted = self._counted.get(pod.key)
         total = Counter(counted.amounts if counted else ())
         for key in counted.claims if counted else ():
-            total.update(self._claims[key][0].amounts)
+            total.update(self._claims[key].counted.amounts)
         return total
 
     def capacity(self, resource: str) -> float:
@@ -90,10 +97,7 @@ class Usage(Index):
             team.pods[pod.key] = pod
             self._charge(counted, 1, pod.terminating)
             for key in counted.claims:
-                claim, users = self._claims.get(key) or (_Counted(team, self._devices(key), []), 0)
-                self._claims[key] = claim, users + 1
-                if not users:
-                    self._charge(claim, 1, False)
+                self._share_claim(key, team, 1, pod.terminating)
                 if self.cluster.get(ResourceClaim, key) is None:
                     self._lacked.add(key)
 
@@ -102,11 +106,18 @@ class Usage(Index):
             del counted.team.pods[pod.key]
             self._charge(counted, -1, pod.terminating)
             for key in counted.claims:
-                claim, users = self._claims.pop(key)
-                if users > 1:
-                    self._claims[key] = claim, users - 1
-                else:
-                    self._charge(claim, -1, False)
+                self._share_claim(key, counted.team, -1, pod.terminating)
+
+    def _share_claim(self, key: str, team: Team, sign: int, is_leaving: bool) -> None:
+        old = self._claims.pop(key, None) or _Claim(_Counted(team, self._devices(key), []))
+        new = _Claim(old.counted, old.users + sign, old.staying + sign * (not is_leaving))
+        if old.users:
+            self._charge(old.counted, -1, not old.staying)
+        if new.users:
+            self._claims[key] = new
+            self._charge(new.counted, 1, not new.staying)
+        else:
+            self._lacked.discard(key)
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(TeamQuota, self._quota_changed)
@@ -124,14 +135,17 @@ class Usage(Index):
         return isinstance(other, Usage) and use(self) == use(other)
 
     def _charge(self, counted: _Counted, sign: int, is_leaving: bool) -> None:
-        self.version += 1
+        for name, amount in counted.amounts.items():
+            counted.team.own[name] += sign * amount
+            if not counted.team.own[name]:
+                del counted.team.own[name]
         for team in counted.team.path:
             for name, amount in counted.amounts.items():
                 team.used[name] += sign * amount
                 if is_leaving:
                     team.leaving[name] += sign * amount
-                if not team.used[name]:
-                    del team.used[name]
+                if not team.used[name]:  # Pods may name any number of resources over time.
+                    del team.used[name], team.leaving[name]
         self.on_change(counted.team)
 
     def _amounts(self, pod: Pod) -> dict[str, int]:
@@ -174,7 +188,6 @@ class Usage(Index):
             self.add(pod)
 
     def _outdate(self) -> None:
-        self.version += 1
         self._is_current = False
         self.on_change(None)
 

@@ -164,6 +164,15 @@ class TestOrder:
             "c": 4,
         }
 
+    def test_a_guarantee_comes_first_under_a_parent_that_has_none(self):
+        h = cluster(quota("org"), quota("a", 6, parent="org"), quota("b"), *jobs("b", 8), *jobs("a", 8))
+        assert (use(h), h.evicted) == ({"a": 6, "b": 2}, [])
+
+    @pytest.mark.parametrize("others", [[], [quota("idle")]])
+    def test_a_parents_own_pods_share_with_its_teams(self, others):
+        h = cluster(quota("org"), quota("a", parent="org"), *others, *jobs("org", 8), *jobs("a", 8))
+        assert use(h) == {"org": 4, "a": 4}
+
     def test_a_pod_of_no_team_goes_by_its_priority(self):
         h = cluster(
             quota("a", guaranteed=8), *jobs("a", 8), *jobs("free", 2, priority=9, preemptionPolicy="Never")
@@ -210,3 +219,55 @@ class TestReclaim:
     def test_a_parents_guarantee_serves_its_teams(self):
         h = cluster(quota("org", 4), quota("a", parent="org"), quota("b", 4), *jobs("b", 8))
         assert settle(h, *jobs("a", 8)) == {"a": 4, "b": 4}
+
+    @pytest.mark.parametrize("pods", [1, 2])
+    def test_it_is_taken_from_a_sibling_that_has_used_up_the_parents_limit(self, pods):
+        teams = quota("org", limit=4), *(quota(each, 2, parent="org") for each in "ab")
+        h = cluster(*teams, *jobs("b", 6, priority=9), nodes=4)
+        assert (settle(h, *job("a", "x", pods=pods)), len(h.evicted)) == ({"a": pods, "b": 4 - pods}, pods)
+
+    def test_a_raised_guarantee_is_taken_back_at_once(self):
+        h = cluster(quota("a", 0), quota("b", 4), *jobs("b", 8))
+        settle(h, *jobs("a", 2))
+        h.patch(quota("a"), spec={"guaranteed": {GPU: 2}})
+        assert settle(h) == {"a": 2, "b": 6}
+
+    def test_an_urgent_borrower_stays_off_the_room_that_is_being_cleared(self):
+        h = cluster(quota("a", 4), quota("b", 0), *jobs("b", 4), nodes=1)
+        h.add(*job("a", "large", gpus=4))
+        h.run()
+        h.add(*job("b", "urgent", priority=9))
+        h.run()
+        h.delete(pod(h.evicted[0], namespace="b"))
+        assert (settle(h), len(h.evicted)) == ({"a": 4}, 4)
+
+    def test_what_a_preemptor_needs_of_the_limit_is_kept_for_it(self):
+        h = cluster(quota("a", limit=4), *job("free", "x", 4), *job("free", "y", 3))
+        h.add(*job("a", "urgent", 4, priority=9))
+        h.run()
+        h.add(
+            *job("a", "small", nodeSelector={"kubernetes.io/hostname": "n2"}), node("n2", resources={GPU: 1})
+        )
+        h.run()
+        assert (settle(h)["a"], reason(h, "a/small-0")) == (4, "QuotaExceeded")
+
+    def test_the_devices_of_a_leaving_pod_are_no_longer_borrowed(self):
+        team, name = quota("default"), "gpu.deviceclass.resource.k8s.io/devices"
+        team["spec"]["guaranteed"] = {name: 1}
+        h = cluster(team, GPU_CLASS, gpus("n0", *[device()] * 2), *map(claim, "xy"), *map(user, "xy"))
+        h.patch(pod("x"), metadata={"deletionTimestamp": "2025-01-01T00:00:30Z"})
+        [(_, status)] = statuses(h.engine.cluster.index(Usage), [])
+        assert (status["used"][name], status["borrowed"]) == ("2", {})
+
+    def test_with_no_guarantee_all_is_shown_as_borrowed(self):
+        h = cluster(quota("a", limit=3), *jobs("a", 2))
+        [(_, status)] = statuses(h.engine.cluster.index(Usage), [])
+        assert status["borrowedText"] == f"{GPU}=2"
+
+    def test_two_profiles_share_the_teams(self):
+        config = {"profiles": [{"schedulerName": name} for name in ("moorage", "other")]}
+        teams = quota("a", 4, 5), quota("b", weight=3), quota("c")
+        h = cluster(*teams, *jobs("c", 8), *jobs("b", 8, schedulerName="other"), config=config)
+        assert use(h) == {"b": 6, "c": 2}
+        theirs = job("a", "theirs", pods=2, schedulerName="other")
+        assert settle(h, *theirs, *jobs("a", 4))["a"] == 4

@@ -35,6 +35,18 @@ HIGHEST = 2**31 - 1  # Of priorities.
 Scope = int | Callable[[Pod], bool]
 
 
+@dataclass(frozen=True, slots=True)
+class _AcrossLanes:
+    """Priority means nothing between two lanes. Equal scopes share their columns."""
+
+    lane_of: Callable[[Pod], Hashable]
+    lane: Hashable
+    priority: int
+
+    def __call__(self, pod: Pod) -> bool:
+        return pod.priority <= self.priority or self.lane_of(pod) not in (None, self.lane)
+
+
 @dataclass(slots=True)
 class _Filed:
     hold: Hold
@@ -61,6 +73,7 @@ class Holds:
         self, cluster: ClusterState, clock: Clock, outbox: Outbox, announce: Callable[[Event, str], None]
     ) -> None:
         self.groups: Groups | None = None  # Set if any plugin uses groups.
+        self.lane_of: Callable[[Pod], Hashable] = lambda pod: None
         self.rivals = Rivals(outbox)
         self._cluster, self._clock, self._outbox, self._announce = cluster, clock, outbox, announce
         self._serials = count()
@@ -109,10 +122,12 @@ class Holds:
             for each in (pod.priority, highest_victim, former.up_to_priority if former else None)
             if each is not None
         )
+        lane = self.lane_of(pod)
         self.put(
             Hold(
                 held_on(pod, node_name),
                 owner,
+                applies_to=None if lane is None else _AcrossLanes(self.lane_of, lane, highest),
                 shown=True,
                 up_to_priority=highest if highest > pod.priority else None,
             )

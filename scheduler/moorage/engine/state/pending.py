@@ -43,7 +43,7 @@ class PendingPods:
             self.hints.likeness,
             self.hints.awaits,
             work,
-            self._lane_of,
+            self.lane_of,
             self._lane_rank,
         )
         self.laning: Plugin | None = None  # As one plugin sorts for all profiles, one ranks their lanes.
@@ -181,8 +181,9 @@ class PendingPods:
             self._outbox.problem(f"{sort.name}.queue_sort for pod {pod.key}", error)
             return (1,)  # It goes last.
 
-    def _lane_of(self, pod: Pod) -> Hashable:
-        if self.laning is None or self.laning.name not in self._profiles[pod.spec.scheduler_name].weights:
+    def lane_of(self, pod: Pod) -> Hashable:
+        profile = self.laning and self._profiles.get(pod.spec.scheduler_name)
+        if self.laning is None or profile is None or self.laning.name not in profile.weights:
             return None
         lane: Hashable = self._outbox.guarded(_lane_by, self.laning, pod)
         return lane

@@ -62,6 +62,7 @@ class EngineState:
         self.cluster.index(Priorities)
         plugins = (plugin for profile in profiles for plugin in profile.plugins)
         self.pending.laning = next((each for each in plugins if overrides(type(each), "queue_lane")), None)
+        self.holds.lane_of = self.pending.lane_of
         if any(profile.post_filter for profile in profiles):
             self.evictions.budgets = self.cluster.index(Budgets)
 
