@@ -36,11 +36,14 @@ class Finishing(Index):
     def __init__(self) -> None:
         self.requested: Tallies[str] = Tallies()
         self.timed = Tally()
+        self.claiming = Tally()  # Those that have resource claims.
 
     def add(self, pod: Pod, sign: int = 1) -> None:
         if can_finish(pod):
             for name, amount in (*pod.requests.items(), ("pods", 1)):
                 self.requested.add(name, pod.node_name, sign * amount)
+            if pod.spec.resource_claims:
+                self.claiming.add(pod.node_name, sign)
             if pod.spec.active_deadline_seconds is not None or KUEUE_LABEL in pod.labels or pod.controller:
                 self.timed.add(pod.node_name, sign)
 

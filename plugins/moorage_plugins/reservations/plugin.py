@@ -114,6 +114,10 @@ class Reservations(Plugin):
             return True
         if not has_left:
             return has_come and self.scheduler.verdict(current.pod) is not None
+        if (
+            current.pod.spec.resource_claims
+        ):  # To compare a node takes trials, which are too dear for each event.
+            return False
         last, node = max(current.spots, key=lambda each: each.wait), self.cluster.get(Node, pod.node_name)
         wait = self._soonest.wait_on(last.pod, node) if node else None
         return wait is not None and wait < last.wait

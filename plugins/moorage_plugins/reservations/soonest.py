@@ -9,10 +9,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from moorage import Cluster, Node, Nodes, Pod, Scheduler, Selector
+from moorage_plugins.reservations.claims import fewest_to_end
 from moorage_plugins.reservations.limits import Finishing, can_finish, end_of
 
 FEWEST_COMPARED, MOST_TIMED = 16, 500  # Of nodes, besides one for each pod.
 MAX_REFUSALS = 20  # Of nodes by the filters, for one shape.
+MOST_TRIED = 32  # In the place of MOST_TIMED for a pod with claims, whose nodes each cost a few trials.
 MAX_DOMAINS = 64
 
 
@@ -46,6 +48,21 @@ class Soonest:
 
     def wait_on(self, pod: Pod, node: Node, beside: Sequence[Pod] = ()) -> Wait | None:
         """`beside` are pods of its job that are to go there too."""
+        wait = self._wait_for_resources(pod, node, beside)
+        if wait is None or not pod.spec.resource_claims:
+            return wait
+        cluster, now = self._cluster, self._scheduler.now
+        ends = sorted(
+            (end_of(cluster, each, now), each.key) for each in cluster.pods_on(node.name) if can_finish(each)
+        )
+        ending = [cluster.pods[key] for _, key in ends]
+        count = fewest_to_end(cluster, self._scheduler, [pod, *beside], node.name, ending)
+        if not count:
+            return None if count is None else wait
+        until = ends[count - 1][0]
+        return max(wait, Wait(until, count if until == math.inf else 0, node.name))
+
+    def _wait_for_resources(self, pod: Pod, node: Node, beside: Sequence[Pod]) -> Wait | None:
         cluster, now, lacking = self._cluster, self._scheduler.now, {}
         wanted = self._wanted(pod)
         for name, amount in wanted.items():
@@ -84,8 +101,9 @@ class Soonest:
                     return None
                 spots.append(Spot(pod, wait := heapq.heappop(waits)))
                 chosen.setdefault(wait.node_name, []).append(pod)
+                # The last stands for the next one: beside itself, a pod's claims would count only once.
                 if again := self.wait_on(
-                    pod, self._cluster.all(Node)[wait.node_name], chosen[wait.node_name]
+                    alike[-1], self._cluster.all(Node)[wait.node_name], chosen[wait.node_name]
                 ):
                     heapq.heappush(waits, again)
         return spots
@@ -100,10 +118,19 @@ class Soonest:
             lacking = np.maximum(lacking, 1 - free / amount)
         if possible.any():
             possible &= self._scheduler.may_use(pod, nodes)
+        if pod.spec.resource_claims and possible.any():
+            claiming, refused = (
+                nodes.counts(finishing.claiming),
+                self._scheduler.refused_by_others(pod, nodes),
+            )
+            possible &= (claiming > 0) | ~refused
+            lacking = lacking + claiming * refused
         names = nodes.cached(Soonest, _order_of_names)
         order = np.lexsort((names, lacking))
         order = order[possible[order]]
-        timed = order[nodes.counts(finishing.timed)[order] > 0][:MOST_TIMED]
+        timed = order[nodes.counts(finishing.timed)[order] > 0][
+            : MOST_TRIED if pod.spec.resource_claims else MOST_TIMED
+        ]
         looked_at = nodes.select(np.union1d(order[: len(alike) + len(chosen) + FEWEST_COMPARED], timed))
         return sorted(
             filter(None, (self.wait_on(pod, node, chosen.get(node.name, ())) for node in looked_at))
