@@ -14,12 +14,14 @@ from benchmarks import workloads
 from benchmarks.report import markdown
 from benchmarks.usage import peak_memory_mib
 from benchmarks.workloads import Options
-from moorage import Node, Object, Pod
+from moorage import Node, Object, Plugin, Pod
 from moorage.daemon import memory
 from moorage.engine.commands import Bind
 from moorage.engine.engine import Engine
 from moorage.framework.config import load_settings
 from moorage.testing.manifests import Manifest, member, node, pod, workload
+from moorage_plugins.reservations import Reservations
+from moorage_plugins.team_quotas import TeamQuotas
 
 SIZES = [
     (500, 15_000),
@@ -31,6 +33,7 @@ SIZES = [
 ]
 NEW_PODS = 2_000
 WAITING_GANGS, RACK_SIZE = 30, 16
+TEAMS, TEAM_PODS = 100, 10_000
 OBJECTS_PER_TURN = 100  # About what the daemon decodes before other tasks get the loop.
 EXAMPLES = Path(__file__).parents[1] / "plugins/examples/moorage_examples"
 
@@ -38,8 +41,8 @@ EXAMPLES = Path(__file__).parents[1] / "plugins/examples/moorage_examples"
 class Bench:
     """Drives an engine as the daemon does, and notes the longest turn, in which no Lease could be renewed."""
 
-    def __init__(self, plugin_files: Sequence[Path] = ()) -> None:
-        self.engine = Engine(load_settings(plugin_files=plugin_files), 0)
+    def __init__(self, plugin_files: Sequence[Path] = (), plugins: Sequence[type[Plugin]] = ()) -> None:
+        self.engine = Engine(load_settings(plugin_files=plugin_files, plugins=plugins), 0)
         self.longest_pause = 0.0
         self._kinds = {watch.kind.kind.name: watch.kind for watch in self.engine.watches}
         memory.tune()
@@ -143,6 +146,30 @@ def waiting_gangs(options: Options) -> str:
     return f"With {WAITING_GANGS} rack-bound gangs waiting on {count} nodes, a pod's end took {each:.1f} ms of CPU."
 
 
+def team_pod_cost(options: Options, with_quotas: bool) -> float:
+    """Milliseconds of CPU for each pod, from joining the queue to its binding. All wait at once, and all fit."""
+    gpu, count = "nvidia.com/gpu", options.scaled(TEAM_PODS)
+    bench, amounts = (
+        Bench(plugins=[TeamQuotas, Reservations] * with_quotas),
+        {"guaranteed": {gpu: 50}, "limit": {gpu: count}},
+    )
+    quotas = [
+        {
+            "apiVersion": "moorage.dev/v1",
+            "kind": "TeamQuota",
+            "metadata": {"name": f"t{i}"},
+            "spec": {"namespaces": [f"t{i}"], "weight": 1 + i % 3, **amounts},
+        }
+        for i in range(TEAMS * with_quotas)
+    ]
+    pods = [pod(f"p{i}", namespace=f"t{i % TEAMS}", cpu=1, resources={gpu: 1}) for i in range(count)]
+    bench.list(Node, [node(f"n{i}", cpu=16, resources={gpu: 8}) for i in range(count // 8 + 1)])
+    began = process_time()
+    bench.place([*quotas, *pods])
+    assert len(bench.engine.cluster.pods) == count
+    return 1000 * (process_time() - began) / count
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.engine", description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of nodes and pods")
@@ -156,6 +183,8 @@ def main() -> None:
         print(markdown([["plugin", "a plain pod, ms"], *rows]), end="\n\n")
         print(fresh.apply(gang_attempt, [options]))
         print(fresh.apply(waiting_gangs, [options]))
+        plain, shared = (fresh.apply(team_pod_cost, [options, each]) for each in (False, True))
+        print(f"In {TEAMS} teams a pod took {shared:.2f} ms of CPU, and with no quotas {plain:.2f} ms.")
 
 
 if __name__ == "__main__":
