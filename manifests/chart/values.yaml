@@ -45,6 +45,10 @@ affinity:
             matchLabels: {app.kubernetes.io/name: moorage}
           matchLabelKeys: [pod-template-hash]
 
+# Team quotas, reservations and packing of GPUs, in the profile `moorage`. See docs/gpus/sharing.md.
+batch:
+  enabled: false
+
 # Needs the Prometheus Operator's CRDs.
 monitoring:
   enabled: false

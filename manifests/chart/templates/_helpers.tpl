@@ -57,8 +57,36 @@ securityContext:
   {{- fail "config.leaderElection.leaderElect must stay on: a rollout runs two replicas at once" }}
 {{- end }}
 {{- $fixed := dict "apiVersion" "kubescheduler.config.k8s.io/v1" "kind" "KubeSchedulerConfiguration" "leaderElection" $lease }}
-{{- mergeOverwrite (deepCopy .Values.config) $fixed | toYaml }}
+{{- $config := mergeOverwrite (deepCopy .Values.config) $fixed }}
+{{- if .Values.batch.enabled }}
+  {{- include "moorage.enableBatch" $config }}
+{{- end }}
+{{- toYaml $config }}
 {{ end }}
+
+{{/* Adds the plugins to the profile `moorage` of this configuration, beside those that it enables. */}}
+{{- define "moorage.enableBatch" -}}
+{{- $found := false }}
+{{- range $profile := .profiles }}
+  {{- if eq ($profile.schedulerName | default "moorage") "moorage" }}
+    {{- $found = true }}
+    {{- $plugins := $profile.plugins | default dict }}
+    {{- $point := $plugins.multiPoint | default dict }}
+    {{- $enabled := $point.enabled | default list }}
+    {{- $missing := list "TeamQuotas" "Reservations" "DevicePacking" }}
+    {{- range $enabled }}
+      {{- $missing = without $missing .name }}
+    {{- end }}
+    {{- range $missing }}
+      {{- $enabled = append $enabled (dict "name" .) }}
+    {{- end }}
+    {{- $_ := set $profile "plugins" (set $plugins "multiPoint" (set $point "enabled" $enabled)) }}
+  {{- end }}
+{{- end }}
+{{- if not $found }}
+  {{- fail "batch.enabled needs a profile named moorage in config.profiles" }}
+{{- end }}
+{{- end }}
 
 {{/* A hash in the name rolls the pods, and keeps a bad file from the old ones, which go on until the new are ready. */}}
 {{- define "moorage.configName" -}}

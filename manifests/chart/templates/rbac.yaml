@@ -36,6 +36,10 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
+  {{- if .Values.batch.enabled }}
+  - {apiGroups: [moorage.dev], resources: [teamquotas], verbs: [list, watch]}
+  - {apiGroups: [moorage.dev], resources: [teamquotas/status], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

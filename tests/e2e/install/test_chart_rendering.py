@@ -67,6 +67,7 @@ def in_effect(text):
             ["--set=monitoring.enabled=true,optIn.enabled=true", V1, V1BETA1],
         ),
         (["namespace-opt-in-v1beta1"], ["--set=optIn.enabled=true", V1BETA1]),
+        (["batch"], ["--set=batch.enabled=true"]),
     ],
 )
 def test_the_chart_equals_the_manifests(plane, tmp_path, components, flags):
@@ -147,6 +148,17 @@ def test_a_plugin_is_stored_as_it_was_written(plane, tmp_path):
     assert {"odd.py": text} in [each.get("data") for each in rendered]
 
 
+def test_batch_adds_to_the_plugins_of_its_profile_alone(plane, tmp_path):
+    own = {"multiPoint": {"enabled": [{"name": "Mine"}, {"name": "DevicePacking"}]}}
+    profiles = [{"schedulerName": "other"}, {"schedulerName": "moorage", "plugins": own}]
+
+    rendered = render_values(plane, tmp_path, {"batch": {"enabled": True}, "config": {"profiles": profiles}})
+
+    other, ours = yaml.safe_load(only("ConfigMap", rendered)["data"]["config.yaml"])["profiles"]
+    names = [each["name"] for each in ours["plugins"]["multiPoint"]["enabled"]]
+    assert (other, names) == (profiles[0], ["Mine", "DevicePacking", "TeamQuotas", "Reservations"])
+
+
 def test_the_secret_and_the_bundle_can_be_left_to_cert_manager(plane, tmp_path):
     inject = {"cert-manager.io/inject-ca-from": "moorage-system/moorage-webhook"}
 
@@ -178,6 +190,7 @@ def test_monitoring_takes_labels_and_has_no_alert_for_a_webhook_that_is_off(plan
     [
         (["--set=replica=3"], "replica"),
         (["--set=image.tag=1"], "/image/tag"),
+        (["--set=batch.enabled=true,config.profiles[0].schedulerName=other"], "a profile named moorage"),
         (["--set=webhook.enabled=no"], "/webhook/enabled"),
         (["--set=plugins.cool_racks.py=text"], "cool_racks"),
         (["--set=config.leaderElection.resourceNamespace=other"], "config.leaderElection.resourceNamespace"),

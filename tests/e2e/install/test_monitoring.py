@@ -5,9 +5,11 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from moorage.testing.control_plane import wait_for
 from moorage.testing.manifests import node, pod
 from tests.e2e.daemon.support import wait_logged
 from tests.e2e.install.support import DOCS, apply, overlay, start_as_deployed, template
+from tests.plugins.sharing.test_team_quotas import quota
 
 ADDED_BY_PROMETHEUS = {"job", "namespace", "pod"}
 POLLING = """
@@ -50,12 +52,15 @@ def test_every_metric_exists_and_every_alert_is_documented(plane, tmp_path):
     for kind in ("ServiceMonitor", "PrometheusRule"):
         plane.client.create(definition(kind))
         plane.client.resource(kind)
-    apply(plane, overlay(tmp_path, "monitoring"))
+    apply(plane, overlay(tmp_path, "monitoring", "batch"))
+    plane.client.resource("TeamQuota")
+    plane.client.create(quota("default", guaranteed=1))
     plane.client.create_all([node("n1"), pod("web"), pod("huge", cpu=999)])
     (polling := tmp_path / "polling.py").write_text(POLLING)
     moorage = start_as_deployed(plane, tmp_path, flags=["--plugin", polling])
     wait_logged(moorage, "pod bound")
     wait_logged(moorage, "pod waits")
+    wait_for(lambda: "status" in plane.client.get("TeamQuota", "default"), "the team to be reported")
 
     def stored(kind, name="moorage"):
         return plane.client.get(kind, name, "moorage-system")

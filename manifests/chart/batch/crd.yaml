@@ -2,6 +2,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: teamquotas.moorage.dev
+  annotations: {helm.sh/resource-policy: keep}  # Deleting it would delete every quota.
 spec:
   group: moorage.dev
   scope: Cluster

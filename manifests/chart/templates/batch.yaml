@@ -1,0 +1,3 @@
+{{- if .Values.batch.enabled }}
+{{ .Files.Get "batch/crd.yaml" }}
+{{- end }}
