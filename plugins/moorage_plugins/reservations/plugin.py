@@ -10,13 +10,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from moorage import Job, Node, Plugin, Pod, Watch
+from moorage import Job, Node, Plugin, Pod, Status, Watch
 from moorage_plugins.reservations.limits import end_of
 from moorage_plugins.reservations.soonest import Soonest, Spot
 
 MAX_CANDIDATES = 10  # Jobs for which room is sought in one go.
 RETRY_SECONDS = 60  # For a job that could get no reservation.
 MAX_NAMED = 8
+DEVICES_RESERVED = Status.unresolvable("node(s) have their devices reserved for another job")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,16 @@ class Reservations(Plugin):
 
     def watches(self) -> Iterable[Watch[Any]]:
         return [Watch(Pod, self._pod_changed), Watch(Node, self._node_changed), Watch(Job)]
+
+    def pre_filter(self, pod: Pod) -> Status | None:
+        """A hold keeps devices only once all of them are free, so until then other claims stay off its node."""
+        current = self._current
+        if not (current and pod.spec.resource_claims and current.pod.spec.resource_claims):
+            return Status.skip()
+        return None if pod.key not in self._nodes and current.applies_to(pod) else Status.skip()
+
+    def filter(self, pod: Pod, node: Node) -> Status | None:
+        return DEVICES_RESERVED if node.name in self._nodes.values() else None
 
     def describe_pending(self, pod: Pod) -> str | None:
         if (current := self._current) is None:
@@ -161,7 +172,24 @@ class Reservations(Plugin):
 
     # Choosing the job and its room.
 
+    def _awaits_bindings(self) -> bool:
+        """No trial frees the devices of a pod that is still being bound, so its node would look useless."""
+        current, stored = self._current, self.cluster.all(Pod)
+        if not (current and current.pod.spec.resource_claims and current.pod.key in self._waiting):
+            return False
+        there = (each for name in set(self._nodes.values()) for each in self.cluster.pods_on(name))
+        return any(
+            each.spec.resource_claims
+            and each.key not in self._nodes
+            and not stored.get(each.key, each).node_name
+            for each in there
+        )
+
     def _review(self) -> None:
+        if self._awaits_bindings():
+            self._is_reviewing = False
+            self.scheduler.after(1, "more", self._review_soon)
+            return
         self._is_reviewing, former, found, tried = False, self._current, None, 0
         self._current = None  # So that its own holds are in nobody's way meanwhile.
         for pod in self._candidates(former):

@@ -61,6 +61,7 @@ class World:
         if self._leaving:
             self.h.delete(*self._leaving.pop(0))
         self.h.run()
+        self._write_allocations()
         self._follow()
         assert self.h.problems == []
 
@@ -73,7 +74,6 @@ class World:
         raise AssertionError(f"evictions go on without end: {self.evicted[-6:]}")
 
     def restart(self):
-        self._write_allocations()
         old, self.h = self.h, self._harness()
         self.h.advance(old.now - self.h.now)
         self.h.add(*old._manifests.values())

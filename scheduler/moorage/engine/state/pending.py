@@ -182,7 +182,7 @@ class PendingPods:
             return (1,)  # It goes last.
 
     def lane_of(self, pod: Pod) -> Hashable:
-        profile = self.laning and self._profiles.get(pod.spec.scheduler_name)
+        profile = self._profiles.get(pod.spec.scheduler_name)
         if self.laning is None or profile is None or self.laning.name not in profile.weights:
             return None
         lane: Hashable = self._outbox.guarded(_lane_by, self.laning, pod)
