@@ -175,14 +175,12 @@ class Reservations(Plugin):
     def _awaits_bindings(self) -> bool:
         """No trial frees the devices of a pod that is still being bound, so its node would look useless."""
         current, stored = self._current, self.cluster.all(Pod)
-        if not (current and current.pod.spec.resource_claims and current.pod.key in self._waiting):
+        if not (current and current.pod.spec.resource_claims):
             return False
+        own = filter(None, map(self.cluster.pods.get, self._nodes))
         there = (each for name in set(self._nodes.values()) for each in self.cluster.pods_on(name))
         return any(
-            each.spec.resource_claims
-            and each.key not in self._nodes
-            and not stored.get(each.key, each).node_name
-            for each in there
+            each.spec.resource_claims and not stored.get(each.key, each).node_name for each in (*own, *there)
         )
 
     def _review(self) -> None:

@@ -119,10 +119,11 @@ class Soonest:
         if possible.any():
             possible &= self._scheduler.may_use(pod, nodes)
         if pod.spec.resource_claims and possible.any():
-            claiming, refused = (
-                nodes.counts(finishing.claiming),
-                self._scheduler.refused_by_others(pod, nodes),
-            )
+            claiming = nodes.counts(finishing.claiming)
+            with self._cluster.trial(
+                after_evictions=True
+            ):  # It frees the claims of pods that have just ended.
+                refused = self._scheduler.refused_by_others(pod, nodes)
             possible &= (claiming > 0) | ~refused
             lacking = lacking + claiming * refused
         names = nodes.cached(Soonest, _order_of_names)
