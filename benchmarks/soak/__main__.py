@@ -14,7 +14,7 @@ from benchmarks.soak.growth import Sample, faults, read_sample, unexercised
 from moorage.testing.control_plane import ControlPlane, Process, wait_for
 
 SAMPLES = 40
-QUOTA_DEFINITION = Path(__file__).parents[2] / "manifests/components/batch/crd.yaml"
+QUOTA_DEFINITION = Path(__file__).parents[2] / "manifests/chart/batch/crd.yaml"
 
 
 def main() -> None:
