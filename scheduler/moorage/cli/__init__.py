@@ -11,6 +11,7 @@ from moorage.cli.audit import audit
 from moorage.cli.certificate import certificate
 from moorage.cli.explain import explain
 from moorage.cli.plugins import plugins
+from moorage.cli.replay import replay
 from moorage.cli.run import run
 from moorage.cli.simulate import simulate
 
@@ -22,6 +23,7 @@ app.command()(run)
 app.command()(audit)
 app.command()(explain)
 app.command()(simulate)
+app.command()(replay)
 app.command()(plugins)
 app.command()(certificate)
 

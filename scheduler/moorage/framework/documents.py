@@ -47,7 +47,7 @@ def read_documents(source: Path | BinaryIO, *, max_bytes: int) -> list[Any]:
     The items of a Kubernetes list in JSON are left as `msgspec.Raw`, for the caller to decode into their types.
     That is how kubectl dumps a cluster, and plain values would take several times the time and the memory.
     """
-    data = _read(source, max_bytes)
+    data = read_bytes(source, max_bytes)
     with suppress(ValueError, RecursionError):
         dump = msgspec.json.decode(data, type=_List)
         if dump.kind.endswith("List"):
@@ -64,7 +64,7 @@ def read_documents(source: Path | BinaryIO, *, max_bytes: int) -> list[Any]:
     return [document for document in documents if document is not None]
 
 
-def _read(source: Path | BinaryIO, max_bytes: int) -> bytes:
+def read_bytes(source: Path | BinaryIO, max_bytes: int) -> bytes:
     too_large = DocumentError(f"is larger than the limit of {max_bytes:,} bytes")
     try:
         if not isinstance(source, Path):

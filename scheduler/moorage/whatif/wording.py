@@ -31,3 +31,11 @@ def some(names: Sequence[str], most: int = 3) -> str:
 def counted(count: int, noun: str) -> str:
     """As in "1 pod" and "5,000 pods"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    """As in "45s", "12.5m", "3.2h" and "28.0d"."""
+    for unit, length, least in (("d", 86_400, 4), ("h", 3600, 1), ("m", 60, 1)):
+        if seconds >= least * length:
+            return f"{seconds / length:,.1f}{unit}"
+    return f"{seconds:.0f}s"

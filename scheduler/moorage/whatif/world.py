@@ -102,8 +102,11 @@ class World:
             self._count_votes(pod)
         self._tell(pod, None)
 
-    def settle(self) -> None:
-        """Run until it is quiet. Backoffs, holds and time-outs pass while any pod still waits."""
+    def settle(self, next_due: Callable[[], float | None] = lambda: None) -> None:
+        """Run until it is quiet. Backoffs, holds and time-outs pass while any pod still waits.
+
+        `next_due` says when a reconciler has more to do, however far off that is.
+        """
         engine, end = self.engine, self.engine.now + HORIZON_SECONDS
         while True:
             acted = [each.reconcile() for each in self.reconcilers]
@@ -111,10 +114,15 @@ class World:
                 engine.start()
             if self._schedule() or any(acted):
                 continue
-            deadline = engine.deadline
-            if not self.scheduling.waiting or deadline is None or deadline > end:
+            deadline, due = engine.deadline if self.scheduling.waiting else None, next_due()
+            if due is not None and (deadline is None or due <= deadline):
+                engine.tick(due)
+                self.scheduling.forgive_refusals()
+                end = due + HORIZON_SECONDS
+            elif deadline is not None and (due is not None or deadline <= end):
+                engine.tick(max(deadline, engine.now))
+            else:
                 return
-            engine.tick(max(deadline, engine.now))
 
     def _schedule(self) -> bool:
         """Make every attempt that is due, and say whether there was any."""

@@ -34,7 +34,8 @@ class Scheduling:
         self.waiting: set[str] = set()
         self.evictions: list[Eviction] = []
         self._messages: dict[str, str] = {}
-        self._setbacks: Counter[tuple[str, str]] = Counter()  # By pod's UID and result.
+        self._errors, self._refusals = Counter[str](), Counter[str]()  # By pod's UID.
+        self._refused_too_often: dict[str, None] = {}
         self._warnings: dict[str, dict[str, str]] = {}  # By reason, then by pod.
         self._problems: dict[str, None] = {}
 
@@ -47,6 +48,15 @@ class Scheduling:
     def forget(self, key: str) -> None:
         self.pods.pop(key, None)
         self.waiting.discard(key)
+        self._messages.pop(key, None)
+
+    def forgive_refusals(self) -> None:
+        """The world has moved on, so the refusals so far were no endless loop."""
+        keys, self._refused_too_often = self._refused_too_often, {}
+        self._refusals.clear()
+        for pod in [self._engine.cluster.all(Pod)[key] for key in keys if key in self.waiting]:
+            self._engine.delete(Pod, pod.key)
+            self._engine.upsert(pod)
 
     def message(self, key: str) -> str:
         pod = self.pods[key]
@@ -103,7 +113,10 @@ class Scheduling:
             self._messages[victim.key] = f"evicted from {victim.node_name} for {command.preemptor.key}"
 
     def _count_setback(self, decision: Decision) -> None:
-        setback = decision.pod.uid, decision.result
-        self._setbacks[setback] += 1
-        if self._setbacks[setback] >= (MAX_ERRORS if decision.result == "error" else MAX_REFUSALS):
-            self._engine.give_up_on(decision.pod.key)
+        pod, is_error = decision.pod, decision.result == "error"
+        setbacks, most = (self._errors, MAX_ERRORS) if is_error else (self._refusals, MAX_REFUSALS)
+        setbacks[pod.uid] += 1
+        if setbacks[pod.uid] >= most:
+            self._engine.give_up_on(pod.key)
+            if not is_error:
+                self._refused_too_often[pod.key] = None

@@ -1,0 +1,1 @@
+"""`moorage replay`: a trace of jobs, played through the engine on a simulated clock."""
