@@ -59,6 +59,10 @@ class Signal(Generic[T]):
     def may_help(self, refuser: Hashable, item: T) -> bool:
         return self.unasked or self.hints[refuser](item, *self.details)
 
+    def in_vain(self, refuser: Hashable) -> Callable[[T], bool] | None:
+        """A test, cheaper than a hint, for items that would be refused again. It holds until anything changes."""
+        return None
+
     def helps(self, refuser: Hashable, entry: Entry[T]) -> bool:
         """A subclass may overrule a hint's yes, by what else it knows of this very entry."""
         return self.may_help(refuser, entry.item)
@@ -66,5 +70,7 @@ class Signal(Generic[T]):
     def verdict(self, refuser: Hashable, entry: Entry[T]) -> Place | None:
         """Where this refuser's hint sends the entry."""
         if entry.key == self.cause or refuser not in self.hints or not self.helps(refuser, entry):
+            return None
+        if (is_in_vain := self.in_vain(refuser)) and is_in_vain(entry.item):
             return None
         return Place.ACTIVE if entry.refusers[refuser] else Place.BACKOFF

@@ -5,11 +5,14 @@ from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple
 
 from moorage_queue.backlog import Meter
 from moorage_queue.entry import Entry, Place, Signal, T, Topics
+from moorage_queue.relay import Line, Relay
 
 # Two topics of the queue's own.
 _EVERY_GROUP = object()  # For a signal whose topics are not known.
@@ -24,7 +27,7 @@ class _Group(Generic[T]):
     identity: Hashable
     topics: Topics
     number: int
-    entries: dict[Entry[T], None] = field(default_factory=dict)
+    lines: dict[Hashable, Line[T]] = field(default_factory=dict)  # By bucket and lane.
 
 
 # The groups that await one topic, sorted by the amount that they need and then by their number.
@@ -35,6 +38,16 @@ class _Stay(NamedTuple):
     since: float
     number: int  # Rises with each parking.
     groups: list[_Group[Any]]
+    line: Hashable  # This and `order` are as they were when it was filed.
+    order: Any
+
+
+class Answer(NamedTuple):
+    """Of a group that a signal may help: the first entry to wake, where to, and a relay for each line."""
+
+    first: Entry[Any]
+    place: Place
+    relays: list[Relay[Any]]
 
 
 class ParkedEntries(Generic[T]):
@@ -53,15 +66,15 @@ class ParkedEntries(Generic[T]):
 
     def add(self, entry: Entry[T], now: float) -> None:
         self.parkings += 1
-        self._stays[entry] = _Stay(now, self.parkings, self._file(entry))
+        self._stays[entry] = self._file(entry, now, self.parkings)
 
     def remove(self, entry: Entry[T]) -> None:
-        self._unfile(entry, self._stays.pop(entry).groups)
+        self._unfile(self._stays.pop(entry))
 
     def refile(self, entry: Entry[T]) -> None:
         stay = self._stays[entry]
-        self._unfile(entry, stay.groups)
-        self._stays[entry] = stay._replace(groups=self._file(entry))
+        self._unfile(stay)
+        self._stays[entry] = self._file(entry, stay.since, stay.number)
 
     def oldest(self) -> tuple[Entry[T], float] | None:
         """The entry that has been parked longest, and since when."""
@@ -83,8 +96,8 @@ class ParkedEntries(Generic[T]):
 
     def ask(
         self, signal: Signal[T], shelves: list[tuple[_Shelf, float]], parkings: int
-    ) -> Iterator[tuple[Entry[T], Place] | None]:
-        """Yields each entry to wake, and None after any other piece of work. Entries may move in between."""
+    ) -> Iterator[Answer | None]:
+        """Yields None after each piece of work that gives no answer. Entries may move meanwhile."""
         asked: set[_Group[T]] = set()
         for shelf, amount in shelves:
             for _, _, group in shelf[: bisect_left(shelf, (amount, math.inf))]:
@@ -96,24 +109,38 @@ class ParkedEntries(Generic[T]):
                     yield from self._ask_group(signal, group, parkings)
                 yield None
 
-    def _ask_group(
-        self, signal: Signal[T], group: _Group[T], parkings: int
-    ) -> Iterator[tuple[Entry[T], Place] | None]:
-        """One entry's "no" stands for all, but each says "yes" for itself."""
-        if len(group.entries) > 1 and not signal.may_help(group.refuser, next(iter(group.entries)).item):
+    def _ask_group(self, signal: Signal[T], group: _Group[T], parkings: int) -> Iterator[Answer | None]:
+        """One entry's "no" stands for all, but each says "yes" for itself when its turn comes."""
+        lines, relays = list(group.lines.values()), []
+        is_several = len(lines) > 1 or any(len(line) > 1 for line in lines)
+        if is_several and not signal.may_help(group.refuser, lines[0][0][1].item):
             return
-        for entry in list(group.entries):
-            self._meter.add(1)
-            if self.has_stayed(entry, parkings) and (place := signal.verdict(group.refuser, entry)):
-                yield entry, place
+        for line in lines:
+            relay = Relay(signal, group.refuser, line, partial(self.has_stayed, parkings=parkings))
+            yield from relay.advance(self._meter)
+            if relay.entry:
+                relays.append(relay)
+            yield None
+        while relays:
+            self._meter.add(len(relays))
+            first = min(relays, key=attrgetter("order"))
+            if (entry := first.entry) is None:
+                relays.remove(first)
+            elif first.has_stayed(entry) and (place := signal.verdict(group.refuser, entry)):
+                yield Answer(entry, place, [each for each in relays if each.entry])
+                return
             else:
                 yield None
+                yield from first.advance(self._meter)
 
-    def _file(self, entry: Entry[T]) -> list[_Group[T]]:
-        groups = [self._group_for(refuser, entry) for refuser in entry.refusers]
+    def _file(self, entry: Entry[T], since: float, number: int) -> _Stay:
+        groups, line = (
+            [self._group_for(refuser, entry) for refuser in entry.refusers],
+            (entry.bucket, entry.lane),
+        )
         for group in groups:
-            group.entries[entry] = None
-        return groups
+            insort(group.lines.setdefault(line, []), (entry.order, entry))
+        return _Stay(since, number, groups, line, entry.order)
 
     def _group_for(self, refuser: Hashable, entry: Entry[T]) -> _Group[T]:
         likeness, awaited = self._likeness(refuser, entry.item), self._awaits(refuser, entry.item)
@@ -128,10 +155,13 @@ class ParkedEntries(Generic[T]):
                 insort(shelves.setdefault(topic, []), (amount, group.number, group))
         return group
 
-    def _unfile(self, entry: Entry[T], groups: list[_Group[T]]) -> None:
-        for group in groups:
-            del group.entries[entry]
-            if not group.entries:
+    def _unfile(self, stay: _Stay) -> None:
+        for group in stay.groups:
+            line = group.lines[stay.line]
+            del line[bisect_left(line, (stay.order,))]
+            if not line:
+                del group.lines[stay.line]
+            if not group.lines:
                 self._drop(group)
 
     def _drop(self, group: _Group[T]) -> None:

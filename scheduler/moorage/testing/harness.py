@@ -129,6 +129,8 @@ class Harness:
                 "Use cached_by_load if it reads the node's load, give a fuller likeness, or take the claim away."
             )
         if not decisions:
+            if self._checking:
+                self._hints.when_quiet()
             return None
         decision = decisions[0]
         key = decision.pod.key

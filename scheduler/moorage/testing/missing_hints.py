@@ -23,17 +23,26 @@ class HintCheck:
         self._engine, self._last_attempt = engine, last_attempt
         self._trusted = set() if built_ins_too else set(DEFAULT_PLUGINS)
         self._plugins = {each.name for profile in engine.profiles.values() for each in profile.plugins}
+        self._postponed: tuple[str, Sequence[Event]] | None = None
 
     def after(self, happening: str, events: Sequence[Event]) -> None:
         if self._plugins <= self._trusted or self._engine.queue.is_behind:
             return
         for entry in list(self._engine.queue):
-            if found := self._overlooked(entry):
+            if (found := self._overlooked(entry)) and self._engine.queue.is_in_line(entry):
+                self._postponed = happening, events
+            elif found:
                 plugins, outlook = found
                 raise MissingHint(
                     f"After {happening}, pod {entry.key} {outlook}, but no hint of {' or '.join(plugins)} "
                     f"woke it. {_advice(events)}"
                 )
+
+    def when_quiet(self) -> None:
+        """The pods that were in line behind others have had their turn."""
+        if postponed := self._postponed:
+            self._postponed = None
+            self.after(*postponed)
 
     def _overlooked(self, entry: Entry[Pod]) -> tuple[list[str], str] | None:
         """The plugins that should have woken the pod, and what it could do now."""

@@ -19,6 +19,7 @@ from moorage.model.pod import Pod
 from moorage_queue import Entry, Signal, Topics
 
 Hint = Callable[[Pod, Any, Any], bool]
+PodTest = Callable[[Pod], bool]
 
 # Refusers that are no plugin of a profile.
 ANYTHING = "any event"  # Stands for a plugin that declares no events, or that raised.
@@ -30,7 +31,12 @@ MAX_KEYS = 1000  # With more, a pod is taken to await every key, or an event to 
 
 
 class Hints:
-    def __init__(self, outbox: Outbox, work: Work) -> None:
+    """`held_from` gives, for a refuser and a node, a test of whether holds leave too little there for a pod."""
+
+    def __init__(
+        self, outbox: Outbox, work: Work, held_from: Callable[[Hashable, str], PodTest | None]
+    ) -> None:
+        self._held_from = held_from
         self.followed: set[type[Object]] = set()  # Kinds of whose changes some plugin or index hears.
         self.changes = 0  # Of those kinds, pods and nodes aside.
         self._outbox, self._work = outbox, work
@@ -124,6 +130,11 @@ class Hints:
             for each in self._post_filters.get(pod.spec.scheduler_name, ())
         )
 
+    def held_from(self, refuser: Hashable, node_name: str) -> PodTest | None:
+        """Hints know nothing of holds. The end of one is an event, so a pod loses nothing by sleeping on."""
+        test = self._held_from(refuser, node_name)
+        return test if test and refuser in self._listeners(Node, Change.ADD).node_local else None
+
     def _listeners(self, kind: type[Object], change: Change) -> "_Listeners":
         if (listeners := self._by_event.get((kind, change))) is None:
             listeners = self._by_event[kind, change] = _Listeners({ANYTHING: _always}, {ANYTHING: []}, set())
@@ -177,6 +188,10 @@ class _EventSignal(Signal[Pod]):
         # A hint may read what a watch's `changed` noted of the latest change. After another, its "no" is void.
         too_late = self.as_of is not None and self.as_of != self.source.changes
         return too_late or self.unasked or self.hints[refuser](item, *self.details)
+
+    def in_vain(self, refuser: Hashable) -> PodTest | None:
+        old, new = self.details
+        return self.source.held_from(refuser, old.node_name) if new is None and type(old) is Pod else None
 
     def helps(self, refuser: Hashable, entry: Entry[Pod]) -> bool:
         if not self.may_help(refuser, entry.item):

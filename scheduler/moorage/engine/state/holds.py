@@ -23,6 +23,7 @@ from moorage.engine.state.rivals import Rivals
 from moorage.framework.events import Event, event_of
 from moorage.framework.hold import Hold
 from moorage.model.meta import Metadata
+from moorage.model.node import Node
 from moorage.model.pod import Pod, placed_on
 from moorage.model.pod_spec import PodSpec
 
@@ -191,6 +192,32 @@ class Holds:
 
     def against(self, pod: Pod, node_name: str) -> list[Pod]:
         return [hold.pod for hold in self.on(node_name) if self.applies(hold, pod)]
+
+    def leave_too_little(self, node_name: str, enforces: Callable[[str], bool]) -> Callable[[Pod], bool]:
+        """A test for many pods in one state of the cluster. Holds of a pod's group may be lifted, and do not count."""
+        node, holds = self._cluster.get(Node, node_name), list(self.on(node_name))
+        groups = {
+            group for each in holds if (group := self._by_key[each.pod.key].group) and group.kind != "Pod"
+        }
+        last: tuple[object, bool] = (None, False)
+
+        def lacks(name: str, amount: int, held: list[Hold]) -> bool:
+            taken = self._cluster.requested_on(node_name, name) + sum(
+                each.pod.requests.get(name, 0) for each in held
+            )
+            return node is not None and amount > node.allocatable.get(name, 0) - taken and enforces(name)
+
+        def test(pod: Pod) -> bool:
+            nonlocal last
+            self._cluster.work.add(len(holds) + len(pod.requests) // 4)
+            held = [each for each in holds if self.applies(each, pod)]
+            if not held or (groups and self.groups is not None and self.groups.of(pod) in groups):
+                return False
+            if last[0] != (case := (held, pod.requests)):
+                last = case, any(lacks(name, amount, held) for name, amount in pod.requests.items())
+            return last[1]
+
+        return test
 
     def resources_against(self, pod: Pod) -> list[tuple[int, Tallies[str]]]:
         """Tallies by resource that add up, each with its sign, to what is held. Lift the pod's own hold first."""

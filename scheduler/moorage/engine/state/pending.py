@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from moorage.cluster.work import Work
@@ -11,7 +11,7 @@ from moorage.engine.commands import Report
 from moorage.engine.decision import Decision
 from moorage.engine.extenders.results import Extenders
 from moorage.engine.outbox import Outbox
-from moorage.engine.state.hints import ANYTHING, NO_NODES, Hints
+from moorage.engine.state.hints import ANYTHING, NO_NODES, Hints, PodTest
 from moorage.engine.state.holds import Holds
 from moorage.framework.config import Settings
 from moorage.framework.config.defaults import NATIVE_PLUGINS
@@ -33,7 +33,7 @@ class PendingPods:
         sweep_after: float | None,
         work: Work,
     ) -> None:
-        self.hints = Hints(outbox, work)
+        self.hints = Hints(outbox, work, self._held_from)
         self.queue: SchedulingQueue[Pod] = SchedulingQueue(
             self._order,
             self._gate,
@@ -170,6 +170,14 @@ class PendingPods:
         )
         if (report.reason and not says_it) or status.nominated_node_name != report.nominated_node:
             self._outbox.send(report)
+
+    def _held_from(self, refuser: Hashable, node_name: str) -> PodTest | None:
+        if isinstance(refuser, tuple) and node_name in self._holds.node_names:
+            for plugin in self._profiles[refuser[0]].resource_filters:
+                if plugin.name == refuser[1]:
+                    enforces = partial(self._outbox.guarded, plugin.enforces_resource)
+                    return self._holds.leave_too_little(node_name, enforces)
+        return None
 
     def _order(self, pod: Pod) -> tuple[Any, ...]:
         if pod.key in self._unfenced:
