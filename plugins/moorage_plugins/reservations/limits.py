@@ -44,7 +44,8 @@ class Finishing(Index):
                 self.requested.add(name, pod.node_name, sign * amount)
             if pod.spec.resource_claims:
                 self.claiming.add(pod.node_name, sign)
-            if pod.spec.active_deadline_seconds is not None or KUEUE_LABEL in pod.labels or pod.controller:
+            has_limit = pod.spec.active_deadline_seconds is not None or KUEUE_LABEL in pod.labels
+            if has_limit or pod.controller or pod.terminating:
                 self.timed.add(pod.node_name, sign)
 
     def remove(self, pod: Pod) -> None:

@@ -46,7 +46,7 @@ class Reservations(Plugin):
         self._soonest = Soonest(self.cluster, self.scheduler)
         self._waiting: dict[str, float] = {}  # By key, when each becomes overdue.
         self._due: list[tuple[float, str]] = []  # A heap of the same.
-        self._overdue: set[str] = set()
+        self._overdue: dict[str, int] = {}  # Their priorities, by age, which is nearly the queue's order.
         self._hopeless: set[Hashable] = set()  # Jobs, or for lone pods their specs, until the next retry.
         self._current: _Reservation | None = None
         self._nodes: dict[str, str] = {}  # Its `nodes`.
@@ -104,7 +104,7 @@ class Reservations(Plugin):
         if waits and pod.spec.scheduler_name == self.scheduler.profile and pod.key not in self._waiting:
             self._begin_wait(pod)
         elif not waits and self._waiting.pop(pod.key, None) is not None:
-            self._overdue.discard(pod.key)
+            self._overdue.pop(pod.key, None)
         if self._current is None:
             if self._overdue and not waits:
                 self._review_soon()
@@ -122,7 +122,7 @@ class Reservations(Plugin):
         if not (has_left or has_come or (old and old.status.start_time != pod.status.start_time)):
             return False
         if pod.node_name in self._nodes.values():
-            return True
+            return not (has_left and self._only_gains(current))
         if not has_left:
             return has_come and self.scheduler.verdict(current.pod) is not None
         if (
@@ -132,6 +132,18 @@ class Reservations(Plugin):
         last, node = max(current.spots, key=lambda each: each.wait), self.cluster.get(Node, pod.node_name)
         wait = self._soonest.wait_on(last.pod, node) if node else None
         return wait is not None and wait < last.wait
+
+    def _only_gains(self, current: _Reservation) -> bool:
+        """Whether a pod's leaving has made the best node for a lone pod better, with still no start to tell."""
+        [spot, *others] = current.spots
+        node = self.cluster.get(Node, spot.wait.node_name)
+        if others or spot.wait.until < math.inf or node is None:
+            return False
+        wait = self._soonest.wait_on(spot.pod, node)
+        if wait is None or 0 < wait.until < math.inf:
+            return False
+        current.spots[0] = Spot(spot.pod, wait)
+        return True
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if self._overdue and not (
@@ -155,8 +167,8 @@ class Reservations(Plugin):
         while self._due and self._due[0][0] <= now:
             due, key = heapq.heappop(self._due)
             if self._waiting.get(key) == due:
-                self._overdue.add(key)
-                if current is None or self.cluster.all(Pod)[key].priority > current.pod.priority:
+                self._overdue[key] = self.cluster.all(Pod)[key].priority
+                if current is None or self._overdue[key] > current.pod.priority:
                     self._review_soon()
         if self._due:
             self.scheduler.after(self._due[0][0] - now, "overdue", self._note_overdue)
@@ -212,10 +224,11 @@ class Reservations(Plugin):
     def _candidates(self, former: _Reservation | None) -> Iterator[Pod]:
         holder = self.cluster.get(Pod, former.pod.key) if former and former.pod.key in self._waiting else None
         if holder and holder.key not in self.cluster.pods:
-            pods = self.cluster.all(Pod)
-            yield from self.scheduler.in_queue_order(
-                key for key in self._overdue if pods[key].priority > holder.priority
-            )
+            priority = holder.priority
+            if max(self._overdue.values(), default=priority) > priority:
+                yield from self.scheduler.in_queue_order(
+                    key for key, each in self._overdue.items() if each > priority
+                )
             yield holder
         yield from self.scheduler.in_queue_order(self._overdue)
 

@@ -72,6 +72,11 @@ class Soonest:
         if not lacking:
             return Wait(0, 0, node.name)
         share = max(lack / wanted[name] for name, lack in lacking.items())
+        if not self._finishing.timed[node.name]:  # No end is known, so their order does not matter.
+            is_enough = all(
+                self._finishing.requested[name][node.name] >= lack for name, lack in lacking.items()
+            )
+            return Wait(math.inf, share, node.name) if is_enough else None
         ends = [
             (end_of(cluster, each, now), each.key, each)
             for each in cluster.pods_on(node.name)
@@ -94,7 +99,7 @@ class Soonest:
         for alike in shapes.values():
             waits, refusals = self._waits(alike, nodes, chosen), 0
             for pod in alike:
-                while waits and not self._fits(pod, waits[0].node_name, spots):
+                while waits and not self._fits(pod, waits[0], spots):
                     heapq.heappop(waits)
                     waits = waits if (refusals := refusals + 1) < MAX_REFUSALS + len(pods) else []
                 if not waits:
@@ -137,8 +142,11 @@ class Soonest:
             filter(None, (self.wait_on(pod, node, chosen.get(node.name, ())) for node in looked_at))
         )
 
-    def _fits(self, pod: Pod, node_name: str, spots: Sequence[Spot]) -> bool:
+    def _fits(self, pod: Pod, spot: Wait, spots: Sequence[Spot]) -> bool:
         """Of the pods that were given a spot before, only those on this node and the last few are put in place."""
+        node_name = spot.node_name
+        if spot.until == 0 and not spots and self._scheduler.refusal(pod, node_name) is None:
+            return True  # It fits as things are, which spares the trial.
         near = [each for each in spots if each.wait.node_name == node_name]
         with self._cluster.trial(after_evictions=True) as trial:
             for each in [each for each in self._cluster.pods_on(node_name) if can_finish(each)]:
