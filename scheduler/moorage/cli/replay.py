@@ -42,7 +42,8 @@ def replay(
     """Play a trace of jobs on the nodes of -f, and show how long they wait. Exits 2 on bad input."""
     if not files:
         refuse(ValueError("no nodes to play it on: give -f FILE, -f DIR or -f -"))
-    configs = {str(path or "default"): settings_of(path, plugin) for path in config or [None]}
+    configs = {str(path): settings_of(path, plugin) for path in config or ()}
+    configs = configs or {"default": settings_of(None, plugin)}
     for settings in configs.values():
         show_warnings(settings)
 

@@ -28,6 +28,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "limit": partial(cells.whole, least=1, most=2**31 - 1),
 }
 _REQUIRED = ("submit", "duration")
+_DAYS_OF_2000 = 36_526
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +98,7 @@ def _fault(sheet: Sheet, row: Row, column: str, problem: str) -> InputError:
 def _submits(sheet: Sheet, rows: Sequence[Row]) -> list[float]:
     """The first row says whether they are seconds or times."""
     if cells.is_number(rows[0].cells["submit"]):
-        return [_read(sheet, row, "submit", partial(cells.seconds, most=LATEST)) for row in rows]
+        return _seconds(sheet, rows)
     orders: dict[int, list[float]] = {0: [], 1: []}  # Days first and months first, while each reads all rows.
     for row in rows:
         moments = cells.moments(row.cells["submit"])
@@ -114,6 +115,17 @@ def _submits(sheet: Sheet, rows: Sequence[Row]) -> list[float]:
         if one != other:
             raise _fault(sheet, row, "submit", "the day or the month may come first; write it as YYYY-MM-DD")
     return readings[0]
+
+
+def _seconds(sheet: Sheet, rows: Sequence[Row]) -> list[float]:
+    """A spreadsheet keeps a time as days since 1900, and saves it so if its cell has lost the format."""
+    submits: list[float] = [_read(sheet, row, "submit", partial(cells.seconds, most=LATEST)) for row in rows]
+    if all(_DAYS_OF_2000 <= each < 2 * _DAYS_OF_2000 for each in submits):
+        for row, each in zip(rows, submits, strict=True):
+            if round(each, 3) != each:
+                advice = "format the column as a date and time, or round seconds to 3 decimals"
+                raise _fault(sheet, row, "submit", f"looks like a spreadsheet's count of days; {advice}")
+    return submits
 
 
 def _check_size(sheet: Sheet, jobs: Sequence[TracedJob]) -> None:
