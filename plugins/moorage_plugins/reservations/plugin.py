@@ -234,9 +234,10 @@ class Reservations(Plugin):
 
     def _reservation(self, name: str, spots: list[Spot]) -> _Reservation:
         start, priority = max(each.wait.until for each in spots), max(each.pod.priority for each in spots)
+        pods = [each.pod for each in spots]
 
         def applies_to(pod: Pod) -> bool:
-            if self._current is None or pod.priority > priority:
+            if self._current is None or pod.priority > priority or self.scheduler.outranks(pod, pods):
                 return False
             return start == math.inf or end_of(self.cluster, pod, self.scheduler.now) > start
 

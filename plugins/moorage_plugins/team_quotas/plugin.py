@@ -121,6 +121,15 @@ class TeamQuotas(Plugin):
 
     # Taking a guarantee back.
 
+    def outranks(self, pod: Pod, others: Sequence[Pod]) -> bool:
+        """A pod within its team's guarantee outranks a job that would borrow."""
+        usage = self._usage
+        own, theirs = usage.team_of(pod), usage.team_of(others[0])
+        if own is None or theirs is None:
+            return False
+        mine, yours = diverging(own, theirs)
+        return is_entitled(mine, usage.demand([pod]), {}) and not is_entitled(yours, usage.demand(others), {})
+
     def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
         self._reclaim = None
         reclaim = self._reclaim_for(preemptor)

@@ -85,6 +85,9 @@ class Handle:
         found = group_of(self._state.profiles[self.profile], pod)
         return found[1] if found else None
 
+    def outranks(self, pod: Pod, others: Sequence[Pod]) -> bool:
+        return any(each.outranks(pod, others) for each in self._state.profiles[self.profile].outranking)
+
     def in_queue_order(self, keys: Iterable[str]) -> Iterator[Pod]:
         entries = self._state.pending.queue.in_order(keys)
         return (each.item for each in entries if each.key not in self._state.cluster.pods)

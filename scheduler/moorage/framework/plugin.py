@@ -213,6 +213,10 @@ class Plugin:
     def preempts_first_on(self, pod: Pod) -> str | None:
         """The node on which to make room for the pod, unless that breaks a budget which another node would spare."""
 
+    def outranks(self, pod: Pod, others: Sequence[Pod]) -> bool:
+        """True if the pod could take the room of these waiting pods once they ran, whatever their priority."""
+        return False
+
     def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
         """Running pods that may be evicted for this one, although their priority would spare them."""
         return ()

@@ -57,6 +57,7 @@ class Profile:
             for hook in ("forbids_eviction", "offered_victims", "lost_with_victim", "eviction_guards")
         )
         self.limiting = [plugin for plugin in self.plugins if overrides(type(plugin), "forbids_evictions")]
+        self.outranking = [plugin for plugin in self.plugins if overrides(type(plugin), "outranks")]
         self.remarking = [plugin for plugin in self.plugins if overrides(type(plugin), "describe_pending")]
         self.steering = [plugin for plugin in self.plugins if overrides(type(plugin), "preempts_first_on")]
         self.prefer = at("prefer")

@@ -61,6 +61,9 @@ class Scheduler(Protocol):
     def together(self, pod: Pod) -> Together | None:
         """The waiting pods that must be placed with it, as the profile's plugins name them."""
 
+    def outranks(self, pod: Pod, others: Sequence[Pod]) -> bool:
+        """Whether a plugin of the profile says that the pod could take their room once they ran."""
+
     def in_queue_order(self, keys: Iterable[str]) -> Iterator[Pod]:
         """Those of these pods that wait in the queue, first the one that would be tried first."""
 

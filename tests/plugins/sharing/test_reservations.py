@@ -98,3 +98,14 @@ def test_the_wait_is_an_argument():
     assert reserved(cluster(running("x", "n0"), *job("default", "large", 4), nodes=1, config=config)) == [
         "n0"
     ]
+
+
+@pytest.mark.parametrize(("guaranteed", "passes"), [(2, True), (4, False)])
+def test_only_a_job_within_its_own_guarantee_keeps_room_from_another_teams(guaranteed, passes):
+    quotas = quota("default", guaranteed=guaranteed), quota("owed", guaranteed=2)
+    other = job("nobody", "x", 2, nodeName="n0")
+    h = waited(*quotas, *other, *job("default", "large", 4), nodes=1)
+    assert reserved(h) == ["n0"]
+    h.add(*job("owed", "small", 2))
+    h.run()
+    assert bool(h.node_of("owed/small-0")) == passes
