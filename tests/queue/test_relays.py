@@ -94,14 +94,17 @@ def test_no_entry_stays_parked_beside_room(seed):
         assert all(entry.place is Place.UNSCHEDULABLE for entry in room.queue)
 
 
-def test_room_that_is_held_wakes_only_its_holder_until_the_hold_ends():
+def test_room_that_is_held_wakes_others_once_to_tell_them_and_then_when_the_hold_ends():
     h, job = Harness(Reservations, check_hints=True), {"restartPolicy": "Never"}
-    h.add(node("n", cpu=4), *(pod(f"running-{at}", cpu=2, nodeName="n", **job) for at in range(2)))
-    h.add(pod("large", cpu=4, **job), *(pod(f"small-{at}", cpu=1, **job) for at in range(5)))
+    h.add(node("n", cpu=3), *(pod(f"running-{at}", cpu=1, nodeName="n", **job) for at in range(3)))
+    h.add(pod("large", cpu=3, **job), *(pod(f"small-{at}", cpu=1, **job) for at in range(5)))
     h.run()
     h.advance(601)
     h.run()
     h.delete(pod("running-0"))
+    h.run()
+    assert "reserved for pod large" in h.message("small-4")
+    h.delete(pod("running-1"))
     assert set(h.run()) <= {"large"}
     h.delete(pod("large"))
     h.run()

@@ -50,6 +50,7 @@ class PendingPods:
         self._profiles, self._holds, self._outbox = profiles, holds, outbox
         self._reports: dict[str, Report] = {}  # What each refused pod should say.
         self.refusers: dict[str, list[tuple[str, str]]] = {}  # The profile and plugin of each, by pod.
+        self._told_of_holds: set[str] = set()  # Pods whose message says that room is held.
         self._in_front: set[str] = set()
         self._unfenced: set[str] = set()
         self.gap_verdict: Callable[[Pod], tuple[str, Status] | None] = lambda pod: None  # Set by `Gaps`.
@@ -96,6 +97,7 @@ class PendingPods:
     def stop_reporting(self, key: str) -> None:
         self._reports.pop(key, None)
         self.refusers.pop(key, None)
+        self._told_of_holds.discard(key)
         self.unseen_by_autoscalers.discard(key)
 
     def announce(self, event: Event, cause: str = "") -> None:
@@ -117,6 +119,7 @@ class PendingPods:
         entry = self.queue.get(key)
         assert entry is not None
         self.refusers[key] = [(decision.profile, plugin) for plugin in decision.refusers if plugin]
+        (self._told_of_holds.add if decision.held else self._told_of_holds.discard)(key)
         if decision.result == "error":
             self.queue.fail(key, cost, stretch)
         else:
@@ -172,12 +175,15 @@ class PendingPods:
             self._outbox.send(report)
 
     def _held_from(self, refuser: Hashable, node_name: str) -> PodTest | None:
-        if isinstance(refuser, tuple) and node_name in self._holds.node_names:
-            for plugin in self._profiles[refuser[0]].resource_filters:
-                if plugin.name == refuser[1]:
-                    enforces = partial(self._outbox.guarded, plugin.enforces_resource)
-                    return self._holds.leave_too_little(node_name, enforces)
-        return None
+        """A pod whose message does not yet speak of held room is woken all the same, so that it will."""
+        if not (isinstance(refuser, tuple) and node_name in self._holds.node_names):
+            return None
+        filters = self._profiles[refuser[0]].resource_filters
+        if (plugin := next((each for each in filters if each.name == refuser[1]), None)) is None:
+            return None
+        enforces = partial(self._outbox.guarded, plugin.enforces_resource)
+        is_kept_off = self._holds.leave_too_little(node_name, enforces)
+        return lambda pod: pod.key in self._told_of_holds and is_kept_off(pod)
 
     def _order(self, pod: Pod) -> tuple[Any, ...]:
         if pod.key in self._unfenced:
