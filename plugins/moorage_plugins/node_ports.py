@@ -3,8 +3,23 @@
 from collections.abc import Iterable, Set
 from typing import Any
 
-from moorage import Change, Clash, Contention, Index, Node, Nodes, On, Plugin, Pod, Refusal, Status, Tallies
+from moorage import (
+    Api,
+    Change,
+    Clash,
+    Contention,
+    Index,
+    Node,
+    Nodes,
+    On,
+    Plugin,
+    Pod,
+    Refusal,
+    Status,
+    Tallies,
+)
 from moorage_plugins.support.common import array_work
+from moorage_plugins.support.port_reminders import PortReminders
 
 HostPort = tuple[str, int, str]  # Protocol, port, address.
 EVERY_ADDRESS = "0.0.0.0"
@@ -45,6 +60,7 @@ class NodePorts(Plugin):
 
     def __init__(self) -> None:
         self._in_use = self.cluster.index(PortsInUse)
+        self._reminders = PortReminders(self.cluster, self.scheduler)
 
     def cached_by_node(self, pod: Pod) -> bool:
         return not self._rivals(pod)
@@ -77,7 +93,11 @@ class NodePorts(Plugin):
         for other in self.cluster.pods_on(pod.node_name) if rivals else ():
             if other.key != pod.key and (shared := rivals & _uses(other)):
                 protocol, port, _ = min(shared)
+                self._reminders.note_clash(pod, other)
                 yield Clash(f"host port {port}/{protocol} of node {pod.node_name} is used twice", [other])
+
+    async def run(self, api: Api) -> None:
+        await self._reminders.keep_sending(api)
 
     def describe_refusals(self, pod: Pod, nodes: Nodes) -> Iterable[tuple[str, str]]:
         rivals = self._rivals(pod)

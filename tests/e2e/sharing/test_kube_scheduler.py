@@ -20,6 +20,7 @@ from tests.e2e.daemon.support import (
 )
 from tests.e2e.install.support import (
     apply,
+    bind,
     deploy,
     route_service,
     start_as_deployed,
@@ -224,3 +225,17 @@ def test_a_standby_passes_reviews_to_the_leader_and_takes_over_in_a_burst(plane,
     assert set(wait_taken(plane, 240).values()) == {8}
     assert metric(standby, REVIEWS, result="admitted") > 0
     assert pods_by_node(plane).total() == 240
+
+
+def test_a_pod_is_updated_after_its_host_port_was_defended(plane, tmp_path):
+    deploy(plane, tmp_path)
+    port = {"containers": [container(ports=[{"containerPort": 80, "hostPort": 80}])]}
+    plane.client.create_all([node("n"), pod("ours", **port), theirs("theirs", **port)])
+    wait_bound(plane, "ours")
+
+    assert "is used twice" in bind(plane, "theirs", "n")
+
+    def decision():
+        return plane.client.get("Pod", "ours")["metadata"]["annotations"]["moorage.dev/decision"]
+
+    wait_for(lambda: decision().startswith("1/1 nodes fit; host port defended at "), "the update")
