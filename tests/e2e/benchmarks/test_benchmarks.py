@@ -27,7 +27,8 @@ def test_a_small_benchmark_reports_on_each_scheduler_and_says_that_the_trace_was
 
 
 @pytest.mark.parametrize(
-    ("part", "last_line"), [("latency", "99th percentile"), ("engine", "a gang of 5"), ("whatif", "of YAML")]
+    ("part", "last_line"),
+    [("latency", "99th percentile"), ("engine", "with no quotas"), ("whatif", "of YAML")],
 )
 def test_the_other_parts_run_to_their_end(part, last_line):
     assert last_line in printed_by(f"benchmarks.{part}").splitlines()[-1]

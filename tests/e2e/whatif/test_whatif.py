@@ -160,7 +160,10 @@ def test_the_dump_in_the_manual_has_every_kind_that_is_read():
         for each in read
         if each.api_version.partition("/")[0].endswith(("v1", "apps", "batch", "policy", ".k8s.io"))
     }
-    assert set(listed.split(",")) == built_in - {"devicetaintrules"}
+    assert set(listed.split(",")) == built_in - {
+        "devicetaintrules",
+        "podgroups",
+    }  # Not every server has these.
 
 
 def test_explain_takes_a_workload_sums_up_a_namespace_and_misses_a_scheduler(plane):
