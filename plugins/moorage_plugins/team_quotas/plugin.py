@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from moorage import Api, Change, Code, Groups, On, Plugin, Pod, Status, Watch
-from moorage_plugins.gang.formats import VolcanoPodGroup, gang_of
+from moorage_plugins.gang.formats import GangName, VolcanoPodGroup, gang_of
 from moorage_plugins.team_quotas.limits import Excess, excess_of
 from moorage_plugins.team_quotas.reclaim import Reclaim, diverging, is_entitled
 from moorage_plugins.team_quotas.reporting import keep_reporting
@@ -25,6 +25,7 @@ class TeamQuotas(Plugin):
         self._usage, self._groups = self.cluster.index(Usage), self.cluster.index(Groups)
         self._waiting: dict[str, Pod] = {}
         self._reclaim: tuple[str, Reclaim] | None = None  # For the preemptor with that UID.
+        self._entitled_gangs: dict[tuple[GangName, Team], bool] = {}  # Spares a walk for each member.
         self._is_lining_up = False
         # The index and the queue serve all profiles, so the last profile's instance ranks and reports for all.
         self._usage.on_change = self._usage_changed
@@ -122,13 +123,22 @@ class TeamQuotas(Plugin):
     # Taking a guarantee back.
 
     def outranks(self, pod: Pod, others: Sequence[Pod]) -> bool:
-        """A pod within its team's guarantee outranks a job that would borrow."""
+        """A job within its team's guarantee outranks a job that would borrow."""
         usage = self._usage
-        own, theirs = usage.team_of(pod), usage.team_of(others[0])
+        own, theirs = usage.team_of(pod), usage.team_of(others[0]) if others else None
         if own is None or theirs is None:
             return False
         mine, yours = diverging(own, theirs)
-        return is_entitled(mine, usage.demand([pod]), {}) and not is_entitled(yours, usage.demand(others), {})
+        return self._is_job_entitled(pod, mine) and not is_entitled(yours, usage.demand(others), {})
+
+    def _is_job_entitled(self, pod: Pod, levels: Sequence[Team]) -> bool:
+        if not is_entitled(levels, self._usage.demand([pod]), {}):
+            return False
+        if (gang := gang_of(pod)) is None:
+            return True
+        if (key := (gang, levels[0])) not in self._entitled_gangs:
+            self._entitled_gangs[key] = is_entitled(levels, self._usage.demand(self._job(pod)), {})
+        return self._entitled_gangs[key]
 
     def offered_victims(self, preemptor: Pod) -> Iterable[Pod]:
         self._reclaim = None
@@ -191,6 +201,7 @@ class TeamQuotas(Plugin):
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         self._reclaim = None
+        self._entitled_gangs.clear()
         if new and not (new.node_name or new.finished):
             self._waiting[new.key] = new
         elif old:

@@ -6,6 +6,7 @@ import pytest
 
 from moorage.testing import Harness, pod
 from moorage_plugins.reservations import Reservations
+from moorage_plugins.team_quotas import TeamQuotas
 from tests.plugins.sharing.test_team_quotas import cluster, job, quota
 
 START = Harness().now
@@ -109,3 +110,25 @@ def test_only_a_job_within_its_own_guarantee_keeps_room_from_another_teams(guara
     h.add(*job("owed", "small", 2))
     h.run()
     assert bool(h.node_of("owed/small-0")) == passes
+
+
+def reserved_for_a_borrower(guaranteed, *more, **options):
+    """Half of n0 is free, and reserved."""
+    quotas = quota("default", guaranteed=2), quota("owed", guaranteed=guaranteed)
+    others = job("nobody", "x", 2, nodeName="n0")
+    h = waited(*quotas, *others, *more, *job("default", "large", 4), **options)
+    assert reserved(h) == ["n0"]
+    return h
+
+
+@pytest.mark.parametrize(("guaranteed", "placed"), [(2, 0), (3, 3)])
+def test_a_gang_passes_a_borrowers_reservation_only_if_all_of_it_is_guaranteed(guaranteed, placed):
+    h = reserved_for_a_borrower(guaranteed, *job("nobody", "y", 3, nodeName="n1"))
+    h.add(*job("owed", "g", 1, pods=3))
+    h.run()
+    assert sum(bool(h.node_of(f"owed/g-{i}")) for i in range(3)) == placed
+
+
+def test_a_pod_outranks_no_empty_list_of_others():
+    h = cluster(quota("owed", guaranteed=2), *job("owed", "x"))
+    assert h.plugin(TeamQuotas).scheduler.outranks(h.pod("owed/x-0"), []) is False
