@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from moorage import Job, Node, Plugin, Pod, Status, Watch
+from moorage import Job, Node, Nodes, Plugin, Pod, Refusal, Scores, Status, Watch
 from moorage_plugins.reservations.limits import end_of
 from moorage_plugins.reservations.soonest import Soonest, Spot
 
@@ -60,14 +60,35 @@ class Reservations(Plugin):
         return [Watch(Pod, self._pod_changed), Watch(Node, self._node_changed), Watch(Job)]
 
     def pre_filter(self, pod: Pod) -> Status | None:
+        return None if self._wants_reserved_devices(pod) or self._may_delay(pod) else Status.skip()
+
+    def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
+        if self._wants_reserved_devices(pod):
+            yield nodes.named(self._nodes.values()), DEVICES_RESERVED
+
+    def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
+        if self._may_delay(pod):
+            yield nodes.named(self._nodes.values()).astype(int)
+
+    def describe_ranks(self, pod: Pod, node: Node, ranks: Sequence[float]) -> Iterable[str]:
+        yield "reserved for another job" if ranks[0] else "not reserved"
+
+    def _wants_reserved_devices(self, pod: Pod) -> bool:
         """A hold keeps devices only once all of them are free, so until then other claims stay off its node."""
         current = self._current
         if not (current and pod.spec.resource_claims and current.pod.spec.resource_claims):
-            return Status.skip()
-        return None if pod.key not in self._nodes and current.applies_to(pod) else Status.skip()
+            return False
+        return pod.key not in self._nodes and current.applies_to(pod)
 
-    def filter(self, pod: Pod, node: Node) -> Status | None:
-        return DEVICES_RESERVED if node.name in self._nodes.values() else None
+    def _may_delay(self, pod: Pod) -> bool:
+        """It may take the reserved room though it would not end in time, so that is its last choice."""
+        if (current := self._current) is None:
+            return False
+        outranks = self.scheduler.outranks(pod, [each.pod for each in current.spots])
+        return outranks and self._ends_after(pod, current.start)
+
+    def _ends_after(self, pod: Pod, start: float) -> bool:
+        return start == math.inf or end_of(self.cluster, pod, self.scheduler.now) > start
 
     def describe_pending(self, pod: Pod) -> str | None:
         if (current := self._current) is None:
@@ -239,7 +260,7 @@ class Reservations(Plugin):
         def applies_to(pod: Pod) -> bool:
             if self._current is None or pod.priority > priority or self.scheduler.outranks(pod, pods):
                 return False
-            return start == math.inf or end_of(self.cluster, pod, self.scheduler.now) > start
+            return self._ends_after(pod, start)
 
         return _Reservation(f"{name} of the namespace {spots[0].pod.namespace}", spots, start, applies_to)
 

@@ -10,6 +10,10 @@ from moorage_plugins.team_quotas import TeamQuotas
 from tests.plugins.sharing.test_team_quotas import cluster, job, quota
 
 START = Harness().now
+IS_N0 = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n0"]}]}
+LIKES_N0 = {
+    "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": IS_N0}]}
+}
 
 
 def running(name, on, gpus=2, limit=None, **spec):
@@ -132,3 +136,11 @@ def test_a_gang_passes_a_borrowers_reservation_only_if_all_of_it_is_guaranteed(g
 def test_a_pod_outranks_no_empty_list_of_others():
     h = cluster(quota("owed", guaranteed=2), *job("owed", "x"))
     assert h.plugin(TeamQuotas).scheduler.outranks(h.pod("owed/x-0"), []) is False
+
+
+def test_a_pod_that_may_pass_a_reservation_takes_other_room_first():
+    h = reserved_for_a_borrower(2, *job("nobody", "y", 3, nodeName="n1"))
+    for name in "ab":
+        h.add(*job("owed", name, 1, affinity=LIKES_N0))
+        h.run()
+    assert (h.node_of("owed/a-0"), h.node_of("owed/b-0")) == ("n1", "n0")
