@@ -17,6 +17,7 @@ from moorage_plugins.reservations.soonest import Soonest, Spot
 MAX_CANDIDATES = 10  # Jobs for which room is sought in one go.
 RETRY_SECONDS = 60  # For a job that could get no reservation.
 MAX_NAMED = 8
+RESERVED_ON = "Room is reserved for it on"
 DEVICES_RESERVED = Status.unresolvable("node(s) have their devices reserved for another job")
 
 
@@ -50,9 +51,14 @@ class Reservations(Plugin):
         self._hopeless: set[Hashable] = set()  # Jobs, or for lone pods their specs, until the next retry.
         self._current: _Reservation | None = None
         self._nodes: dict[str, str] = {}  # Its `nodes`.
+        self._told: list[
+            str
+        ] = []  # Until the first review, the pods that had a reservation before a restart.
         self._started = self._is_reviewing = False
 
     def start(self) -> None:
+        pods = self.cluster.all(Pod)
+        self._told = [key for key in self._waiting if _was_told_of_room(pods[key])]
         self._started = True
         self._note_overdue()
 
@@ -103,7 +109,7 @@ class Reservations(Plugin):
                 if 0 < current.start < math.inf
                 else ""
             )
-            return f"Room is reserved for it on {where}{when}."
+            return f"{RESERVED_ON} {where}{when}."
         if not current.applies_to(pod):
             return None
         nodes = (self.cluster.get(Node, name) for name in list(self._nodes.values())[: 8 * MAX_NAMED])
@@ -242,8 +248,15 @@ class Reservations(Plugin):
                 break
         self._replace(former, found)
 
+    def _holder(self, former: _Reservation | None) -> Pod | None:
+        """The queue's order has changed since it was chosen, so after a restart only its message tells."""
+        told, self._told = self._told, []
+        if former is None:
+            return next(self.scheduler.in_queue_order(key for key in told if key in self._overdue), None)
+        return self.cluster.get(Pod, former.pod.key) if former.pod.key in self._waiting else None
+
     def _candidates(self, former: _Reservation | None) -> Iterator[Pod]:
-        holder = self.cluster.get(Pod, former.pod.key) if former and former.pod.key in self._waiting else None
+        holder = self._holder(former)
         if holder and holder.key not in self.cluster.pods:
             priority = holder.priority
             if max(self._overdue.values(), default=priority) > priority:
@@ -281,6 +294,11 @@ class Reservations(Plugin):
         for each in filter(None, (former, found)):  # So that its message is brought up to date.
             if each.pod.key in self._waiting:
                 scheduler.activate(each.pod)
+
+
+def _was_told_of_room(pod: Pod) -> bool:
+    condition = pod.status.condition("PodScheduled")
+    return condition is not None and RESERVED_ON in condition.message
 
 
 def _time_text(seconds: float) -> str:

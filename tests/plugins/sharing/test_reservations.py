@@ -8,6 +8,7 @@ from moorage.testing import Harness, pod
 from moorage_plugins.reservations import Reservations
 from moorage_plugins.team_quotas import TeamQuotas
 from tests.plugins.sharing.test_team_quotas import cluster, job, quota
+from tests.plugins.sharing.world import TICK, World
 
 START = Harness().now
 IS_N0 = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n0"]}]}
@@ -144,3 +145,17 @@ def test_a_pod_that_may_pass_a_reservation_takes_other_room_first():
         h.add(*job("owed", name, 1, affinity=LIKES_N0))
         h.run()
     assert (h.node_of("owed/a-0"), h.node_of("owed/b-0")) == ("n1", "n0")
+
+
+@pytest.mark.parametrize("pods", [1, 2])
+def test_a_restart_keeps_the_reservation_though_it_is_now_another_teams_turn(pods):
+    world = World(quota("a"), quota("b"), nodes=1, reserve_after=TICK)
+    world.submit("a", 3)
+    world.tick()
+    world.submit("a", 4 // pods, pods)
+    world.settle()
+    world.submit("b", 4)
+    for _ in range(3):
+        world.settle()
+        assert [each.pod.namespace for each in world.h.engine.holds()] == ["a"] * pods
+        world.restart()
