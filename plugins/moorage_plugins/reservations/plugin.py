@@ -49,6 +49,7 @@ class Reservations(Plugin):
         self._due: list[tuple[float, str]] = []  # A heap of the same.
         self._overdue: dict[str, int] = {}  # Their priorities, by age, which is nearly the queue's order.
         self._hopeless: set[Hashable] = set()  # Jobs, or for lone pods their specs, until the next retry.
+        self._retry_at: float | None = None  # Its earliest time, until a pod's change sets the timer.
         self._current: _Reservation | None = None
         self._nodes: dict[str, str] = {}  # Its `nodes`.
         self._told: list[
@@ -127,6 +128,7 @@ class Reservations(Plugin):
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
+        self._set_retry()
         waits = new is not None and not (new.node_name or new.finished or new.terminating)
         if waits and pod.spec.scheduler_name == self.scheduler.profile and pod.key not in self._waiting:
             self._begin_wait(pod)
@@ -205,6 +207,12 @@ class Reservations(Plugin):
             self._is_reviewing = True
             self.scheduler.when_applied(self._review)
 
+    def _set_retry(self) -> None:
+        """While no pod changes nobody takes any room, so a quiet cluster costs nothing."""
+        if self._retry_at is not None:
+            self.scheduler.after(self._retry_at - self.scheduler.now, "retry", self._retry)
+            self._retry_at = None
+
     def _retry(self) -> None:
         self._hopeless.clear()
         self._review_soon()
@@ -241,7 +249,7 @@ class Reservations(Plugin):
                 found = self._reservation(together.name if together else f"pod {pod.name}", spots)
                 break
             if not self._hopeless:
-                self.scheduler.after(RETRY_SECONDS, "retry", self._retry)
+                self._retry_at = self.scheduler.now + RETRY_SECONDS
             self._hopeless.add(job)
             if (tried := tried + 1) == MAX_CANDIDATES:
                 self.scheduler.after(1, "more", self._review_soon)

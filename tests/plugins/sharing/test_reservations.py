@@ -6,6 +6,7 @@ import pytest
 
 from moorage.testing import Harness, pod
 from moorage_plugins.reservations import Reservations
+from moorage_plugins.reservations.plugin import RETRY_SECONDS
 from moorage_plugins.team_quotas import TeamQuotas
 from tests.plugins.sharing.test_team_quotas import cluster, job, quota
 from tests.plugins.sharing.world import TICK, World
@@ -159,3 +160,20 @@ def test_a_restart_keeps_the_reservation_though_it_is_now_another_teams_turn(pod
         world.settle()
         assert [each.pod.namespace for each in world.h.engine.holds()] == ["a"] * pods
         world.restart()
+
+
+def test_a_quiet_cluster_is_not_searched_again_for_a_job_that_cannot_fit():
+    h = waited(running("x", "n0"), *job("default", "huge", 5), nodes=1)
+    h.advance(3600)
+    h.run()
+    assert h.engine.deadline is None or h.engine.deadline > h.now + RETRY_SECONDS
+
+
+@pytest.mark.parametrize("quiet", [0, 3600])
+def test_a_job_is_reserved_for_once_its_quota_lets_it(quiet):
+    h = waited(running("x", "n0"), quota("default", limit=5), *job("default", "large", 4), nodes=1)
+    h.advance(quiet)
+    h.add(quota("default", limit=6))
+    h.run()
+    h.advance(RETRY_SECONDS)
+    assert reserved(h) == ["n0"]
