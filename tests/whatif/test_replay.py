@@ -87,6 +87,12 @@ def test_cpu_and_memory_are_for_each_pod():
     assert result["summary"]["allocation"] == {"cpu": 9 / 16, "memory": 17 / 32}
 
 
+@pytest.mark.parametrize("memory", ['"8,192Mi"', "8 192 Mi", "8 Gi", '"8,0Gi"'])
+def test_a_number_before_a_unit_is_read_like_any_other(memory):
+    [result] = runs(f"submit,duration,memory,priority\n0,10,{memory},\N{MINUS SIGN}1\n")
+    assert result["summary"]["allocation"] == {"memory": 0.5}
+
+
 def test_a_gang_starts_whole_and_gpu_jobs_tolerate_the_gpu_taint():
     tainted = gpu_node("b", taints=[{"key": GPU, "effect": "NoSchedule"}])
     [result] = runs(
@@ -160,6 +166,9 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "german": "sep=;\nsubmit;duration;cpu;gpu;team\n13.03.2025 09:00;3600;0,5;8;a\n13.03.2025 13:30;1.200,5;1;8,0;b",
     "american": 'submit,duration,cpu,gpu,team\n3/13/25 9:00 AM,"3,600",.5,8,a\n3/13/25 1:30 PM,"1,200.50",1,8,b\n',
+    "months": CLEAN.replace("2025-03-13 09", "13-Mar-25 09").replace(
+        "2025-03-13 13:30:00", '"March 13, 2025 1:30 PM"'
+    ),
     "zones": CLEAN.replace(" 09:00:00", "T10:00:00+01:00").replace(" 13:30:00", "T13:30:00Z"),
 }
 
@@ -184,6 +193,9 @@ def test_a_trace_as_a_spreadsheet_saves_it_reads_the_same(form):
         ("submit,duration\n0,nan\n", 'row 2, column duration: "nan": expected seconds'),
         ("submit,duration\n0,-1\n", "row 2, column duration"),
         ("submit;duration\n0;3.600\n", "may mark thousands or decimals"),
+        ("submit;duration;memory\n0;1;1.024Mi\n", "may mark thousands or decimals"),
+        ("submit,duration\n3/13/25 25:00 PM,1\n", "row 2, column submit"),
+        ("submit,duration\n13 Mai 2025,1\n", "row 2, column submit"),
         ("submit,duration\n0,1\n2025-01-01,1\n", "row 3, column submit"),
         ("submit,duration\n2025-01-01,1\n2025-02-30,1\n", "row 3, column submit"),
         (
