@@ -72,4 +72,7 @@ class DefaultPreemption(Plugin):
 def _node_concerned(old: Pod | Node | None, new: Pod | Node | None) -> Iterable[Hashable]:
     either = old or new
     assert either is not None
-    return [ANY_NODE, either.node_name if isinstance(either, Pod) else either.name]
+    if not isinstance(either, Pod):
+        return [ANY_NODE, either.name]
+    # A pod's arrival concerns only those that are nominated for its node.
+    return [either.node_name] if old is None else [ANY_NODE, either.node_name]

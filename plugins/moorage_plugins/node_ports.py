@@ -47,6 +47,9 @@ class PortsInUse(Index):
         if uses := _uses(pod):
             self._count(pod, uses, -1)
 
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        """Its ports are the same."""
+
     def _count(self, pod: Pod, uses: frozenset[HostPort], sign: int) -> None:
         if len(uses) <= MAX_TALLIED:
             for use in uses:

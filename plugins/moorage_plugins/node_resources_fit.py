@@ -1,12 +1,13 @@
 """Resource requests."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from moorage import Change, Clash, Node, Nodes, On, Plugin, Pod, Refusal, Scores, Status, Watch
 from moorage_plugins.support.common import array_work
@@ -28,6 +29,12 @@ from moorage_plugins.support.resource_scoring import (
 
 def lack_of(resource: str) -> str:
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+
+
+@lru_cache(maxsize=256)
+def _refusals_for(resource: str) -> tuple[Status, Status]:
+    """Of a node that is too full, and of one that is too small."""
+    return Status.unschedulable(lack_of(resource)), Status.unresolvable(lack_of(resource))
 
 
 TOO_MANY_PODS = Status.unschedulable(lack_of("pods"))
@@ -59,7 +66,8 @@ class NodeResourcesFit(Plugin):
         self._prefers_free = self.scoring_strategy.type == "LeastAllocated"
 
     def filter_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Refusal]:
-        yield nodes.requested("pods") >= nodes.allocatable("pods"), TOO_MANY_PODS
+        if _is_short(places := nodes.free("pods"), 1):
+            yield places < 1, TOO_MANY_PODS
         requests, hopeless = self._enforced(pod), 0
         for resource in self._by_class.of(pod, self.scheduler.profile) if self._by_class.classes else ():
             if not self._is_ignored(resource):  # Where a device plugin offers it, no class does.
@@ -68,12 +76,11 @@ class NodeResourcesFit(Plugin):
         for resource, amount in requests.items():
             if len(requests) > MAX_COMPARED:
                 self.cluster.spend(array_work(nodes, 15), REQUESTING)
-            short = nodes.free(resource) < amount
-            if np.count_nonzero(short):
-                too_small = nodes.allocatable(resource) < amount
-                yield short & ~too_small, Status.unschedulable(lack_of(resource))
-                yield too_small, Status.unresolvable(lack_of(resource))
-                hopeless += bool(too_small.all())
+            if _is_short(free := nodes.free(resource), amount):
+                too_small, (for_now, for_good) = nodes.allocatable(resource) < amount, _refusals_for(resource)
+                yield (free < amount) ^ too_small, for_now
+                yield too_small, for_good
+                hopeless += len(requests) > MAX_LACKING and bool(too_small.all())
                 if hopeless == MAX_LACKING:
                     return  # Every node is refused already.
 
@@ -130,9 +137,7 @@ class NodeResourcesFit(Plugin):
             [*islice(self._enforced(pod).items(), MAX_COMPARED), ("pods", 1)],
         )
         self.cluster.spend(len(requests) * array_work(nodes, 4), REQUESTING)
-        return dict(
-            [max(requests, key=lambda each: each[1] / (int(nodes.free(each[0]).max(initial=0)) + 0.5))]
-        )
+        return dict([max(requests, key=lambda each: each[1] / (_most(nodes.free(each[0])) + 0.5))])
 
     def _room_on(self, node: Node | None) -> dict[str, int]:
         if node is None:
@@ -187,6 +192,15 @@ class NodeResourcesFit(Plugin):
 
     def contention(self, pod: Pod) -> None:
         """Other pods matter only through their requests."""
+
+
+def _is_short(free: NDArray[np.int64], amount: int) -> bool:
+    """On any node. This takes less time than to compare each."""
+    return len(free) > 0 and bool(free[free.argmin()] < amount)
+
+
+def _most(free: NDArray[np.int64]) -> int:
+    return max(int(free[free.argmax()]), 0) if len(free) else 0
 
 
 def _scored_requests(pod: Pod) -> Mapping[str, int]:

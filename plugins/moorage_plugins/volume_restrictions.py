@@ -68,6 +68,9 @@ class VolumesInUse(Index):
     def remove(self, pod: Pod) -> None:
         self.add(pod, -1)
 
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        """Its volumes are the same."""
+
 
 class VolumeRestrictions(Plugin):
     """Gives a ReadWriteOncePod claim to one pod in the cluster, and an inline disk to one writer on a node."""

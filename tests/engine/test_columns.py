@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from moorage import Tally
+from moorage import Index, Tally
 from moorage.testing import Harness, node, pod
 
 
@@ -30,6 +30,28 @@ def test_kept_totals_and_kept_scores_follow_pods_and_nodes():
         np.testing.assert_array_equal(
             nodes.cached_by_load("free", lambda some: some.free("cpu")), nodes.free("cpu")
         )
+
+
+def test_an_index_hears_of_a_new_status_by_one_call_and_of_any_other_change_by_two():
+    heard = []
+
+    class Listens(Index):
+        def add(self, pod):
+            heard.append("add")
+
+        def remove(self, pod):
+            heard.append("remove")
+
+        def follow_status(self, old, new):
+            heard.append(new.status.phase)
+
+    h = Harness(validate=False)
+    h.add(node("n"), pod("p", nodeName="n"))
+    h.engine.cluster.index(Listens)
+    h.patch(pod("p"), status={"phase": "Running"})
+    h.patch(pod("p"), metadata={"labels": {"a": "b"}})
+    assert heard == ["add", "Running", "remove", "add"]
+    assert h.engine.cluster.pods["default/p"].status.phase == "Running"
 
 
 @pytest.mark.parametrize("method", ["cached", "cached_by_load"])

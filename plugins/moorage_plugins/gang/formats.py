@@ -9,6 +9,7 @@ from moorage_plugins.support.annotations import GANG, GANG_SIZE, read_count
 
 POD_GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 _VOLCANO_NAMES = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+_NAMING = (GANG, *_VOLCANO_NAMES)
 _TASK = "volcano.sh/task-spec"
 # Other schedulers' ways to name a gang: KAI's, YuniKorn's, Koordinator's, and older ones.
 _UNREAD = (
@@ -136,8 +137,8 @@ def gang_of(pod: Pod | None) -> GangName | None:
 
 
 def gang_name(metadata: Metadata) -> str | None:
-    if not metadata.annotations:
-        return metadata.labels.get(POD_GROUP_LABEL)
+    if metadata.annotations.keys().isdisjoint(_NAMING):
+        return metadata.labels.get(POD_GROUP_LABEL) or None
     return (
         metadata.annotations.get(GANG, "").strip()
         or metadata.labels.get(POD_GROUP_LABEL)

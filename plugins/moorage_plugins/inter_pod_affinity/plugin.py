@@ -1,6 +1,8 @@
 """`podAffinity` and `podAntiAffinity`, both the pod's own and those of running pods that select it."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Annotated, Any
 
 import numpy as np
@@ -69,7 +71,7 @@ class InterPodAffinity(Plugin):
         avoided = self._pulls((term, 1) for term in repelling)
         for pulls, what, status in ((avoided, TERMS, TOO_CLOSE), (banning, RUNNING, UNWELCOME)):
             if pulls:
-                near = self._sum(pulls, nodes, what) > 0
+                near = _sum(self._paid_for(pulls, what), nodes) > 0
                 yield near & ~refused, status  # A node gives one reason.
                 refused = refused | near
 
@@ -205,10 +207,11 @@ class InterPodAffinity(Plugin):
                 others.append(Pull(key, tally, weight * self.hard_pod_affinity_weight))
         if not (own or others):
             return None
-        pull = self._sum(own, nodes, TERMS) + self._sum(others, nodes, RUNNING)
-        least = pull.min()
-        scores: Scores = np.floor(100 * ((pull - least) / ((pull.max() - least) or 1)))
-        return scores
+        pull = _sum(self._paid_for(own, TERMS) + self._paid_for(others, RUNNING), nodes)
+        pull -= pull[pull.argmin()]
+        pull /= pull[pull.argmax()] or 1
+        pull *= 100
+        return np.floor(pull, out=pull)
 
     def _pulls(self, terms: Iterable[tuple[Term, int]]) -> list[Pull]:
         """Of the pod's own terms, those that select a running pod and whose topology key some node has."""
@@ -219,12 +222,9 @@ class InterPodAffinity(Plugin):
             and (tally := self._counts.matching(self._namespaces.selector(term)))
         ]
 
-    def _sum(self, pulls: list[Pull], nodes: Nodes, what: str) -> Scores:
+    def _paid_for(self, pulls: list[Pull], what: str) -> list[Pull]:
         self.cluster.spend(len(pulls) * array_work(self.cluster.nodes, 8), what)
-        total = np.zeros(len(nodes))
-        for key, tally, weight in pulls:
-            total += _in_domain(nodes, key, tally) * weight
-        return total
+        return pulls
 
     def likeness(self, pod: Pod) -> Hashable:
         self.cluster.spend(len(pod.labels) // 4, "its labels")
@@ -239,8 +239,16 @@ def _named(other: Pod, reader: Pod) -> str:
     return f"pod {other.name}" if other.namespace == reader.namespace else "a pod of another namespace"
 
 
-def _in_domain(nodes: Nodes, key: str, tally: Tally) -> Floats:
+def _sum(pulls: list[Pull], nodes: Nodes) -> Floats:
+    """Of one or more. Weights are whole numbers, so the order of adding makes no difference."""
+    each = (_in_domain(nodes, key, tally, weight) for key, tally, weight in pulls)
+    return reduce(iadd, each)
+
+
+def _in_domain(nodes: Nodes, key: str, tally: Tally, weight: float = 1) -> Floats:
     """Nodes that lack the key are in no domain, rather than in one together."""
     totals = nodes.domain_totals(tally, key)
     totals[0] = 0
+    if weight != 1:
+        totals *= weight
     return totals.take(nodes.label(key).codes, mode="clip")  # Codes are in range, and to check is slow.

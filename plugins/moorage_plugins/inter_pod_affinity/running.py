@@ -6,7 +6,7 @@ as arrays, replicas share one copy, and a pod whose terms are known is added or 
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ MAX_REMEMBERED = 32  # Answers for each page.
 MAX_UNMERGED = 2  # Pulls with one key.
 
 
-class Role(Enum):
+class Role(IntEnum):
     ATTRACTS = auto()  # Required affinity.
     REPELS = auto()  # Required anti-affinity.
     PREFERS = auto()  # Preferred, either way.
@@ -70,6 +70,7 @@ class _Page:
         # A slot is one role and one topology key of one member.
         self._slots: list[tuple[Role, str, Tally]] = []
         self.slots_by_key: dict[str, list[int]] = {}
+        self.roles: set[Role] = set()
 
     def add(self, replicas: _Replicas) -> None:
         before, namespace = self.table.size, replicas.example.namespace
@@ -78,6 +79,7 @@ class _Page:
             for term, weight in terms:
                 if (slot := slots.get(key := term.topology_key)) is None:
                     slot = slots[key] = len(self._slots)
+                    self.roles.add(role)
                     self._slots.append((role, key, replicas.nodes))
                     self.slots_by_key.setdefault(key, []).append(slot)
                 self.table.add(term, namespace, slot, weight)
@@ -112,10 +114,11 @@ class RunningTerms(Index):
 
     def about(self, pod: Pod, role: Role) -> list[Pull]:
         """The terms that select the pod, but for those whose topology key no node has."""
-        if not self.pages:
-            return []
-        by_page = [self._on_page(page, pod, role) for page in self.pages if page.size_in_use]
-        if len(by_page := [pulls for pulls in by_page if pulls]) <= 1:
+        by_page = []
+        for page in self.pages:
+            if page.size_in_use and role in page.roles and (pulls := self._on_page(page, pod, role)):
+                by_page.append(pulls)
+        if len(by_page) <= 1:
             return by_page[0] if by_page else []
         # A page gives the very same list until one of its pods comes or goes.
         key, missed = tuple(map(id, by_page)), list[Pull]()
@@ -172,6 +175,9 @@ class RunningTerms(Index):
         if not replicas.nodes:
             replicas.page.size_in_use -= replicas.size
             self._untidy |= replicas.page.is_mostly_waste
+
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        """Its terms are the same."""
 
     def watches(self) -> Iterable[Watch[Any]]:
         yield Watch(Pod, self._tidy)

@@ -106,6 +106,9 @@ class Slots(Index):
     def remove(self, pod: Pod) -> None:
         self.add(pod, -1)
 
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        """Its volumes are the same."""
+
     def watches(self) -> Iterable[Watch[Any]]:
         yield storage_watch(CsiNode, self._limits_changed)
         yield storage_watch(VolumeAttachment, self._attachment_changed)

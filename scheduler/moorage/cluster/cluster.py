@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -20,6 +21,15 @@ T = TypeVar("T", bound=Object)
 IndexT = TypeVar("IndexT", bound="Index")
 
 PLACING_WORK = 20  # To put one pod on a node, or to take it off.
+_LOAD = attrgetter("spec.node_name", "requests", "nominal_requests")
+_ALL_BUT_STATUS = attrgetter(
+    "spec",
+    "metadata.uid",
+    "metadata.labels",
+    "metadata.annotations",
+    "metadata.owner_references",
+    "metadata.deletion_timestamp",
+)
 
 
 class Index:
@@ -36,6 +46,16 @@ class Index:
 
     def remove(self, pod: Pod) -> None:
         """The pod no longer does."""
+
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        """`new` takes the place of `old`, from which it differs only in its status, and not in its requests.
+
+        That is the commonest change. Override this only to be quicker than `remove` and then `add`.
+        """
+        try:
+            self.remove(old)
+        finally:
+            self.add(new)
 
     def watches(self) -> Iterable[Watch[Any]]:
         """Other objects to follow. An index that has any must first be asked for in a plugin's `__init__`."""
@@ -61,8 +81,11 @@ class Cluster:
         self._placed: dict[str, Pod] = {}
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._indexes: dict[type[Index], Index] = {}
-        self._adders: list[Callable[[Pod], None]] = []  # Of the indexes that follow pods, as is the next.
+        self._adders: list[
+            Callable[[Pod], None]
+        ] = []  # Of the indexes that follow pods, as are the next two.
         self._removers: list[Callable[[Pod], None]] = []
+        self._status_followers: list[Callable[[Pod, Pod], None]] = []
 
     @property
     def nodes(self) -> Nodes:
@@ -110,6 +133,7 @@ class Cluster:
             if kind.add is not Index.add:
                 self._adders.append(index.add)
                 self._removers.append(index.remove)
+                self._status_followers.append(index.follow_status)
         return cast(IndexT, self._indexes[kind])
 
     def spend(self, units: int, what: str, *, cached: bool = False) -> None:
@@ -156,7 +180,11 @@ class Cluster:
             self._work.total += (contents := 2 * len(pod.requests) + len(pod.metadata.labels) // 8)
             if contents > PLACING_WORK:  # Another tenant chose what is in a victim.
                 self._work.excuse(contents)
-        same_load = old is not None and new is not None and _load(old) == _load(new)
+        same_load = old is not None and new is not None and _LOAD(old) == _LOAD(new)
+        if same_load and old and new and _ALL_BUT_STATUS(old) == _ALL_BUT_STATUS(new):
+            self._placed[key] = self._by_node[new.spec.node_name][key] = new
+            self._tell(self._status_followers, old, new)
+            return old
         if old is not None:
             neighbours = self._by_node[old.node_name]
             del self._placed[key], neighbours[key]
@@ -180,22 +208,20 @@ class Cluster:
             self._tell([index.add], pod)
         return index
 
-    def _tell(self, methods: list[Callable[[Pod], None]], pod: Pod) -> None:
+    def _tell(self, methods: Iterable[Any], *pods: Pod) -> None:
         work = self._work
         began = work.total
         limit, work.limit = work.limit, math.inf  # An index that was stopped half-way would stay wrong.
         for method in methods:
             try:
-                method(pod)
+                method(*pods)
             except (Exception, SystemExit) as error:
-                self._on_error(f"{method.__qualname__} for pod {pod.key}", error)
+                self._on_error(
+                    f"{type(method.__self__).__name__}.{method.__name__} for pod {pods[0].key}", error
+                )
         work.limit = limit
         if work.total != began:
             work.excuse(work.total - began)
-
-
-def _load(pod: Pod) -> tuple[object, ...]:
-    return pod.spec.node_name, pod.requests, pod.nominal_requests
 
 
 class Trial:

@@ -215,6 +215,12 @@ class Groups(Index):
                 if not self._of_jobs[key]:
                     del self._of_jobs[key]
 
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        if (group := self._joined.get(new.key)) and not is_of_job(new):
+            self._members[group][new.key] = new
+        else:
+            super().follow_status(old, new)
+
     def watches(self) -> Iterable[Watch[Any]]:
         self._owners.on_claim_adopted = self._regroup_jobs  # Only the index that is kept up is asked this.
         return [Watch(kind, self._workload_changed) for kind in WORKLOADS.values()]

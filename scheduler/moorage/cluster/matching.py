@@ -150,6 +150,14 @@ class PodCounts(Index):
             if not by_value:
                 del self._by_label[key]
 
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        if self._unfinished:
+            super().follow_status(old, new)
+            return
+        labels = new.metadata.labels
+        for key in labels.keys() & self._by_label.keys():
+            self._by_label[key][labels[key]][new.key] = new
+
     def __eq__(self, other: object) -> bool:
         """All of it is a cache, so it equals a fresh one when each count is right."""
         pods = self.cluster.pods.values()

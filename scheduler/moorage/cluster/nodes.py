@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from moorage.cluster.column import Column, Mask
-from moorage.cluster.table import READING_NODES, InternedArray, NodeArray, NodeTable, pick, read_only
+from moorage.cluster.table import READING_NODES, InternedArray, NodeTable, pick, read_only
 from moorage.cluster.tally import Tally, as_array, by_domain
 from moorage.cluster.usage import Usage
 from moorage.model.node import Node
@@ -57,18 +57,12 @@ class Nodes:
         """These nodes' entries of an array whose last axis runs over all of `Cluster.nodes`."""
         if of_all.shape[-1] != len(self._table.nodes):
             raise _wrong_shape(of_all, self._table)
-        return of_all if self._rows is None else pick(of_all, self._rows)
+        return of_all if self._rows is None else of_all.take(self._rows, -1, None, "clip")  # As `pick`.
 
     # Resources: CPU in millicores, the rest in whole units, saturating at the top of int64.
 
     def allocatable(self, resource: str) -> Amounts:
-        if resource not in self._table.resources:
-            return read_only(np.zeros(len(self), np.int64))  # Pods may name any number of these.
-        array = self._table.columns.get(
-            ("allocatable", resource),
-            lambda: NodeArray(self._table, lambda node: node.allocatable.get(resource, 0), np.int64),
-        )
-        return self.take(array.read())
+        return self.take(self._table.allocatable(resource))
 
     def requested(self, resource: str) -> Amounts:
         """The sum of `Pod.requests` on each node. For `pods`, how many there are."""
@@ -80,8 +74,7 @@ class Nodes:
 
     def free(self, resource: str) -> Amounts:
         """Below zero on an overcommitted node."""
-        free: Amounts = self.allocatable(resource) - self.requested(resource)
-        return free
+        return self.allocatable(resource) - self.requested(resource)
 
     # Counts.
 
@@ -109,8 +102,7 @@ class Nodes:
 
     def cached(self, key: Hashable, build: Callable[["Nodes"], NDArray[Any]]) -> NDArray[Any]:
         """These nodes' part of `build(all nodes)`, which is kept under `key` until a node changes."""
-        table = self._table
-        return self.take(table.results.get(key, lambda: read_only(self._of_all(build))))
+        return self.take(self._table.results.get(key, lambda: read_only(self._of_all(build))))
 
     def cached_by_load(
         self,
@@ -129,7 +121,7 @@ class Nodes:
         if kept.values is None or changed is None:
             kept.values = np.array(self._of_all(build))
             kept.shown = read_only(kept.values.view())
-        elif rows := [table.row_of[name] for name in changed if name in table.row_of]:
+        elif rows := table.rows_named(changed):
             if of_one and len(rows) <= _MOST_ONE_BY_ONE:
                 for row in rows:
                     kept.values[..., row] = of_one(table.nodes[row])
@@ -140,9 +132,8 @@ class Nodes:
         return self.take(kept.shown)
 
     def named(self, names: Iterable[str]) -> Mask:
-        row_of = self._table.row_of
-        mask = np.zeros(len(row_of), np.bool_)
-        mask[[row_of[name] for name in names if name in row_of]] = True
+        mask = np.zeros(len(self._table.nodes), np.bool_)
+        mask[self._table.rows_named(names)] = True
         return self.take(mask)
 
     def matching(self, selector: Selector | NodeSelectorTerm | NodeSelector) -> Mask:

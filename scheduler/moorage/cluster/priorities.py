@@ -54,3 +54,6 @@ class Priorities(Index):
 
     def remove(self, pod: Pod) -> None:
         self.add(pod, -1)
+
+    def follow_status(self, old: Pod, new: Pod) -> None:
+        """Its priority and its requests are the same."""

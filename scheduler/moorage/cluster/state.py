@@ -42,7 +42,7 @@ class ClusterState(Cluster):
         if loaded is None:
             return list(range(len(table.nodes)))
         rows = table.changed_since(node_version) if node_version != table.version else []
-        return list({*rows, *(table.row_of[name] for name in loaded if name in table.row_of)})
+        return list({*rows, *table.rows_named(loaded)})
 
     @property
     def indexes(self) -> Collection[Index]:

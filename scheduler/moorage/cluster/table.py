@@ -19,6 +19,7 @@ from moorage.model.node import Node
 G = TypeVar("G", bound=np.generic)
 
 READING_NODES = "reading the labels and resources of the nodes"
+COMMON_RESOURCES = 32
 
 
 class NodeTable:
@@ -31,6 +32,9 @@ class NodeTable:
         self.work = Work()
         self.columns: Lru[Any] = Lru(1024)
         self.results: Lru[Any] = Lru(512)  # Whatever was worked out from the nodes as they are now.
+        self._allocatable: dict[
+            str, NDArray[np.int64]
+        ] = {}  # Those that have been read since the last change.
         self._changed_at = np.zeros(64, np.int64)
         self._names: tuple[str, ...] | None = None
 
@@ -64,6 +68,24 @@ class NodeTable:
         self._names = None
         self._touch(row)
 
+    def rows_named(self, names: Iterable[str]) -> list[int]:
+        """Of those that are here, in no order."""
+        return list(map(self.row_of.__getitem__, self.row_of.keys() & names))
+
+    def allocatable(self, resource: str) -> NDArray[np.int64]:
+        if (known := self._allocatable.get(resource)) is not None:
+            return known
+        if resource not in self.resources:
+            return read_only(np.zeros(len(self.nodes), np.int64))  # Pods may name any number of these.
+        array: NodeArray = self.columns.get(
+            ("allocatable", resource),
+            lambda: NodeArray(self, lambda node: node.allocatable.get(resource, 0), np.int64),
+        )
+        known = array.read()
+        if len(self._allocatable) < COMMON_RESOURCES:
+            self._allocatable[resource] = known
+        return known
+
     def changed_since(self, version: int) -> list[int]:
         return np.flatnonzero(self._changed_at[: len(self.nodes)] > version).tolist()
 
@@ -77,6 +99,7 @@ class NodeTable:
         self.version += 1
         self._changed_at[row] = self.version
         self.results.clear()
+        self._allocatable.clear()
 
 
 def _count(counts: Counter[str], names: Iterable[str], sign: int) -> None:

@@ -35,15 +35,15 @@ class Tally:
         self._totals: _Totals | None = None
 
     def add(self, node_name: str, amount: int = 1) -> None:
-        count = self._counts[node_name] = self._counts.get(node_name, 0) + amount
+        counts = self._counts
+        count = counts[node_name] = counts.get(node_name, 0) + amount
         self._sum += amount
         if not count:
-            del self._counts[node_name]
-        if (array := self._array) is not None:
-            row = array.table.row_of.get(node_name)
-            if row is not None and row < len(array.values):
+            del counts[node_name]
+        if (array := self._array) is not None and (row := array.table.row_of.get(node_name)) is not None:
+            if row < len(array.values):
                 array.values[row] = count if count < MAX_REQUEST else MAX_REQUEST
-            if row is not None and self._totals and self._totals.version == array.table.version:
+            if self._totals and self._totals.version == array.table.version:
                 for codes, totals in self._totals.by_column.values():
                     totals[codes[row]] += amount
 
@@ -91,9 +91,9 @@ class Tallies(dict[K, Tally]):
 
 def as_array(tally: Tally, table: NodeTable) -> NDArray[np.int64]:
     """By row. A count that int64 cannot hold becomes the largest that it can."""
-    counts = tally._counts
     if tally._array is not None:
         return tally._array.read()
+    counts = tally._counts
     array = np.zeros(len(table.nodes), np.int64)
     for name, count in counts.items():
         if (row := table.row_of.get(name)) is not None:

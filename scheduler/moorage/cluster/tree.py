@@ -8,9 +8,11 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.nodes import Rows
+from moorage.cluster.nodes import Mask, Rows
 from moorage.cluster.table import NodeTable, pick
 from moorage.model.node import Node
+
+NEAR = 64  # When many nodes tie, one of them is within this many positions.
 
 
 def zone_of(node: Node) -> tuple[str, str]:
@@ -26,6 +28,7 @@ class NodeTree:
     def __init__(self, table: NodeTable) -> None:
         self._table = table
         self._position: Rows | None = None  # By row.
+        self._order: Rows = np.zeros(0, np.intp)  # The rows, by position.
         self._start = 0
 
     def outdate(self) -> None:
@@ -37,6 +40,16 @@ class NodeTree:
         start = self._start % max(len(self._table.nodes), 1)
         # A position before the start gives a negative number. Read as unsigned, that is larger than any other.
         return (pick(self._positions(), rows) - start).view(np.uintp)
+
+    def first_among(self, wanted: Mask) -> int:
+        """The first row that the walk reaches, of those that a mask over all nodes picks."""
+        self._positions()
+        start = self._start % len(wanted)
+        soon = self._order[start : start + NEAR]
+        if wanted[row := soon[wanted[soon].argmax()]]:
+            return int(row)
+        (rows,) = wanted.nonzero()
+        return int(rows[self.turns(rows).argmin()])
 
     def in_turn(self, rows: Rows) -> Rows:
         """The rows, in the order in which the walk reaches them."""
@@ -55,6 +68,7 @@ class NodeTree:
     def _positions(self) -> Rows:
         if self._position is None:
             self._position = self._interleave()
+            self._order = np.argsort(self._position)
         return self._position
 
     def _interleave(self) -> Rows:

@@ -37,7 +37,7 @@ from moorage.model.pod import Pod
 
 log = structlog.get_logger()
 
-SLICE_SECONDS = 0.005
+SLICE_SECONDS = 0.015  # Attempts in a row find their data in the processor's cache.
 BURST_GAP_SECONDS = 0.25
 LONG_SECONDS = 0.02  # The loop rests after a slice that took longer, and charges for such a step.
 RESTS_FOR_DEBTORS = 4  # So the watches and writes may take four fifths of the loop from a namespace in debt.
@@ -54,7 +54,7 @@ class Loop:
         self._stopwatch = Stopwatch(store.engine, metrics)
         self.binder = Binder(store, client, self.extenders, metrics, self._stopwatch)
         self.reporter = Reporter(client, self._in_burst)
-        self.recorder = Recorder(client, lambda: self._in_burst() or self.reporter.backlog.busy)
+        self.recorder = Recorder(client, self._events_must_wait)
         self.evictor = Evictor(store, client, self.recorder)
         self.risk_watch = RiskWatch(store.engine, self.recorder)
         self.scales = Backlog(self._read_scale, SCALE_READERS, lambda: False, 0)
@@ -132,6 +132,11 @@ class Loop:
     def _in_burst(self) -> bool:
         """Whether pods are queued and bindings keep succeeding. Less urgent writes then give way."""
         return self._behind and monotonic() - self.binder.bound_at < BURST_GAP_SECONDS
+
+    def _events_must_wait(self) -> bool:
+        """Also while pods are in line for their `pre_bind` writes, where each would be told that it still waits."""
+        plugins = self._client.plugins
+        return self._in_burst() or self.reporter.backlog.busy or plugins.ordinary_load > plugins.slots
 
     def _room(self) -> int:
         """How many more bindings may be started. Slow namespaces are left out: they are paused instead.

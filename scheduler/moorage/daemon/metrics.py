@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import version
 
 from prometheus_client import (
@@ -99,6 +100,7 @@ class Metrics:
             buckets=_doubling(0.01, 20),
             registry=registry,
         )
+        self._waits_after = cache(self._waits.labels)
         self._attempts_per_pod = Histogram(
             "scheduler_pod_scheduling_attempts",
             "Attempts that it took to bind a pod.",
@@ -116,4 +118,4 @@ class Metrics:
 
     def bound(self, attempts: int, seconds: float) -> None:
         self._attempts_per_pod.observe(attempts)
-        self._waits.labels(attempts if attempts < MOST_ATTEMPTS else f"{MOST_ATTEMPTS}+").observe(seconds)
+        self._waits_after(attempts if attempts < MOST_ATTEMPTS else f"{MOST_ATTEMPTS}+").observe(seconds)

@@ -69,6 +69,11 @@ class Recorder:
             self.outcomes["folded"] += 1
             return
         backlog = self._scheduled if event.reason == "Scheduled" else self._others
+        if backlog is self._scheduled and self._others.holds(
+            pod.namespace, stale := (pod.uid, STILL_WAITING)
+        ):
+            self._others.drop(pod.namespace, stale)
+            self.outcomes["folded"] += 1
         if backlog.holds(pod.namespace, key):
             self.outcomes["folded"] += 1
         elif self.unwritten >= CAPACITY:
@@ -86,11 +91,11 @@ class Recorder:
 
     def _folds(self, event: Notify) -> bool:
         """A refusal that ends a wait is news even if it was given before: `explain` goes by the later of the two."""
-        waited = hash((event.pod.uid, STILL_WAITING))
         if event.reason == STILL_WAITING:
-            self._is_repeat(waited)
+            self._is_repeat(hash((event.pod.uid, STILL_WAITING)))
         if event.type != "Warning":
             return False
+        waited = hash((event.pod.uid, STILL_WAITING))
         ends_wait = event.reason == "FailedScheduling" and self._warned.pop(waited, 0) > 0
         return self._is_repeat(hash((event.pod.uid, event.reason, event.note))) and not ends_wait
 

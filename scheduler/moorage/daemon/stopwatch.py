@@ -16,7 +16,7 @@ from moorage.framework.status import Status
 
 T = TypeVar("T")
 
-GAP_SECONDS = 0.05  # Between samples. A quiet scheduler, or a slow one, so has every step timed.
+GAP_SECONDS = 0.2  # Between samples. A quiet scheduler, or a slow one, so has every step timed.
 _POINTS = ("preFilter", "filter", "postFilter", "prefer", "preScore", "score", "reserve", "permit")
 _HOOKS = {hook: point[0].upper() + point[1:] for point in _POINTS for hook in HOOKS_AT[point]} | {
     "unreserve": "Unreserve",

@@ -14,6 +14,8 @@ from moorage.framework.polling import Polled
 from moorage.framework.status import Status
 from moorage.model.meta import Object
 
+TICK_SECONDS = 0.001  # Objects come in batches, and to set the clock for each would be a waste.
+
 
 class EngineStore:
     def __init__(self, settings: Settings) -> None:
@@ -87,6 +89,7 @@ class EngineStore:
         self.changed.set()
 
     def _enter(self) -> Engine:
-        self.engine.tick(self.now())
+        if (now := self.now()) - self.engine.now > TICK_SECONDS:
+            self.engine.tick(now)
         self.changed.set()
         return self.engine

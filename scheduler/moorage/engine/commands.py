@@ -1,7 +1,8 @@
 """What the engine asks its driver to do. The engine itself performs no I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from moorage.cluster.owners import Owner
 from moorage.engine.decision import Decision
@@ -15,8 +16,7 @@ STILL_WAITING = "StillWaiting"  # The reason of an event that `explain` reads ba
 LONG_SECONDS = 5  # How long a pod has waited by its first such event.
 
 
-@dataclass(frozen=True, slots=True)
-class Bind:
+class Bind(Struct, frozen=True):
     """Run the profile's binding hooks, then answer with `Engine.bound` or `Engine.bind_failed`.
 
     `pod` is the assumed pod: it carries its node's name and the decision annotation.
@@ -29,15 +29,13 @@ class Bind:
     queued_at: float
 
 
-@dataclass(frozen=True, slots=True)
-class Proceed:
+class Proceed(Struct, frozen=True):
     """The binding that `Engine.prepared` held back may go on."""
 
     bind: Bind
 
 
-@dataclass(frozen=True, slots=True)
-class Proposal:
+class Proposal(Struct, frozen=True):
     """A way to preempt, as extenders are shown it."""
 
     node_name: str
@@ -45,8 +43,7 @@ class Proposal:
     broken_budgets: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class CallExtenders:
+class CallExtenders(Struct, frozen=True, eq=False):
     """Have them filter and score the nodes, or else judge the plans. Answer with `Engine.extenders_answered`."""
 
     pod: Pod
@@ -55,16 +52,14 @@ class CallExtenders:
     plans: Sequence[Proposal] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Evict:
+class Evict(Struct, frozen=True):
     """Mark the victim as disrupted and delete it. Answer with `Engine.eviction_failed` only if it stays."""
 
     victim: Pod
     preemptor: Pod
 
 
-@dataclass(frozen=True, slots=True)
-class Report:
+class Report(Struct, frozen=True):
     """Set the pod's nominated node and, if there is a `reason`, its `PodScheduled` condition to False.
 
     It replaces any report for this pod that is not yet sent. Write it on condition that the pod is still at
@@ -78,8 +73,7 @@ class Report:
     nominated_node: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Notify:
+class Notify(Struct, frozen=True):
     """Record a Kubernetes event about the pod, or `about` an owner of it."""
 
     pod: Pod
@@ -91,29 +85,25 @@ class Notify:
     about: OwnerReference | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(Struct, frozen=True):
     """The pod is gone, or bound elsewhere: stop its binding and drop its unsent report."""
 
     pod: Pod
 
 
-@dataclass(frozen=True, slots=True)
-class Confirm:
+class Confirm(Struct, frozen=True):
     """The watch shows the pod on its assumed node: a binding that is still being retried has succeeded."""
 
     pod: Pod
 
 
-@dataclass(frozen=True, slots=True)
-class ReadScale:
+class ReadScale(Struct, frozen=True):
     """Get the owner's `scale` subresource, on a standby too. Answer with `Engine.scales.read`."""
 
     owner: Owner
 
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+class Problem(Struct, frozen=True):
     """Something for the log that belongs to no attempt, such as a hint that raised."""
 
     message: str

@@ -38,6 +38,8 @@ class Lane:
     @property
     def ordinary_load(self) -> int:
         """The load of the namespaces that are not slow."""
+        if not self._slots.slow:
+            return self.load
         waiting = sum(len(self._waiting[namespace]) for namespace in self.backed_up)
         return self.load - self._slots.taken_by_slow - waiting
 

@@ -37,7 +37,7 @@ class Slots:
 
     @property
     def taken_by_slow(self) -> int:
-        return sum(len(self._taken.get(namespace, ())) for namespace in self.slow)
+        return sum([len(self._taken.get(namespace, ())) for namespace in self.slow]) if self.slow else 0
 
     def next_of(
         self, namespaces: Collection[str], ready: Callable[[str], bool] = lambda _: True

@@ -4,8 +4,10 @@ Each pod costs two writes, and through aiohttp's general client those cost more 
 """
 
 import asyncio
+import math
 import select
 from collections.abc import Callable
+from functools import lru_cache
 from time import monotonic
 from typing import NamedTuple, cast
 
@@ -65,7 +67,7 @@ class Wire:
         `seconds` replaces the wire's own time for the reply. A `flow` gets the body of a success as it arrives.
         """
         connection = self._reuse(identity) or await self._connect(identity)
-        fields = "".join([f"{name}: {value}\r\n" for name, value in headers])
+        fields = _fields(headers)
         length = "" if body is None else f"Content-Length: {len(body)}\r\n"
         head = f"{method} {connection.root}{path} HTTP/1.1\r\nHost: {connection.host}\r\n{fields}{length}\r\n"
         try:
@@ -107,6 +109,11 @@ class Wire:
         return connection
 
 
+@lru_cache(maxsize=8)
+def _fields(headers: Headers) -> str:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers])
+
+
 class _Connection(asyncio.BufferedProtocol):
     """The parser calls the methods whose names begin with `on_`."""
 
@@ -124,6 +131,9 @@ class _Connection(asyncio.BufferedProtocol):
         self._paused = False
         self._has_length = self._ends_by_closing = False
         self._unread = select.poll()
+        self._loop = asyncio.get_running_loop()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = self._due_at = math.inf
 
     def is_quiet(self) -> bool:
         """Asks the kernel, since a busy loop may not have heard yet that the peer has closed."""
@@ -132,16 +142,33 @@ class _Connection(asyncio.BufferedProtocol):
     async def exchange(self, request: bytes, seconds: float, flow: Flow | None) -> HttpReply:
         if not self.open or self._transport is None:
             raise NotConnectedError("the connection was closed at once")
-        loop = asyncio.get_running_loop()
-        self._reply, self._flow = loop.create_future(), flow
+        self._reply, self._flow, self._due_at = self._loop.create_future(), flow, monotonic() + seconds
         self._transport.write(request)
-        timer = loop.call_later(seconds, self._fail, "timed out")
+        if self._due_at < self._alarm_at:
+            self._set_alarm()
         try:
             return await self._reply
         finally:
-            timer.cancel()
             self._reply, self._flow, self.used_at = None, None, monotonic()
-            self._resume()
+            if self._paused:
+                self._resume()
+
+    def _set_alarm(self) -> None:
+        """One timer serves many requests in a row, since to make one costs a tenth of a request."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm, self._alarm_at = (
+            self._loop.call_later(self._due_at - monotonic(), self._ring),
+            self._due_at,
+        )
+
+    def _ring(self) -> None:
+        if self._reply is None:
+            self._alarm, self._alarm_at = None, math.inf
+        elif self._due_at > self._alarm_at:
+            self._set_alarm()
+        else:
+            self._fail("timed out")
 
     def abort(self) -> None:
         if self._transport is not None:
@@ -170,13 +197,14 @@ class _Connection(asyncio.BufferedProtocol):
             self._fail(str(error))
         else:
             self.eof_received()  # uvloop does not call it if TLS ends without a farewell.
-        # Both point back here, and either cycle would keep the TLS state until the next, rare, collection.
-        self._transport = None
+        if self._alarm:
+            self._alarm.cancel()
+        # These point back here, and any such cycle would keep the TLS state until the next, rare, collection.
+        self._transport = self._alarm = None
         del self._parser
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        if name == b"retry-after":
+        if (name := name.lower()) == b"retry-after":
             self._retry_after = value.decode("latin-1")
         elif name in (b"content-length", b"transfer-encoding"):
             self._has_length = True

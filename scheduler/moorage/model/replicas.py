@@ -30,6 +30,14 @@ def shape_of(pod: Pod) -> bytes:
     return _encode((spec, metadata.namespace, metadata.owner_references, marks))
 
 
+def names_a_claim(pod: Pod) -> bool:
+    spec = pod.spec
+    return bool(spec.resource_claims or spec.volumes) and (
+        any(each.resource_claim_name for each in spec.resource_claims)
+        or any(each.persistent_volume_claim for each in spec.volumes)
+    )
+
+
 def _shared(marks: Mapping[str, str]) -> Mapping[str, str]:
     if _NUMBERING.isdisjoint(marks):
         return marks

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import anyio
+from msgspec.structs import replace
 
 from moorage.daemon.extenders import verbs
 from moorage.daemon.extenders.client import ExtenderClient, ExtenderError

@@ -60,10 +60,14 @@ class Filters:
         self._arrays = [plugin for plugin in profile.filter_nodes if plugin.name not in self.skipped]
         self.per_node = [plugin for plugin in profile.filter if plugin.name not in self.skipped]
 
-    def run_array_filters(self, nodes: Nodes) -> Mask:
-        """Which of the nodes pass all array filters."""
-        self._spend(FILTERING_WORK + len(nodes) // 100, FILTERING)
+    def survivors(self, nodes: Nodes) -> Nodes:
+        """Those that pass all array filters."""
+        refused = self._refused_by_arrays(nodes)
+        return nodes.select(~refused) if self.refusals else nodes
+
+    def _refused_by_arrays(self, nodes: Nodes) -> Mask:
         refused = np.zeros(len(nodes), np.bool_)
+        self._spend(FILTERING_WORK + len(refused) // 100, FILTERING)
         if self._refuses_all:
             refused[:] = True
         named = {}
@@ -72,7 +76,7 @@ class Filters:
             status = Status.unresolvable(f"node(s) didn't satisfy plugin(s) [{name}]")
             self._note(name, status, nodes, ~named[name], refused)
         self._run(self._arrays, nodes, nodes, named, refused)
-        return ~refused
+        return refused
 
     def run_resource_filters(self, seen_as: Nodes, nodes: Nodes) -> Mask:
         """Which of the nodes pass the filters that enforce resources, when those are given `seen_as` instead."""
@@ -104,7 +108,7 @@ class Filters:
 
     def passing(self, nodes: Nodes) -> Mask:
         """Which of the nodes pass the filters of both forms."""
-        passed = self.run_array_filters(nodes)
+        passed = ~self._refused_by_arrays(nodes)
         for plugin in self.per_node:
             if self._exhaustive:
                 passed &= self._accepts(plugin, nodes)

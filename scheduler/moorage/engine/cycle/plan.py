@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import NamedTuple, Self
+
+from msgspec import Struct
 
 from moorage.engine.calls import Verdict
 from moorage.engine.cycle.attempt import Attempt
@@ -23,8 +24,7 @@ class Placement(NamedTuple):
     assumption: Assumption | None = None  # Set while the try that made the placement still stands.
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """Nothing in it has happened until `apply` has it. An attempt's pods that it leaves out are tried again."""
 
     placements: Sequence[Placement] = ()  # To be bound, in this order.
@@ -32,7 +32,7 @@ class Plan:
     evictions: Sequence[Eviction] = ()
     refusals: Sequence[Decision] = ()  # Of the pods that go back to the queue, the nominated ones included.
     actions: Sequence[Callable[[], object]] = ()  # What else plugins asked for while deciding.
-    cost: Cost = Cost()  # noqa: RUF009 - It is immutable.
+    cost: Cost = Cost()
 
     @property
     def needs_check(self) -> bool:

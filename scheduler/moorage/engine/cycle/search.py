@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from moorage.cluster.nodes import Mask, Nodes, Rows, rows_of
+from moorage.cluster.nodes import Mask, Nodes, rows_of
 from moorage.cluster.state import ClusterState
 from moorage.cluster.table import pick
 from moorage.engine.calls import EndAttempt
@@ -52,8 +52,7 @@ def _search(state: EngineState, profile: Profile, decision: Decision, nodes: Nod
     filters = Filters(light, pod, cluster, decision.refusals)
     if pod.annotations:
         check_complete(state, pod)
-    passed = filters.run_array_filters(nodes)
-    survivors = nodes.select(passed) if decision.refusals else nodes
+    survivors = filters.survivors(nodes)
     held = HeldRoom(state, profile, pod, filters) if state.holds and len(survivors) else None
     if held:
         survivors = _without_held(state, profile, decision, survivors, held.by_resources(survivors), filters)
@@ -151,20 +150,32 @@ def _choose(
 ) -> int:
     """Record the best-scored node, the first in the rotation among equals, and return its row."""
     rows, totals = rows_of(nodes), total(scores, len(nodes))
-    (tied,) = (totals == totals[totals.argmax()]).nonzero()
-    tied_rows = tied if nodes is cluster.nodes else pick(rows, tied)
-    best = int(tied[cluster.tree.turns(tied_rows).argmin()])
+    best = int(totals.argmax())
+    tied = totals == totals[best]
+    if (ties := np.count_nonzero(tied)) > 1:
+        best = _first_in_turn(cluster, nodes, tied)
     decision.node, decision.scored, decision.scores = nodes[best].name, rows, scores
 
     parts = [f"{'' if exact else 'at least '}{decision.feasible}/{len(cluster.nodes)} nodes fit"]
     if tier.ranked_by:
         parts.append(f"{tier.ranked_by} ranked {'it' if len(nodes) == 1 else len(nodes)} first")
-    if len(nodes) > 1:
-        parts += _margin(nodes, scores, totals, best, tied)
+    if ties > 1:
+        tied[best] = False
+        runner_up = nodes[int(tied.argmax())].name
+        parts.append(f"{ties} tied at score {float(totals[best]):g}, next in rotation; runner-up {runner_up}")
+    elif len(rows) > 1:
+        parts += _margin(nodes, scores, totals, best)
     elif tier.runner_up:
         parts.append(f"runner-up {tier.runner_up}")
     decision.summary = "; ".join(parts).encode()[:MAX_SUMMARY_BYTES].decode(errors="ignore")
     return int(rows[best])
+
+
+def _first_in_turn(cluster: ClusterState, nodes: Nodes, wanted: Mask) -> int:
+    if nodes is cluster.nodes:
+        return cluster.tree.first_among(wanted)
+    (at,) = wanted.nonzero()
+    return int(at[cluster.tree.turns(pick(rows_of(nodes), at)).argmin()])
 
 
 def _put_in_words(
@@ -181,11 +192,8 @@ def _put_in_words(
         decision.summary = summary[:MAX_SUMMARY_BYTES].decode(errors="ignore")
 
 
-def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int, tied: Rows) -> list[str]:
+def _margin(nodes: Nodes, scores: Weighted, totals: NDArray[np.float64], best: int) -> list[str]:
     top = float(totals[best])
-    if len(tied) > 1:
-        second = int(tied[1] if tied[0] == best else tied[0])
-        return [f"{len(tied)} tied at score {top:g}, next in rotation", f"runner-up {nodes[second].name}"]
     totals[best] = -np.inf
     second = int(totals.argmax())
     leads = {name: each[best] - each[second] for name, each in scores.items() if isinstance(each, np.ndarray)}

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from moorage.cluster.nodes import Nodes
 from moorage.engine.calls import EndAttempt

@@ -20,7 +20,7 @@ from moorage.framework.plugin import Plugin
 from moorage.framework.profile import Profile
 from moorage.framework.status import SKIP
 from moorage.model.pod import Pod
-from moorage.model.replicas import shape_of
+from moorage.model.replicas import names_a_claim, shape_of
 
 KEPT_SHAPES, KEPT_TABLES = 2048, 64
 KEPT_ROWS = 10_000_000  # Of all shapes together, so that fewer are kept in a large cluster.
@@ -59,6 +59,8 @@ class Sharing:
     def profile_for(self, profile: Profile, pod: Pod) -> Profile:
         """Whatever is out of the ordinary, such as a refusal or an error, is left to the real plugins."""
         cluster = self._cluster
+        if names_a_claim(pod) and not (profile.filter or profile.score):
+            return profile  # It seldom has a replica, and a copy for one pod costs more than it saves.
         try:
             if len(shape := pod.derived(shape_of)) > MAX_SHAPE_BYTES or profile.without_data:
                 return profile

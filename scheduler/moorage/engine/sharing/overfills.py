@@ -31,6 +31,8 @@ class Overfills:
 
     def _check(self, pod: Pod, later: dict[str, None]) -> None:
         state = self._state
+        if state.assumptions.unsent and next(clashes_of(state, pod), None) is None:
+            return  # As nearly always, and then the plugins need not be asked twice.
         give_way_to(state, pod)
         if not (clashes := list(clashes_of(state, pod))):
             return
