@@ -8,6 +8,7 @@ from typing import Protocol
 PER_JOB = 500  # Each job may do this much at once, so a small one never waits behind a large one.
 PER_TURN = 20_000  # All jobs together may do this much more, until the driver next calls `tick` or `pop`.
 _DONE = object()
+MOVE_WORK = 15  # To move one entry to another place.
 
 
 class Meter(Protocol):

@@ -5,34 +5,27 @@ add ─► gated ─► active ─► in flight ─► (removed)
                 │  backoff ◄┘     ▼
                 │   ▲    error   unschedulable
                 └───┴─────────────┘ an event that a refuser's hint accepts
-
-Of entries that are alike, an event wakes only the first. The next is on call: it stays parked, but has a turn as
-if it were woken. When that comes the hint is asked again, and on a yes it is woken and the one after is on call.
 """
 
 import heapq
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set
-from itertools import chain, count
+from itertools import count
 from operator import attrgetter
 from typing import Any, Generic
 
-from moorage_queue.backlog import PER_JOB, PER_TURN, Backlog, Meter, PlainMeter
+from moorage_queue.backlog import MOVE_WORK, PER_JOB, PER_TURN, Backlog, Meter, PlainMeter
 from moorage_queue.buckets import Buckets
+from moorage_queue.calls import Calls
 from moorage_queue.entry import Entry, Place, Signal, T, Topics
 from moorage_queue.flight import FlightLog
 from moorage_queue.heap import Heap
-from moorage_queue.parked import Answer, ParkedEntries
-from moorage_queue.relay import Relay
+from moorage_queue.parked import ParkedEntries
 from moorage_queue.shares import ORDINARY_COST, Shares
 
 # A failed attempt's backoff is at least this many times what the attempt cost, up to the limit in seconds.
 BACKOFF_PER_COST, MAX_COST_BACKOFF = 20, 300
-# With this many events not yet worked off, hints are no longer asked: an event wakes all that it may concern.
-MAX_BACKLOG = 200
 MAX_DEFERRALS = 100
-MAX_CALLS = 64  # An entry that is on call for this many events is woken, which ends their pile-up.
-MOVE_WORK = 15  # To move one entry to another place.
 _PARKED = (Place.UNSCHEDULABLE, Place.GATED)
 
 
@@ -79,8 +72,7 @@ class SchedulingQueue(Generic[T]):
         self._overdue = False  # The last `tick` had more to do than it could.
         self._parked: ParkedEntries[T] = ParkedEntries(likeness, awaits, self._meter)
         self._flights: FlightLog[T] = FlightLog()
-        self._on_call: dict[Entry[T], list[Relay[T]]] = {}
-        self._passing: deque[Relay[T]] = deque()  # Their entries have had their turn, or have left.
+        self._calls: Calls[T] = Calls(self._meter, self._backlog, self._wake, self._line_up, self._step_out)
 
     # Looking.
 
@@ -101,11 +93,11 @@ class SchedulingQueue(Generic[T]):
     @property
     def is_behind(self) -> bool:
         """Whether some entries may still be due to be woken. Each `pop` and `tick` wakes more of them."""
-        return self._overdue or bool(self._backlog.jobs or self._passing)
+        return self._overdue or bool(self._backlog.jobs or self._calls.passing)
 
     def is_in_line(self, entry: Entry[T]) -> bool:
         """Whether it is parked, but an event that may help it is on its way through the entries before it."""
-        return any(each.will_reach(entry) for each in chain(self._passing, *self._on_call.values()))
+        return self._calls.will_reach(entry)
 
     @property
     def only_debtors_are_ready(self) -> bool:
@@ -161,7 +153,7 @@ class SchedulingQueue(Generic[T]):
         if entry.place is not Place.IN_FLIGHT and (lane := self._lane_of(entry.item)) != entry.lane:
             if entry.place is Place.ACTIVE:
                 self._active.discard(entry)
-            was_on_call = self._end_call(entry)
+            was_on_call = self._calls.end(entry)
             entry.lane = lane
             if entry.place is Place.ACTIVE:
                 self._active.push(entry)
@@ -183,7 +175,7 @@ class SchedulingQueue(Generic[T]):
         if (entry := self._entries.get(key)) and entry.place in _PARKED:
             self._parked.refile(entry)
             # An event that is not worked off would look for it in its former place.
-            if self._backlog.jobs or self._on_call or self._passing:
+            if self._backlog.jobs or self._calls.on_call or self._calls.passing:
                 self._wake(entry, Place.BACKOFF, "PodUpdate")
 
     def remove(self, key: str) -> None:
@@ -213,10 +205,10 @@ class SchedulingQueue(Generic[T]):
     def _next_awake(self) -> Entry[T] | None:
         end = self._meter.total + PER_TURN
         while self._meter.total < end:
-            if self._passing:
-                self._backlog.begin(self._pass_on(self._passing.popleft()))
-            elif (entry := self._next_in_turn()) in self._on_call and entry:
-                self._ask_again(entry)
+            if self._calls.passing:
+                self._calls.pass_on()
+            elif (entry := self._next_in_turn()) in self._calls.on_call and entry:
+                self._calls.ask_again(entry)
             else:
                 return entry
         self._overdue = True
@@ -320,7 +312,7 @@ class SchedulingQueue(Generic[T]):
         self._flights.record(signal)
         if shelves := self._parked.shelves_for(signal):
             answers = self._parked.ask(signal, shelves, self._parked.parkings)
-            self._backlog.begin(self._deliver(signal, answers))
+            self._backlog.begin(self._calls.deliver(signal, answers))
 
     def activate(self, key: str) -> None:
         entry = self._entries.get(key)
@@ -354,7 +346,7 @@ class SchedulingQueue(Generic[T]):
         while self._meter.total < end:
             if entry := self._backoff.pop_up_to(now):
                 self._meter.add(MOVE_WORK)
-                if entry in self._on_call:
+                if entry in self._calls.on_call:
                     self._early.discard(entry)
                     self._active.push(entry)
                 else:
@@ -365,89 +357,20 @@ class SchedulingQueue(Generic[T]):
                 self._overdue = False
                 return
 
-    def _deliver(self, signal: Signal[T], answers: Iterable[Answer | None]) -> Iterator[None]:
-        """Ask about all groups first, and then wake the first of each in their order.
-
-        They want the same thing, so none may pass one before it merely by having served its backoff.
-        """
-        places: dict[Entry[T], Place] = {}
-        in_order: list[tuple[Any, int, Relay[T]]] = []
-        for answer in answers:
-            for relay in answer.relays if answer else ():
-                self._meter.add(2)
-                heapq.heappush(in_order, (relay.order, len(in_order), relay))
-            if answer and places.get(answer.first) is not Place.ACTIVE:  # That of a Pending refuser wins.
-                places[answer.first] = answer.place
-            yield
-            signal.unasked |= len(self._backlog.jobs) > MAX_BACKLOG
-        not_before = 0.0
-        while in_order:
-            self._meter.add(5)
-            relay = heapq.heappop(in_order)[2]
-            entry = relay.entry
-            assert entry is not None
-            if entry in places and relay.has_stayed(entry):
-                if places[entry] is Place.BACKOFF and entry.place is Place.UNSCHEDULABLE:
-                    entry.ready_at = max(entry.ready_at, not_before)
-                    # A backoff that was lengthened by a costly attempt holds up nobody else.
-                    if not entry.was_costly:
-                        not_before = entry.ready_at
-                self._wake(entry, places[entry], signal.name)
-            self._call(relay, not_before)
-            yield
-
-    def _call(self, relay: Relay[T], not_before: float) -> None:
-        """Put its entry on call, unless that has left."""
-        entry = relay.entry
-        assert entry is not None
-        self._meter.add(5)
-        if not relay.has_stayed(entry):
-            if not relay.is_at_the_end:
-                self._passing.append(relay)
-        elif calls := self._on_call.get(entry):
-            calls.append(relay)
-            if len(calls) >= MAX_CALLS:
-                self._wake(entry, Place.BACKOFF, relay.signal.name)
+    def _line_up(self, entry: Entry[T], not_before: float) -> None:
+        """Give a parked entry a turn, as if it were woken."""
+        if not_before <= self._now or entry.lane is not None:
+            self._active.push(entry)
         else:
-            self._on_call[entry] = [relay]
-            if not_before <= self._now or entry.lane is not None:
-                self._active.push(entry)
-            else:
-                self._backoff.push(entry, not_before)
-                self._early.push(entry, entry.order)
+            self._backoff.push(entry, not_before)
+            self._early.push(entry, entry.order)
 
-    def _pass_on(self, relay: Relay[T]) -> Iterator[None]:
-        self._meter.add(1)
-        yield from relay.advance(self._meter)
-        if relay.entry and (previous := relay.previous):
-            holds_up = previous.place is Place.BACKOFF and not previous.was_costly
-            self._call(relay, previous.ready_at if holds_up else 0)
-
-    def _ask_again(self, entry: Entry[T]) -> None:
-        """A hint's "no" stands for the rest of the line, so it ends that relay."""
-        calls = self._on_call[entry]
-        self._meter.add(MOVE_WORK)
-        while calls and not calls[-1].signal.may_help(calls[-1].refuser, entry.item):
-            calls.pop()
-        self._end_call(entry)
-        for relay in reversed(calls):
-            if place := relay.signal.verdict(relay.refuser, entry):
-                # The one before it was placed, so to back off would only let later entries have the room.
-                if entry.may_go_early and relay.previous and relay.previous.place is Place.IN_FLIGHT:
-                    place = Place.ACTIVE
-                self._wake(entry, place, relay.signal.name)
-                return
-
-    def _end_call(self, entry: Entry[T]) -> bool:
-        if (calls := self._on_call.pop(entry, None)) is None:
-            return False
-        self._passing.extend(calls)
+    def _step_out(self, entry: Entry[T]) -> None:
         if entry in self._backoff:
             self._backoff.discard(entry)
             self._early.discard(entry)
         else:
             self._active.discard(entry)
-        return True
 
     def _wake(self, entry: Entry[T], place: Place, cause: str) -> None:
         self._meter.add(MOVE_WORK)
@@ -486,7 +409,7 @@ class SchedulingQueue(Generic[T]):
             self._backoff.discard(entry)
             self._early.discard(entry)
         elif entry.place in _PARKED:
-            self._end_call(entry)
+            self._calls.end(entry)
             self._parked.remove(entry)
         else:
             self._flights.land(entry)

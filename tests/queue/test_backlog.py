@@ -9,7 +9,7 @@ from moorage import Change, Kind, Node, Object, On, Plugin, Status, Watch
 from moorage.testing import Harness, node, pod
 from moorage_queue import Place, SchedulingQueue, Signal
 from moorage_queue.backlog import PER_TURN, PlainMeter
-from moorage_queue.queue import MAX_BACKLOG
+from moorage_queue.calls import MAX_BACKLOG
 
 MANY = 5000
 YES = {"plugin": lambda item: True}

@@ -7,7 +7,7 @@ import pytest
 from moorage.testing import Harness, node, pod
 from moorage_plugins.reservations import Reservations
 from moorage_queue import Place, SchedulingQueue, Signal
-from moorage_queue.queue import MAX_CALLS
+from moorage_queue.calls import MAX_CALLS
 
 
 class Room:
