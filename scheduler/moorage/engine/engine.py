@@ -23,9 +23,6 @@ from moorage.engine.extenders.results import ExtenderResult
 from moorage.engine.handle import Handle
 from moorage.engine.mistakes.ignored import rules_ignored
 from moorage.engine.risks.risks import Risks
-from moorage.engine.sharing.clashes import may_send, prepared
-from moorage.engine.sharing.overfills import Overfills
-from moorage.engine.sharing.review import RETRY, review
 from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.gaps import Gaps
 from moorage.engine.state.pod_changes import follow_pod
@@ -33,6 +30,9 @@ from moorage.engine.state.polls import Polls
 from moorage.engine.state.scales import Scales
 from moorage.engine.state.state import EngineState
 from moorage.engine.state.subscriptions import Subscriptions
+from moorage.engine.vetting.clashes import may_send, prepared
+from moorage.engine.vetting.overfills import Overfills
+from moorage.engine.vetting.review import RETRY, review
 from moorage.framework.config import Settings
 from moorage.framework.events import Event, event_of
 from moorage.framework.hold import Hold

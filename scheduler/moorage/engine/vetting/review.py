@@ -7,9 +7,9 @@ from collections.abc import Callable
 from itertools import islice
 
 from moorage.cluster.work import TooCostly
-from moorage.engine.sharing.clashes import CAP, clashes_of, give_way_to, is_judged_by
 from moorage.engine.state.pod_changes import admit
 from moorage.engine.state.state import EngineState
+from moorage.engine.vetting.clashes import CAP, clashes_of, give_way_to, is_judged_by
 from moorage.model.pod import Pod, placed_on
 
 MAX_DISTANT_HOLDS = 300

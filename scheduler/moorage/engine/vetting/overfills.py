@@ -1,8 +1,8 @@
 """Notices room that was booked twice after all, as by a pod that was created with a `nodeName`."""
 
 from moorage.engine.commands import Notify
-from moorage.engine.sharing.clashes import clashes_of, give_way_to
 from moorage.engine.state.state import EngineState
+from moorage.engine.vetting.clashes import clashes_of, give_way_to
 from moorage.model.pod import Pod
 
 
