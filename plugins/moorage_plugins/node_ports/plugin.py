@@ -1,4 +1,4 @@
-"""`hostPort`."""
+"""Keeps count of the host ports in use, and keeps pods off the nodes where theirs are taken."""
 
 from collections.abc import Iterable, Set
 from typing import Any
@@ -18,8 +18,8 @@ from moorage import (
     Status,
     Tallies,
 )
+from moorage_plugins.node_ports.reminders import PortReminders
 from moorage_plugins.support.common import array_work
-from moorage_plugins.support.port_reminders import PortReminders
 
 HostPort = tuple[str, int, str]  # Protocol, port, address.
 EVERY_ADDRESS = "0.0.0.0"

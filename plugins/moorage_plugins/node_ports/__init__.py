@@ -1,0 +1,5 @@
+"""`hostPort`."""
+
+from moorage_plugins.node_ports.plugin import NodePorts
+
+__all__ = ["NodePorts"]
