@@ -138,6 +138,13 @@ def test_the_largest_burst_drops_no_event_and_what_is_past_the_bound_is_counted(
     assert (recorder.unwritten, recorder.outcomes["dropped"]) == (300_000, 1)
 
 
+def test_news_that_a_pod_still_waits_is_not_written_after_its_binding(recorder):
+    pod = warning("a", "").pod
+    recorder.record(Notify(pod, "Normal", "StillWaiting", "Scheduling", "Waiting", "moorage"))
+    recorder.record(Notify(pod, "Normal", "Scheduled", "Binding", "bound", "moorage"))
+    assert (recorder.unwritten, recorder.outcomes["folded"], recorder.outcomes["dropped"]) == (1, 1, 0)
+
+
 def test_a_namespace_that_fills_the_backlog_loses_its_own_events(recorder, monkeypatch):
     monkeypatch.setattr(recorder_module, "CAPACITY", 3)
     other = Pod(metadata=Metadata(namespace="other", uid="b"))

@@ -135,6 +135,13 @@ def test_quotas_count_where_their_plugin_is_enabled():
     assert "had no effect: TeamQuota" in plain["notes"][0]
 
 
+def test_a_mistyped_field_of_a_quota_is_named():
+    cluster = [gpu_node("n"), quota("a", limits={GPU: 4})]
+    done = run("submit,duration,gpu,team\n0,100,4,a\n", *config("TeamQuotas"), cluster=cluster)
+    assert done.exit_code == 2
+    assert "limits" in done.stderr
+
+
 def test_a_team_takes_its_guarantee_back():
     cluster = [gpu_node("n"), quota("a", guaranteed={GPU: 4}), quota("b", guaranteed={GPU: 4})]
     text = "submit,duration,gpu,team\n0,100,4,a\n0,100,4,a\n10,20,4,b\n"

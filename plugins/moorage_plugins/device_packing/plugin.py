@@ -55,6 +55,8 @@ class DevicePacking(Plugin):
             self._history.note(shape)
 
     def prefer_nodes(self, pod: Pod, nodes: Nodes) -> Iterable[Scores]:
+        if len(nodes) == 1:
+            return
         if self.cluster.is_running_short:  # As late in a large gang, which must not fail for a preference.
             yield nodes.free("cpu")
             return

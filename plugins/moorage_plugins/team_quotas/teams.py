@@ -12,7 +12,7 @@ MAX_DEPTH = 8
 Quantities = dict[str, str | int | float]
 
 
-class QuotaSpec(Fields):
+class QuotaSpec(Fields, forbid_unknown_fields=True):  # Or `limits:` in a what-if's file would limit nothing.
     parent: str = ""
     namespaces: tuple[str, ...] = ()
     guaranteed: Quantities = {}

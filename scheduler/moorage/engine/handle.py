@@ -86,7 +86,8 @@ class Handle:
         return found[1] if found else None
 
     def outranks(self, pod: Pod, others: Sequence[Pod]) -> bool:
-        return any(each.outranks(pod, others) for each in self._state.profiles[self.profile].outranking)
+        plugins, guarded = self._state.profiles[self.profile].outranking, self._state.outbox.guarded
+        return any(guarded(each.outranks, pod, others) for each in plugins)
 
     def in_queue_order(self, keys: Iterable[str]) -> Iterator[Pod]:
         entries = self._state.pending.queue.in_order(keys)

@@ -135,6 +135,18 @@ def test_a_gang_passes_a_borrowers_reservation_only_if_all_of_it_is_guaranteed(g
     assert sum(bool(h.node_of(f"owed/g-{i}")) for i in range(3)) == placed
 
 
+def test_an_outranks_hook_that_raises_is_named_and_lets_nobody_pass(monkeypatch):
+    def outranks(self, pod, others):
+        raise KeyError("oops")
+
+    h = reserved_for_a_borrower(2, *job("nobody", "y", 4, nodeName="n1"))
+    monkeypatch.setattr(TeamQuotas, "outranks", outranks)
+    h.add(*job("owed", "small", 2))
+    h.run()
+    assert "outranks raised KeyError" in h.problems[0]
+    assert not h.node_of("owed/small-0")
+
+
 def test_a_pod_outranks_no_empty_list_of_others():
     h = cluster(quota("owed", guaranteed=2), *job("owed", "x"))
     assert h.plugin(TeamQuotas).scheduler.outranks(h.pod("owed/x-0"), []) is False
