@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import cast
 
-import numpy as np
-
 from moorage.cluster.cluster import Cluster, Index
 from moorage.cluster.grouping import Grouping
 from moorage.cluster.nodes import rows_of
@@ -118,6 +116,6 @@ class ClusterState(Cluster):
         assert (usage.requested, usage.nominal) == (self._usage.requested, self._usage.nominal)
         for tally in (*self._usage.requested.values(), *self._usage.nominal.values()):
             expected = [min(tally[name], MAX_REQUEST) for name in self._table.names]
-            np.testing.assert_array_equal(self._nodes.counts(tally), expected)
+            assert self._nodes.counts(tally).tolist() == expected
         for key, pod in self._objects[Pod].items():
             assert not pod.node_name or pod.finished or self._placed.get(key) is pod, f"{key} takes no room"

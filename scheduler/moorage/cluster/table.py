@@ -150,7 +150,7 @@ class NodeArray:
 
     def validate(self) -> None:
         expected = np.array([self._entry(node) for node in self.table.nodes], self.values.dtype)
-        np.testing.assert_array_equal(self.read(), expected)
+        assert np.array_equal(self.read(), expected), f"{self.read()} should be {expected}"
 
 
 class InternedArray(NodeArray):

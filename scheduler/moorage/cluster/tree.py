@@ -63,7 +63,7 @@ class NodeTree:
         self._start = int(self._positions()[row]) + 1
 
     def validate(self) -> None:
-        np.testing.assert_array_equal(self._positions(), self._interleave())
+        assert np.array_equal(self._positions(), self._interleave())
 
     def _positions(self) -> Rows:
         if self._position is None:
