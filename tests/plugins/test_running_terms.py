@@ -54,3 +54,17 @@ def test_the_weights_equal_those_of_each_term_by_itself_as_pods_come_and_go(seed
         assert weights == one_by_one(cluster, newcomer)
     cluster.validate()
     assert h.problems == []
+
+
+def test_a_required_term_weighs_the_same_for_each_new_pod():
+    term = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+    wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 3, "podAffinityTerm": term}]}
+    need = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    h = Harness()
+    h.add(node("a"), pod("wishes", nodeName="a", affinity={"podAffinity": wish}))
+    h.add(node("b"), pod("needs", nodeName="b", affinity={"podAffinity": need}))
+    for number in range(8):
+        h.add(web := pod(f"web-{number}", labels={"app": "web"}))
+        h.run()
+        assert h.node_of(f"web-{number}") == "a"
+        h.delete(web)

@@ -200,14 +200,14 @@ class InterPodAffinity(Plugin):
         if not (self._running.pages or has_terms(pod)):
             return None
         preferred = preferred_terms(self.cluster, pod)
-        own, others = self._pulls(preferred.items()) if preferred else [], []
+        own, others = self._pulls(preferred.items()) if preferred else [], list[Pull]()
         if preferred or not self.ignore_preferred_terms_of_existing_pods:
-            others = self._running.about(pod, Role.PREFERS)
+            others += self._running.about(pod, Role.PREFERS)
             for key, tally, weight in self._running.about(pod, Role.ATTRACTS):
                 others.append(Pull(key, tally, weight * self.hard_pod_affinity_weight))
         if not (own or others):
             return None
-        pull = _sum(self._paid_for(own, TERMS) + self._paid_for(others, RUNNING), nodes)
+        pull = _sum([*self._paid_for(own, TERMS), *self._paid_for(others, RUNNING)], nodes)
         pull -= pull[pull.argmin()]
         pull /= pull[pull.argmax()] or 1
         pull *= 100
@@ -222,7 +222,7 @@ class InterPodAffinity(Plugin):
             and (tally := self._counts.matching(self._namespaces.selector(term)))
         ]
 
-    def _paid_for(self, pulls: list[Pull], what: str) -> list[Pull]:
+    def _paid_for(self, pulls: Sequence[Pull], what: str) -> Sequence[Pull]:
         self.cluster.spend(len(pulls) * array_work(self.cluster.nodes, 8), what)
         return pulls
 
@@ -239,7 +239,7 @@ def _named(other: Pod, reader: Pod) -> str:
     return f"pod {other.name}" if other.namespace == reader.namespace else "a pod of another namespace"
 
 
-def _sum(pulls: list[Pull], nodes: Nodes) -> Floats:
+def _sum(pulls: Sequence[Pull], nodes: Nodes) -> Floats:
     """Of one or more. Weights are whole numbers, so the order of adding makes no difference."""
     each = (_in_domain(nodes, key, tally, weight) for key, tally, weight in pulls)
     return reduce(iadd, each)

@@ -4,7 +4,7 @@ Any tenant decides how many of these there are, and every pod of the cluster mus
 as arrays, replicas share one copy, and a pod whose terms are known is added or removed at a fixed cost.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from hashlib import blake2b
@@ -112,7 +112,7 @@ class RunningTerms(Index):
         self._across_pages: Lru[tuple[object, list[Pull]]] = Lru(MAX_REMEMBERED)
         self._untidy = False  # A page may be mostly waste.
 
-    def about(self, pod: Pod, role: Role) -> list[Pull]:
+    def about(self, pod: Pod, role: Role) -> Sequence[Pull]:
         """The terms that select the pod, but for those whose topology key no node has."""
         by_page = []
         for page in self.pages:
