@@ -138,8 +138,7 @@ def test_quotas_count_where_their_plugin_is_enabled():
 def test_a_mistyped_field_of_a_quota_is_named():
     cluster = [gpu_node("n"), quota("a", limits={GPU: 4})]
     done = run("submit,duration,gpu,team\n0,100,4,a\n", *config("TeamQuotas"), cluster=cluster)
-    assert done.exit_code == 2
-    assert "limits" in done.stderr
+    assert "its field 'limits' is unknown" in done.output
 
 
 def test_a_team_takes_its_guarantee_back():

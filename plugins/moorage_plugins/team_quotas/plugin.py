@@ -271,7 +271,7 @@ def _unit_of(pod: Pod) -> Hashable:
 
 
 def _if_edited(old: TeamQuota | None, new: TeamQuota | None) -> list[str]:
-    return [] if old and new and old.spec == new.spec else [""]
+    return [] if old and new and old.written == new.written else [""]
 
 
 def _namespace(old: VolcanoPodGroup | None, new: VolcanoPodGroup | None) -> list[str]:

@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
+
+import msgspec
 
 from moorage import Fields, Kind, Object, Pod, whole_units
 
@@ -12,7 +15,7 @@ MAX_DEPTH = 8
 Quantities = dict[str, str | int | float]
 
 
-class QuotaSpec(Fields, forbid_unknown_fields=True):  # Or `limits:` in a what-if's file would limit nothing.
+class QuotaSpec(Fields):
     parent: str = ""
     namespaces: tuple[str, ...] = ()
     guaranteed: Quantities = {}
@@ -22,8 +25,15 @@ class QuotaSpec(Fields, forbid_unknown_fields=True):  # Or `limits:` in a what-i
 
 class TeamQuota(Object):
     kind: ClassVar[Kind] = Kind("moorage.dev/v1", "TeamQuota", "teamquotas", namespaced=False)
-    spec: QuotaSpec = QuotaSpec()
+    written: dict[str, Any] = msgspec.field(default={}, name="spec")  # Whole, so that no field is ignored.
     status: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        _ = self.spec  # A value of the wrong type is refused with the object.
+
+    @cached_property
+    def spec(self) -> QuotaSpec:
+        return msgspec.convert(self.written, QuotaSpec)
 
 
 @dataclass(slots=True, eq=False)
@@ -82,6 +92,8 @@ def _read(quota: TeamQuota) -> Team:
         team.weight = spec.weight
     else:
         team.problem = "its weight is not above 0"
+    if unknown := quota.written.keys() - QuotaSpec.__struct_encode_fields__:
+        team.problem = f"its field {min(unknown)!r} is unknown"
     return team
 
 

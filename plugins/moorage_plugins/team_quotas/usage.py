@@ -192,7 +192,7 @@ class Usage(Index):
         self.on_change(None)
 
     def _quota_changed(self, old: TeamQuota | None, new: TeamQuota | None) -> None:
-        if not (old and new and old.spec == new.spec):
+        if not (old and new and old.written == new.written):
             self._outdate()
 
     def _group_changed(self, old: VolcanoPodGroup | None, new: VolcanoPodGroup | None) -> None:

@@ -134,6 +134,7 @@ class TestMembership:
         [
             ({"parent": "none"}, "does not exist"),
             ({"parent": "a"}, "circle"),
+            ({"limits": 3}, "is unknown"),
             ({"guaranteed": 3, "limit": 2}, "than its limit"),
         ],
     )
