@@ -22,16 +22,18 @@ class PortReminders:
     def __init__(self, cluster: Cluster, scheduler: Scheduler) -> None:
         self._cluster, self._scheduler = cluster, scheduler
         self._keys: set[str] = set()  # Until their updates have ended.
+        self._defended: set[str] = set()  # Those that have had a clash since their last pause began.
         self._new: asyncio.Queue[str] = asyncio.Queue()
 
     def note_clash(self, pod: Pod, other: Pod) -> None:
         """Only a pod of another scheduler that is still unbound will be forgotten."""
         stored, profile = self._cluster.get(Pod, pod.key), self._scheduler.profile
         is_under_review = stored and not stored.node_name and pod.spec.scheduler_name != profile
-        has_room = other.key not in self._keys and len(self._keys) < MOST_WAITING
-        if is_under_review and other.spec.scheduler_name == profile and has_room:
-            self._keys.add(other.key)
-            self._new.put_nowait(other.key)
+        if is_under_review and other.spec.scheduler_name == profile and len(self._keys) < MOST_WAITING:
+            self._defended.add(other.key)
+            if other.key not in self._keys:
+                self._keys.add(other.key)
+                self._new.put_nowait(other.key)
 
     async def keep_sending(self, api: Api) -> None:
         """Side by side, so that a write which hangs in one namespace delays no other's."""
@@ -41,9 +43,11 @@ class PortReminders:
 
     async def _remind(self, api: Api, key: str) -> None:
         try:
-            await anyio.sleep(PAUSE_SECONDS)
-            if (pod := self._cluster.get(Pod, key)) and pod.node_name:
-                await self._update(api, pod)
+            while key in self._defended:
+                self._defended.remove(key)
+                await anyio.sleep(PAUSE_SECONDS)
+                if (pod := self._cluster.get(Pod, key)) and pod.node_name:
+                    await self._update(api, pod)
         finally:
             self._keys.remove(key)
 

@@ -182,7 +182,11 @@ class Cluster:
                 self._work.excuse(contents)
         same_load = old is not None and new is not None and _LOAD(old) == _LOAD(new)
         if same_load and old and new and _ALL_BUT_STATUS(old) == _ALL_BUT_STATUS(new):
-            self._placed[key] = self._by_node[new.spec.node_name][key] = new
+            neighbours = self._by_node[new.spec.node_name]
+            del neighbours[
+                key
+            ]  # It goes to the end as after any change: that order breaks ties between victims.
+            self._placed[key] = neighbours[key] = new
             self._tell(self._status_followers, old, new)
             return old
         if old is not None:
@@ -208,7 +212,7 @@ class Cluster:
             self._tell([index.add], pod)
         return index
 
-    def _tell(self, methods: Iterable[Any], *pods: Pod) -> None:
+    def _tell(self, methods: Iterable[Callable[..., None]], *pods: Pod) -> None:
         work = self._work
         began = work.total
         limit, work.limit = work.limit, math.inf  # An index that was stopped half-way would stay wrong.
@@ -216,12 +220,16 @@ class Cluster:
             try:
                 method(*pods)
             except (Exception, SystemExit) as error:
-                self._on_error(
-                    f"{type(method.__self__).__name__}.{method.__name__} for pod {pods[0].key}", error
-                )
+                self._on_error(f"{_name_of(method)} for pod {pods[0].key}", error)
         work.limit = limit
         if work.total != began:
             work.excuse(work.total - began)
+
+
+def _name_of(method: Callable[..., None]) -> str:
+    """An inherited method's own name would be that of its base class."""
+    owner = getattr(method, "__self__", None)
+    return method.__qualname__ if owner is None else f"{type(owner).__name__}.{method.__name__}"
 
 
 class Trial:
