@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 WARM_UP = 0.4  # Of the run. In 20 minutes it outlasts the 5 for which events are remembered.
 NOISE_MIB = 2
 # A rare value of these, of which there are only so many, may first be seen at any time.
-_CLOSED_LABELS = ("attempts", "code", "status")
+_CLOSED_LABELS = ("attempts", "code", "status", "plugin", "extension_point")
 MAX_TEAMS = 20  # Teams come and go, and the series of one that has gone must go too.
 
 

@@ -45,12 +45,17 @@ class Team:
     guaranteed: dict[str, int] = field(default_factory=dict)
     limit: dict[str, int] = field(default_factory=dict)
     problem: str = ""  # Why its quota makes no sense.
-    path: tuple["Team", ...] = ()  # From the top, itself included.
+    above: tuple["Team", ...] = ()  # From the top.
     below: list[str] = field(default_factory=list)  # The names of all teams whose path it is on.
     used: Counter[str] = field(default_factory=Counter)
     leaving: Counter[str] = field(default_factory=Counter)  # The part that terminating pods have.
     pods: dict[str, Pod] = field(default_factory=dict)  # Its own.
     own: Counter[str] = field(default_factory=Counter)  # What those use.
+
+    @property
+    def path(self) -> tuple["Team", ...]:
+        """Not stored: a team that referred to itself would keep its pods in memory after a change of quotas."""
+        return *self.above, self
 
     def staying(self, resource: str) -> int:
         return self.used[resource] - self.leaving[resource]
@@ -74,7 +79,7 @@ def read_teams(quotas: Mapping[str, TeamQuota]) -> dict[str, Team]:
         names, problem = _ancestry(name, quotas)
         broken = next((each for each in names[1:] if own_problems[each]), "")
         team.problem = team.problem or problem or (broken and f"its ancestor {broken} makes no sense")
-        team.path = tuple(teams[each] for each in reversed(names[:1] if problem else names))
+        team.above = () if problem else tuple(teams[each] for each in reversed(names[1:]))
         for each in team.path:
             each.below.append(name)
     return teams

@@ -207,6 +207,7 @@ class Loop:
                 case Cancel():
                     self.reporter.drop(command.pod)
                     self.binder.cancel(command.pod)
+                    self._client.own_writes.forget(command.pod)
         return started
 
     async def _read_scale(self, owner: Owner) -> None:

@@ -26,9 +26,7 @@ class _Written(msgspec.Struct):
 class OwnWrites:
     def __init__(self) -> None:
         self._under_way: dict[str, asyncio.Event] = {}
-        self._steps: OrderedDict[str, tuple[str, str]] = (
-            OrderedDict()
-        )  # By UID: from which version, to which.
+        self._steps = OrderedDict[str, tuple[str, str]]()  # By UID: from which version, to which.
 
     async def follow(self, pod: Pod, write: Awaitable[bytes]) -> None:
         """`write` must be conditional on the pod's version, so that nobody else's change comes between."""
@@ -46,6 +44,9 @@ class OwnWrites:
                 await done.wait()
         before, after = self._steps.pop(pod.uid, (None, ""))
         return after if before == pod.metadata.resource_version else pod.metadata.resource_version
+
+    def forget(self, pod: Pod) -> None:
+        self._steps.pop(pod.uid, None)
 
     def _note(self, pod: Pod, reply: bytes) -> None:
         with suppress(*UNDECODABLE):

@@ -1,5 +1,6 @@
 """Limits, guarantees and shares."""
 
+import gc
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ from moorage.testing import Harness, node, pod
 from moorage_plugins.reservations import Reservations
 from moorage_plugins.team_quotas import TeamQuotas
 from moorage_plugins.team_quotas.reporting import statuses
+from moorage_plugins.team_quotas.teams import Team
 from moorage_plugins.team_quotas.usage import Usage
 from tests.plugins.devices.support import GPU as GPU_CLASS
 from tests.plugins.devices.support import ask, claim, device, gpus, user
@@ -272,3 +274,21 @@ class TestReclaim:
         assert use(h) == {"b": 6, "c": 2}
         theirs = job("a", "theirs", pods=2, schedulerName="other")
         assert settle(h, *theirs, *jobs("a", 4))["a"] == 4
+
+
+def test_the_teams_of_replaced_quotas_are_freed_without_the_cycle_collector():
+    """The daemon seldom runs it, and an old team holds every pod that it had."""
+    h = cluster(quota("a-root"), quota("a", 2, parent="a-root"), *jobs("a", 2), validate=False)
+    gc.collect()
+    gc.disable()
+    try:
+        for guaranteed in range(3, 8):
+            h.add(quota("a", guaranteed, parent="a-root"), *job("a", f"late{guaranteed}"))
+            h.run()
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        assert [each.name for each in gc.garbage if isinstance(each, Team)] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        gc.enable()
