@@ -19,9 +19,7 @@ from moorage_plugins.inter_pod_affinity.terms import Namespace, has_terms
 
 RUNNING = "the affinity terms of running pods"
 FULL_PAGE = 40_000  # In the units of `TermTable.size`.
-TOLERATED_WASTE = (
-    1000  # The size of the terms that a page may keep for pods that are gone, however few are left.
-)
+TOLERATED_WASTE = 100  # How much a page may keep for pods that are gone, however few are left.
 MAX_REMEMBERED = 32  # Answers for each page.
 MAX_UNMERGED = 2  # Pulls with one key.
 

@@ -139,6 +139,7 @@ class Daemon:
             with self._everything:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._heed_signals)
+                    tasks.start_soon(memory.keep_trimmed)
                     tasks.start_soon(self._client.server.credentials.keep_fresh)
                     for mirror in self._mirrors:
                         tasks.start_soon(mirror.run)

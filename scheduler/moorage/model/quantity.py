@@ -19,7 +19,7 @@ _DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15,
 _EXACT = Context(prec=60, rounding=ROUND_CEILING, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def thousandths(quantity: Quantity) -> int:
     """The quantity times 1,000, rounded up, which is the precision that the API server stores."""
     form = _FORM.fullmatch(str(quantity).strip())
