@@ -155,10 +155,15 @@ class Disruption:
             -min(self._start_of(each) for each in lost if each.priority == highest),
         )
 
-    def least_cost(self, pods: Iterable[Pod], highest: float) -> Cost:
-        """No choice of victims among the pods is cheaper, given that the highest has at least that priority."""
-        latest = max((self._start_of(each) for each in pods if each.priority == highest), default=0)
-        return Cost(0, highest, highest + _ABOVE_ZERO, 1, -latest)
+    def least_cost(self, pods: Sequence[Pod], highest: float, fewest: int) -> Cost:
+        """No choice of at least `fewest` of the pods is cheaper, given that one has at least that priority."""
+        lowest = min((each.spec.priority for each in pods), default=highest)
+        starts = sorted(
+            (self._start_of(each) for each in pods if each.spec.priority == highest), reverse=True
+        )
+        latest = min(starts[: fewest if lowest == highest else 1], default=0)
+        priorities = highest + lowest * (fewest - 1) + _ABOVE_ZERO * fewest
+        return Cost(0, highest, priorities, fewest, -latest)
 
     def _start_of(self, pod: Pod) -> float:
         return pod.status.start_time.timestamp() if pod.status.start_time else self._state.clock.now

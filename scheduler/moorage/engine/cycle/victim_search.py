@@ -1,10 +1,12 @@
 """The search for the node on which room is cheapest to make, behind `Scheduler.find_victims`.
 
-Arrays put the nodes in order of promise, and only the most promising are put to a trial of the filters.
+Arrays put the nodes in order of promise. Of the most promising, those that may still be the cheapest get a guess
+at their victims, and the best guesses are put to a trial of the filters.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from moorage.cluster.work import TooCostly
 from moorage.engine.calls import blaming, call
 from moorage.engine.cycle.attempt import TRY_CAP
 from moorage.engine.cycle.disruption import SEARCHING, Disruption
-from moorage.engine.cycle.victims import NodeVictims
+from moorage.engine.cycle.victims import NodeVictims, least_cost
 from moorage.engine.state.state import EngineState
 from moorage.framework.plugin import Plugin
 from moorage.framework.preemption import Cost, Victims
@@ -32,6 +34,7 @@ NO_HELP = "Preemption is not helpful for scheduling"
 NOT_ENOUGH = "node(s) would not fit it even without their pods of lower priority"
 TOO_COSTLY = "node(s) have pods that are too costly to try out"
 LOWEST = -(2**31)  # Of priorities.
+LAST_RESORT = Cost(broken_budgets=2**31)  # In place of a bound for which no work is left.
 # A group's members share this many comparisons of nodes, but each gets a few.
 COMPARED_FOR_A_GROUP, FEWEST_COMPARED = 200, 3
 
@@ -104,15 +107,11 @@ class VictimSearch:
         wanted = self._profile.enforced_requests(self._pod)
         prospects = self._prospects(candidates, wanted)
         obstacles, only_resources = self._obstacles(candidates)
+        guess = partial(self._guess, candidates, wanted, obstacles, only_resources)
         best = None
         for shortlist in self._shortlists(candidates, prospects, compare):
-            guesses = []
-            for index in shortlist:
-                if guess := self._guess(candidates, index, prospects, wanted, obstacles, only_resources):
-                    guesses.append(guess)
-                if guesses and self._cluster.work.is_running_short:
-                    break
-            best = self._try_best_first(guesses, best)
+            bounds = [self._bound(candidates[at], wanted, prospects.highest.item(at)) for at in shortlist]
+            best = self._try_in_turn(self._cheapest_first(shortlist, bounds, guess), best)
             if best and (self._is_harmless(best) or self._cluster.work.is_running_short):
                 break
         return best or self._none_found(len(candidates), int(prospects.has_victims.sum()))
@@ -244,14 +243,31 @@ class VictimSearch:
 
     # Node by node.
 
+    def _bound(self, node: Node, wanted: Mapping[str, int], highest: float) -> Cost:
+        if self._cluster.work.is_running_short:
+            return LAST_RESORT
+        return least_cost(self._state, self._disruption, node, wanted, highest)
+
+    def _cheapest_first(
+        self, shortlist: list[int], bounds: list[Cost], guess: Callable[[int, Cost], Guess | None]
+    ) -> Iterator[Guess]:
+        """A guess asks plugins about each pod of a node, so it is put off until the node's bound is the lowest."""
+        made: list[tuple[Cost, int, Guess]] = []
+        for bound, place in sorted((bound, place) for place, bound in enumerate(bounds)):
+            while made and (made[0][:2] < (bound, place) or self._cluster.work.is_running_short):
+                yield heappop(made)[-1]
+            if new := guess(shortlist[place], bound):
+                heappush(made, (new.cost, place, new))
+        yield from (each for *_, each in sorted(made))
+
     def _guess(
         self,
         nodes: Nodes,
-        index: int,
-        prospects: Prospects,
         wanted: Mapping[str, int],
         obstacles: list[Obstacle],
         only_resources: bool,
+        index: int,
+        bound: Cost,
     ) -> Guess | None:
         node, row, began = nodes[index], rows_of(nodes)[index], self._cluster.work.total
         leaving, staying = self.candidates_on(node.name)
@@ -264,7 +280,7 @@ class VictimSearch:
             if victims is not None and only_resources:
                 return Guess(choice.cost(victims), choice, victims)
             if victims is not None:
-                return Guess(choice.least_cost(prospects.highest[index]), choice, None)
+                return Guess(bound, choice, None)
         self._rule_out(node, began)
         return None
 
@@ -284,9 +300,9 @@ class VictimSearch:
                 key=lambda pod: -sum(pod.requests.get(name, 0) / amount for name, amount in wanted.items())
             )
 
-    def _try_best_first(self, guesses: list[Guess], best: Victims | None) -> Victims | None:
+    def _try_in_turn(self, guesses: Iterable[Guess], best: Victims | None) -> Victims | None:
         work = self._cluster.work
-        for cost, choice, guessed in sorted(guesses, key=lambda guess: guess.cost):
+        for cost, choice, guessed in guesses:
             if best is not None and (cost >= best.cost or work.is_running_short):
                 break
             began = work.total

@@ -1,7 +1,9 @@
 """Which pods must leave one node for a preemptor to fit there."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import accumulate
 from math import inf
 from operator import sub
 
@@ -123,11 +125,28 @@ class NodeVictims:
         broken = len(self._disruption.breaking_budgets([*victims, *others])) if self._guarded or others else 0
         return self._disruption.cost(victims, broken)
 
-    def least_cost(self, highest: float) -> Cost:
-        return Cost() if self.leaving else self._disruption.least_cost(self._staying, highest)
-
     def _fits(self) -> bool:
         return refusal_of(self._state, self._profile, self._pod, self.node.name) is None
+
+
+def least_cost(
+    state: EngineState, disruption: Disruption, node: Node, wanted: Mapping[str, int], highest: float
+) -> Cost:
+    """A bound that asks no plugin, given that the highest victim on the node has at least that priority."""
+    cluster, evictions, admitted = state.cluster, state.evictions, state.foreign.admitted
+    pods, lost = cluster.pods_on(node.name), state.draft.lost if state.draft else ()
+    cluster.spend(8 + len(pods) * (1 + len(wanted) // 4), SEARCHING)
+    for each in pods:
+        key = each.key
+        if each.metadata.deletion_timestamp or key in evictions or key in admitted or key in lost:
+            return Cost()  # Its room may come for nothing.
+    pods, fewest = [each for each in pods if each.spec.priority <= highest], 1
+    for name, amount in wanted.items():
+        lack = amount + cluster.requested_on(node.name, name) - node.allocatable.get(name, 0)
+        if lack > 0:
+            freed = list(accumulate(sorted(_amounts(pods, name), reverse=True)))
+            fewest = max(fewest, bisect_left(freed, lack) + 1)
+    return disruption.least_cost(pods, highest, fewest)
 
 
 def _amounts(pods: list[Pod], resource: str) -> list[int]:
