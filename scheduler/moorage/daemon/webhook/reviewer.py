@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from time import monotonic
 
 from moorage.daemon.store import EngineStore
@@ -15,7 +16,7 @@ BURST_SECONDS = 0.02  # Reviews may run for this long on end. Beyond it they get
 class Reviewer:
     def __init__(self, store: EngineStore, election: Election | None) -> None:
         self._store, self._election = store, election
-        self._turn = asyncio.Lock()
+        self._line: deque[tuple[Request, asyncio.Future[str | None]]] = deque()
         self._rested_at = -math.inf
 
     async def review(self, request: Request, wait_until: float) -> str | None:
@@ -29,13 +30,26 @@ class Reviewer:
                 break
             await asyncio.sleep(min(pause, left))
             pause = min(2 * pause, LAST_POLL_SECONDS)
-        async with self._turn:
-            if (rest := self._rested_at - monotonic()) > 0:
-                await asyncio.sleep(rest)
-            began = monotonic()
-            refusal = self._store.review_binding(key, request.node_name, uid, request.dry_run)
+        refusal: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self._line.append((request, refusal))
+        if len(self._line) == 1:
+            self._serve_line()
+        return await refusal
+
+    def _serve_line(self) -> None:
+        """Many in one turn of the loop: in a burst of our own bindings, reviews arrive faster than it turns."""
+        while self._line:
+            if (rest := self._rested_at - (began := monotonic())) > 0:
+                asyncio.get_running_loop().call_later(rest, self._serve_line)
+                return
+            request, refusal = self._line.popleft()
+            if not refusal.cancelled():
+                refusal.set_result(
+                    self._store.review_binding(
+                        request.pod_key, request.node_name, request.pod_uid, request.dry_run
+                    )
+                )
             self._rested_at = max(self._rested_at, began - BURST_SECONDS) + 2 * (monotonic() - began)
-        return refusal
 
     def _is_taking_over(self) -> bool:
         election = self._election
