@@ -145,7 +145,9 @@ def test_a_chart_that_gains_the_rules_is_warned_and_then_keeps_every_node(plane,
     assert "schedulerName" in warning["message"]
 
     plane.client.create(node("a1", zone="a", cpu=400))
-    moved = {"updateStrategy": {"type": "RollingUpdate"}, "template": {"spec": {"schedulerName": "moorage"}}}
+    # With no partition, the controller now and then makes a member again from the old template.
+    rolling = {"type": "RollingUpdate", "rollingUpdate": {"partition": 0}}
+    moved = {"updateStrategy": rolling, "template": {"spec": {"schedulerName": "moorage"}}}
     plane.client.patch("StatefulSet", "db", {"spec": moved})
     wait_rolled_out(plane, "StatefulSet", "db")
     assert homes(plane, "db") == before
