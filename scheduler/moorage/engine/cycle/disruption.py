@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from moorage.engine.calls import FAULTS, call, failure
+from moorage.engine.calls import blaming, call
 from moorage.engine.state.draft import Eviction
 from moorage.engine.state.evictions import cannot_evict
 from moorage.engine.state.state import EngineState
@@ -53,10 +53,9 @@ class Disruption:
     def by_importance(self, pods: Iterable[Pod]) -> list[Pod]:
         """First the pod which it would be best to spare. Those that are lost together stand together."""
         ordered = sorted(pods, key=lambda each: (-each.spec.priority, self._start_of(each)))
-        draft = self._state.draft
-        if not (self._profile.naming_losses and (self._any_loss(ordered) or (draft and draft.lost))):
+        if not self._profile.naming_losses:
             return ordered
-        hits, keys = Counter[_Lost](), dict[str, tuple[float, float, int]]()
+        draft, hits, keys = self._state.draft, Counter[_Lost](), dict[str, tuple[float, float, int]]()
         for pod in reversed(ordered):
             for lost in self._losses_of(pod):
                 hits[lost] += 1
@@ -81,8 +80,8 @@ class Disruption:
         draft = self._state.draft
         if draft is not None and victim.key in draft.members:
             return "it is being placed with the preemptor"
-        if failed := self._state.evictions.recent_failure(victim):
-            return cannot_evict(victim, self._preemptor, failed.reason)
+        if failure := self._state.evictions.recent_failure(victim):
+            return cannot_evict(victim, self._preemptor, failure.reason)
         for _, no_data in self._profile.guarding_without_data:
             return no_data.reason
         for plugin in self._profile.forbidding:
@@ -111,11 +110,10 @@ class Disruption:
         draft, breaking = self._state.draft, set[str]()
         if not (self._state.evictions.budgets or self._profile.guarding):
             return breaking
-        planned = (draft and draft.budgets_used) or {}
-        used: dict[Hashable, int] = {}
+        planned, used = (draft and draft.budgets_used) or {}, Counter[Hashable]()
         for victim in victims:
             for name in self._charged_for(victim):
-                used[name] = used.get(name, 0) + 1
+                used[name] += 1
                 if used[name] + planned.get(name, 0) > self._allowed[name]:
                     breaking.add(victim.key)
         return breaking
@@ -169,7 +167,7 @@ class Disruption:
         return pod.status.start_time.timestamp() if pod.status.start_time else self._state.clock.now
 
     def _closure(self, victims: Sequence[Pod], evicted_only: bool) -> list[Pod]:
-        if not self._any_loss(victims):
+        if not self._profile.naming_losses:
             return []
         found = {victim.key: victim for victim in victims}
         unasked, known, hits = list(victims), len(found), dict[_Lost, int]()
@@ -183,25 +181,18 @@ class Disruption:
                     found |= lost.pods
         return list(found.values())[known:]
 
-    def _any_loss(self, victims: Sequence[Pod]) -> bool:
-        """Most pods are lost alone, and a search asks about each of hundreds several times."""
-        return any(map(self._losses_of, reversed(victims)))
-
     def _losses_of(self, victim: Pod) -> list[_Lost]:
-        if (losses := self._losses.get(victim.key)) is not None:
-            return losses
-        losses = []
-        for plugin in self._profile.naming_losses:
-            try:
-                if loss := plugin.lost_with_victim(victim):
-                    name = (plugin.name, victim.key if loss.name is None else None, loss.name)
-                    if name not in self._named:
-                        self._named[name] = self._read(loss)
-                    losses += filter(None, [self._named[name]])
-            except FAULTS as error:
-                raise failure(plugin, "lost_with_victim", error) from error
-        self._losses[victim.key] = losses
-        return losses
+        if victim.key not in self._losses:
+            losses: list[_Lost | None] = []
+            for plugin in self._profile.naming_losses:
+                with blaming(plugin, "lost_with_victim"):
+                    if loss := plugin.lost_with_victim(victim):
+                        name = (plugin.name, victim.key if loss.name is None else None, loss.name)
+                        if name not in self._named:
+                            self._named[name] = self._read(loss)
+                        losses.append(self._named[name])
+            self._losses[victim.key] = [each for each in losses if each]
+        return self._losses[victim.key]
 
     def _read(self, loss: Loss) -> _Lost | None:
         """None if it has happened already."""
@@ -220,20 +211,17 @@ class Disruption:
     def _charged_for(self, victim: Pod) -> list[Hashable]:
         if victim.key in self._charges:
             return self._charges[victim.key]
-        budgets = self._state.evictions.budgets
-        names: list[Hashable] = []
+        budgets, names = self._state.evictions.budgets, list[Hashable]()
         if budgets is not None:
             for key in budgets.charged_for(victim):
                 names.append(key)
                 self._allowed[key] = budgets.allowed(key)
         for plugin in self._profile.guarding:
-            try:
+            with blaming(plugin, "eviction_guards"):
                 for guard in plugin.eviction_guards(victim):
                     names.append(name := (plugin.name, guard.name))
                     if name not in self._allowed:
                         self._allowed[name] = len(self._running(guard.pods)) - guard.keep
-            except FAULTS as error:
-                raise failure(plugin, "eviction_guards", error) from error
         if names or budgets:
             self._state.cluster.spend(3 + len(names), SEARCHING)
         self._charges[victim.key] = names
